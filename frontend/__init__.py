@@ -1,0 +1,1 @@
+"""Tracing, the graph, its transforms and the array functions. Knows nothing of IREE."""

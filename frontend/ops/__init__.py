@@ -1,0 +1,1 @@
+"""The array functions. They settle broadcasting, promotion and axes, then bind primitives."""

@@ -1,0 +1,75 @@
+"""Which public operation is running, and on which of the user's lines it was called.
+
+The outermost public call wins, so an error inside a composite names what the user typed.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, ParamSpec, TypeVar
+
+from tensmith.errors import TensmithError
+from tensmith.frontend.graph import Source
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_LIBRARIES = frozenset(
+    ["tensmith", "numpy", "opt_einsum", "optree", "autoray", "cotengra", "contextlib", "functools"]
+)
+
+
+class _Current(threading.local):
+    source: Source | None = None
+    stage = "running uncompiled"
+
+
+current = _Current()
+
+
+def caller(operation: str = "") -> Source:
+    """Return the innermost line on the call stack that is not in a library."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    if frame is None:
+        return Source(operation)
+    return Source(operation, frame.f_code.co_filename, frame.f_lineno)
+
+
+def operation(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Mark a public function: its nodes and its errors carry `name` and the caller's line."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+            if current.source is not None:
+                return function(*args, **kwargs)
+            source = current.source = caller(name)
+            try:
+                return function(*args, **kwargs)
+            except TensmithError as error:
+                if error.stage is not None:
+                    raise
+                symbolic = any(hasattr(arg, "scope") for arg in args)
+                error.locate(name, "tracing" if symbolic else current.stage, source.location)
+                # Without our own frames, the traceback ends at the user's line.
+                raise error.with_traceback(None) from error.__cause__
+            finally:
+                current.source = None
+
+        return wrapper
+
+    return decorate
+
+
+def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+    """Call the user's function from inside an operation, so that its own lines are recorded."""
+    saved, current.source = current.source, None
+    try:
+        return function(*args, **kwargs)
+    finally:
+        current.source = saved

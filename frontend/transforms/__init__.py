@@ -1,0 +1,1 @@
+"""Derivatives, batching and control flow, as functions from graphs to graphs."""

@@ -1,0 +1,1 @@
+"""From a graph to StableHLO text, and to a compiled IREE module."""

@@ -1,0 +1,1 @@
+"""Native code for the operations that are not fused element by element."""

@@ -1,0 +1,1 @@
+"""Loading and calling compiled modules. Needs only NumPy and iree-base-runtime."""
