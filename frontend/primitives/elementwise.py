@@ -1,0 +1,516 @@
+"""Primitives that map operands of one shape and dtype to a result of that shape.
+
+Tangent rules multiply with `scale`, which is 0 where either factor is, so a zero tangent or
+cotangent never meets an infinite or undefined slope. Transposes are adjoints under
+`real(vdot(a, b))`. Other modules define more such primitives with `define` and `define_unary`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import DTypeError
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives.shape import (
+    full_like,
+    or_zeros,
+    same_dtype,
+    unchanged,
+    with_batch,
+)
+from tensmith.frontend.tracing import Linear, Primitive, Value, type_of
+
+Rule = Callable[..., Any]
+# The dtypes that a primitive takes, as NumPy's kind codes.
+FLOAT, INEXACT, INTEGER, BITS = "f", "fc", "iu", "biu"
+REAL, ORDERED, NUMBER, ANY = "iuf", "biuf", "iufc", "biufc"
+_KIND_NAMES = {"b": "bool", "i": "integer", "u": "integer", "f": "floating", "c": "complex"}
+
+
+def check_kind(name: str, dtype: np.dtype[Any], kinds: str) -> None:
+    """In a type rule, insist that `dtype` is of one of `kinds`."""
+    if dtype.kind not in kinds:
+        wanted = " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in kinds))
+        raise DTypeError(f"{name} takes {wanted} arrays, not {dtype}; convert with astype")
+
+
+def real_dtype(dtype: Any) -> np.dtype[Any]:
+    """Return the dtype of the real part."""
+    dtype = np.dtype(dtype)
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else np.dtype(dtype)
+
+
+def complex_dtype(dtype: Any) -> np.dtype[Any]:
+    """Return the complex dtype of the same precision."""
+    return np.result_type(dtype, np.complex64)
+
+
+def is_complex(x: Value) -> bool:
+    """Tell whether `x` has a complex dtype."""
+    return type_of(x).dtype.kind == "c"
+
+
+def _common_shape(types: Sequence[Type]) -> sizes.Shape:
+    shape = types[0].shape
+    for other in types[1:]:
+        shape = sizes.agree_shapes(
+            shape, other.shape, lambda: f"the shapes {shape} and {other.shape} do not match"
+        )
+    return shape
+
+
+def _register(
+    name: str, type_rule: Rule, numpy_rule: Rule, tangent: Rule | None, transpose: Rule | None
+) -> Primitive:
+    def jvp(primals: Sequence[Value], tangents: Sequence[Value], **params: Any) -> tuple[Any, Any]:
+        result = primitive.bind(*primals, **params)
+        if tangent is None or type_of(result).dtype.kind not in INEXACT:
+            return result, None
+        return result, tangent(*tangents, *primals, result, **params)
+
+    def batch(operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
+        return primitive.bind(*with_batch(operands, batched), **params)
+
+    primitive = Primitive(name, type_rule, numpy_rule, jvp, transpose, batch, elementwise=True)
+    return primitive
+
+
+def define(
+    name: str,
+    numpy_rule: Rule,
+    kinds: str,
+    tangent: Rule | None = None,
+    transpose: Rule | None = None,
+    *,
+    result: Callable[[np.dtype[Any]], Any] | None = None,
+) -> Primitive:
+    """Define an elementwise primitive whose operands share a dtype of one of `kinds`.
+
+    `tangent(*tangents, *operands, result, **params)` gives the result's tangent; without it that
+    is zero. `result` maps the operands' dtype to the result's, where they differ.
+    """
+
+    def type_rule(*types: Type, **params: Any) -> Type:
+        first = types[0]
+        check_kind(name, first.dtype, kinds)
+        if result is None and types[-1] == first:
+            return first
+        dtype = same_dtype(*types)
+        return Type(_common_shape(types), dtype if result is None else result(dtype))
+
+    return _register(name, type_rule, numpy_rule, tangent, transpose)
+
+
+def define_unary(name: str, numpy_rule: Rule, slope: Rule, kinds: str = FLOAT) -> Primitive:
+    """Define a function of one operand, whose derivative is `slope(x, result, **params)`."""
+    return define(name, numpy_rule, kinds, lambda t, x, y, **ps: scale(t, slope(x, y, **ps)))
+
+
+def _slopes(*slopes: Rule) -> Rule:
+    """Make the tangent rule of `z = f(x, y)` from its two partial derivatives at `(x, y, z)`."""
+
+    def tangent(tx: Value, ty: Value, *point: Value) -> Value:
+        pairs = zip((tx, ty), slopes, strict=True)
+        return add_tangents(*(scale(t, slope(*point)) for t, slope in pairs if t is not None))
+
+    return tangent
+
+
+def add_tangents(*terms: Value | None) -> Value | None:
+    """Add tangents, of which None is zero."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(add, present) if present else None
+
+
+def _sub_tangents(a: Value | None, b: Value | None) -> Value:
+    return a if b is None else neg(b) if a is None else sub(a, b)
+
+
+def _if_linear(x: Value, cotangent: Callable[[], Value]) -> Value | None:
+    return cotangent() if isinstance(x, Linear) else None
+
+
+def _plus(x: Value, number: complex) -> Value:
+    return add(x, full_like(x, number))
+
+
+def _times(x: Value, number: complex) -> Value:
+    return mul(x, full_like(x, number))
+
+
+def _one_minus(x: Value) -> Value:
+    return sub(full_like(x, 1), x)
+
+
+def _over(number: float, x: Value) -> Value:
+    return div(full_like(x, number), x)
+
+
+def one_for_zero(x: Value) -> Value:
+    """Return `x` with 1 in place of each 0."""
+    return select(eq(x, full_like(x, 0)), full_like(x, 1), x)
+
+
+def masked(keep: Value, x: Value) -> Value:
+    """Return `x` where `keep` holds, and 0 elsewhere."""
+    return select(keep, x, full_like(x, 0))
+
+
+# Arithmetic.
+
+
+def _product_transpose(cotangent: Value, a: Value, b: Value) -> list[Value | None]:
+    return [
+        _if_linear(a, lambda: scale(cotangent, conj(b))),
+        _if_linear(b, lambda: scale(cotangent, conj(a))),
+    ]
+
+
+def _scale_numpy(a: Any, b: Any) -> Any:
+    return np.where((a == 0) | (b == 0), a.dtype.type(0), a * b)
+
+
+def _div_tangent(tx: Value, ty: Value, x: Value, y: Value, z: Value) -> Value:
+    # (tx - ty z) / y never forms y squared, which could overflow.
+    return scale(_sub_tangents(tx, None if ty is None else scale(ty, z)), _over(1, y))
+
+
+_product_tangent = _slopes(lambda x, y, z: y, lambda x, y, z: x)
+
+add_p = define(
+    "add",
+    np.add,
+    NUMBER,
+    lambda tx, ty, *_: add_tangents(tx, ty),
+    lambda c, x, y: [_if_linear(x, lambda: c), _if_linear(y, lambda: c)],
+)
+sub_p = define(
+    "sub",
+    np.subtract,
+    NUMBER,
+    lambda tx, ty, *_: _sub_tangents(tx, ty),
+    lambda c, x, y: [_if_linear(x, lambda: c), _if_linear(y, lambda: neg(c))],
+)
+neg_p = define("neg", np.negative, NUMBER, lambda t, *_: neg(t), lambda c, x: [neg(c)])
+# The transposes of `mul` and `div` serve tangent rules that users write, so they use `scale` too.
+mul_p = define("mul", np.multiply, NUMBER, _product_tangent, _product_transpose)
+scale_p = define("scale", _scale_numpy, NUMBER, _product_tangent, _product_transpose)
+div_p = define(
+    "div", np.divide, INEXACT, _div_tangent, lambda c, x, y: [scale(c, _over(1, conj(y))), None]
+)
+floor_divide_p = define("floor_divide", np.floor_divide, REAL)
+remainder_p = define(
+    "remainder",
+    np.remainder,
+    REAL,
+    lambda tx, ty, x, y, z: _sub_tangents(
+        tx, None if ty is None else scale(ty, floor_divide(x, y))
+    ),
+)
+
+
+def _pow_numpy(x: Any, y: Any) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    # Only 1 and -1 have a reciprocal that does not truncate to 0.
+    power = np.power(x, np.where(y < 0, y & 1, y))
+    return np.where((y < 0) & (x != 1) & (x != -1), x.dtype.type(0), power)
+
+
+def power_by_squaring(x: Any, exponent: int, multiply: Callable[[Any, Any], Any]) -> Any:
+    """Return `x` to a positive power, in any arithmetic."""
+    result = x
+    for bit in bin(exponent)[3:]:
+        result = multiply(result, result)
+        if bit == "1":
+            result = multiply(result, x)
+    return result
+
+
+def _integer_pow_numpy(x: Any, *, exponent: int) -> Any:
+    if exponent == 0:
+        return np.ones_like(x)
+    power = power_by_squaring(x, abs(exponent), np.multiply)
+    if exponent > 0:
+        return power
+    if x.dtype.kind in INEXACT:
+        return 1 / power
+    return np.where(np.abs(x) == 1, power, x.dtype.type(0))
+
+
+def _integer_pow_tangent(t: Value, x: Value, y: Value, *, exponent: int) -> Value | None:
+    if exponent in (0, 1):
+        return t if exponent else None
+    return scale(t, _times(x if exponent == 2 else integer_pow(x, exponent - 1), float(exponent)))
+
+
+pow_p = define(
+    "pow",
+    _pow_numpy,
+    NUMBER,
+    _slopes(
+        lambda x, y, z: scale(y, pow_(x, _plus(y, -1))),
+        lambda x, y, z: scale(z, log(one_for_zero(x))),
+    ),
+)
+integer_pow_p = define("integer_pow", _integer_pow_numpy, NUMBER, _integer_pow_tangent)
+
+
+def _share(loser: Value, winner: Value) -> Value:
+    """Return 1 where `loser < winner`, a half at a tie, and 0 elsewhere."""
+    tie = masked(eq(loser, winner), full_like(loser, 0.5))
+    return select(lt(loser, winner), full_like(loser, 1), tie)
+
+
+max_p = define(
+    "max", np.maximum, ORDERED, _slopes(lambda x, y, z: _share(y, x), lambda x, y, z: _share(x, y))
+)
+min_p = define(
+    "min", np.minimum, ORDERED, _slopes(lambda x, y, z: _share(x, y), lambda x, y, z: _share(y, x))
+)
+
+_hypot_tangent = _slopes(
+    lambda x, y, z: div(x, one_for_zero(z)), lambda x, y, z: div(y, one_for_zero(z))
+)
+
+
+def _abs_tangent(t: Value, x: Value, y: Value) -> Value:
+    if is_complex(x):
+        return _hypot_tangent(real(t), imag(t), real(x), imag(x), y)
+    return scale(t, sign(x))
+
+
+abs_p = define("abs", np.abs, NUMBER, _abs_tangent, result=real_dtype)
+sign_p = define("sign", np.sign, REAL)
+copysign_p = define(
+    "copysign",
+    np.copysign,
+    FLOAT,
+    lambda tx, ty, x, y, z: None if tx is None else scale(tx, mul(sign(x), sign(z))),
+)
+nextafter_p = define("nextafter", np.nextafter, FLOAT, lambda tx, *_: tx)
+floor_p = define("floor", np.floor, FLOAT)
+ceil_p = define("ceil", np.ceil, FLOAT)
+trunc_p = define("trunc", np.trunc, FLOAT)
+round_p = define("round", np.rint, FLOAT)
+
+# Elementary functions.
+
+
+def _log1p_numpy(x: Any) -> Any:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    # NumPy forms 1 + x for a complex x, which loses a small one.
+    result = np.array(np.log1p(x))
+    near = np.log1p(x.real * (2 + x.real) + x.imag * x.imag) / 2
+    result.real = np.where(np.abs(x) < 0.5, near, result.real)
+    return result
+
+
+def _root_of_one_minus_square(x: Value) -> Value:
+    if is_complex(x):
+        return mul(sqrt(_one_minus(x)), sqrt(_plus(x, 1)))
+    return sqrt(mul(_one_minus(x), _plus(x, 1)))
+
+
+def _asinh_slope(x: Value, y: Value) -> Value:
+    if is_complex(x):
+        return _over(1, _root_of_one_minus_square(_times(x, 1j)))
+    return _over(1, hypot(x, full_like(x, 1)))
+
+
+def _atanh_slope(x: Value, y: Value) -> Value:
+    return div(_over(1, _one_minus(x)), _plus(x, 1))
+
+
+def _atan_slope(x: Value, y: Value) -> Value:
+    return _atanh_slope(_times(x, 1j), y) if is_complex(x) else _over(1, _plus(mul(x, x), 1))
+
+
+def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
+    radius = hypot(x, y)
+    return div(div(numerator, radius), radius)
+
+
+sqrt_p = define_unary("sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT)
+cbrt_p = define_unary("cbrt", np.cbrt, lambda x, y: _over(1 / 3, mul(y, y)))
+exp_p = define_unary("exp", np.exp, lambda x, y: y, INEXACT)
+exp2_p = define_unary("exp2", np.exp2, lambda x, y: _times(y, math.log(2)), INEXACT)
+expm1_p = define_unary("expm1", np.expm1, lambda x, y: exp(x), INEXACT)
+log_p = define_unary("log", np.log, lambda x, y: _over(1, x), INEXACT)
+log2_p = define_unary("log2", np.log2, lambda x, y: _over(math.log2(math.e), x), INEXACT)
+log10_p = define_unary("log10", np.log10, lambda x, y: _over(math.log10(math.e), x), INEXACT)
+log1p_p = define_unary("log1p", _log1p_numpy, lambda x, y: _over(1, _plus(x, 1)), INEXACT)
+sin_p = define_unary("sin", np.sin, lambda x, y: cos(x), INEXACT)
+cos_p = define_unary("cos", np.cos, lambda x, y: neg(sin(x)), INEXACT)
+tan_p = define_unary("tan", np.tan, lambda x, y: _plus(mul(y, y), 1), INEXACT)
+asin_p = define_unary(
+    "asin", np.arcsin, lambda x, y: _over(1, _root_of_one_minus_square(x)), INEXACT
+)
+acos_p = define_unary(
+    "acos", np.arccos, lambda x, y: _over(-1, _root_of_one_minus_square(x)), INEXACT
+)
+atan_p = define_unary("atan", np.arctan, _atan_slope, INEXACT)
+sinh_p = define_unary("sinh", np.sinh, lambda x, y: cosh(x), INEXACT)
+cosh_p = define_unary("cosh", np.cosh, lambda x, y: sinh(x), INEXACT)
+tanh_p = define_unary("tanh", np.tanh, lambda x, y: _one_minus(mul(y, y)), INEXACT)
+asinh_p = define_unary("asinh", np.arcsinh, _asinh_slope, INEXACT)
+acosh_p = define_unary(
+    "acosh", np.arccosh, lambda x, y: _over(1, mul(sqrt(_plus(x, -1)), sqrt(_plus(x, 1)))), INEXACT
+)
+atanh_p = define_unary("atanh", np.arctanh, _atanh_slope, INEXACT)
+atan2_p = define(
+    "atan2",
+    np.arctan2,
+    FLOAT,
+    _slopes(
+        lambda y, x, z: _over_squared_radius(x, x, y),
+        lambda y, x, z: _over_squared_radius(neg(y), x, y),
+    ),
+)
+hypot_p = define("hypot", np.hypot, FLOAT, _hypot_tangent)
+
+# Comparisons and bits.
+
+eq_p = define("eq", np.equal, ANY, result=lambda _: np.bool_)
+ne_p = define("ne", np.not_equal, ANY, result=lambda _: np.bool_)
+lt_p = define("lt", np.less, ORDERED, result=lambda _: np.bool_)
+le_p = define("le", np.less_equal, ORDERED, result=lambda _: np.bool_)
+and_p = define("and", np.bitwise_and, BITS)
+or_p = define("or", np.bitwise_or, BITS)
+xor_p = define("xor", np.bitwise_xor, BITS)
+not_p = define("not", np.invert, BITS)
+shift_left_p = define("shift_left", np.left_shift, INTEGER)
+shift_right_p = define("shift_right", np.right_shift, INTEGER)
+
+# Selection and changes of dtype.
+
+
+def _select_type(pred: Type, on_true: Type, on_false: Type) -> Type:
+    check_kind("select", pred.dtype, "b")
+    return Type(_common_shape([on_true, on_false, pred]), same_dtype(on_true, on_false))
+
+
+def _convert_type(x: Type, *, dtype: np.dtype[Any]) -> Type:
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        raise DTypeError(f"converting {x.dtype} to {dtype} drops the imaginary part; use ts.real")
+    return Type(x.shape, dtype)
+
+
+def _convert_transpose(cotangent: Value, x: Linear, *, dtype: np.dtype[Any]) -> list[Value]:
+    return [convert(cotangent if x.type.dtype.kind == "c" else real(cotangent), x.type.dtype)]
+
+
+def _bitcast_type(x: Type, *, dtype: np.dtype[Any]) -> Type:
+    if x.dtype.itemsize != dtype.itemsize or not {x.dtype.kind, dtype.kind} <= set(REAL):
+        raise DTypeError(f"the bits of {x.dtype} cannot be read as {dtype}")
+    return Type(x.shape, dtype)
+
+
+def _complex_numpy(re: Any, im: Any) -> Any:
+    result = np.empty(re.shape, complex_dtype(re.dtype))
+    result.real, result.imag = re, im
+    return result
+
+
+select_p = _register(
+    "select",
+    _select_type,
+    np.where,
+    lambda _, tx, ty, pred, x, y, z: select(pred, or_zeros(tx, x), or_zeros(ty, y)),
+    lambda c, pred, x, y: [
+        None,
+        _if_linear(x, lambda: masked(pred, c)),
+        _if_linear(y, lambda: select(pred, full_like(c, 0), c)),
+    ],
+)
+convert_p = _register(
+    "convert",
+    _convert_type,
+    lambda x, *, dtype: x.astype(dtype),
+    lambda t, x, y, *, dtype: convert(t, dtype),
+    _convert_transpose,
+)
+bitcast_p = _register("bitcast", _bitcast_type, lambda x, *, dtype: x.view(dtype), None, None)
+real_p = define(
+    "real",
+    np.real,
+    "c",
+    lambda t, *_: real(t),
+    lambda c, x: [complex_(c, full_like(c, 0))],
+    result=real_dtype,
+)
+imag_p = define(
+    "imag",
+    np.imag,
+    "c",
+    lambda t, *_: imag(t),
+    lambda c, x: [complex_(full_like(c, 0), c)],
+    result=real_dtype,
+)
+conj_p = define("conj", np.conj, "c", lambda t, *_: conj(t), lambda c, x: [conj(c)])
+complex_p = define(
+    "complex",
+    _complex_numpy,
+    FLOAT,
+    lambda tx, ty, x, y, z: complex_(or_zeros(tx, x), or_zeros(ty, y)),
+    lambda c, x, y: [_if_linear(x, lambda: real(c)), _if_linear(y, lambda: imag(c))],
+    result=complex_dtype,
+)
+stop_gradient_p = define("stop_gradient", lambda x: x, ANY)
+
+# The strict functions.
+
+add, sub, mul, div, neg = add_p.bind, sub_p.bind, mul_p.bind, div_p.bind, neg_p.bind
+scale, floor_divide, remainder = scale_p.bind, floor_divide_p.bind, remainder_p.bind
+pow_, max_, min_, abs_, sign = pow_p.bind, max_p.bind, min_p.bind, abs_p.bind, sign_p.bind
+copysign, nextafter = copysign_p.bind, nextafter_p.bind
+floor, ceil, trunc, round_ = floor_p.bind, ceil_p.bind, trunc_p.bind, round_p.bind
+sqrt, cbrt, exp, exp2, expm1 = sqrt_p.bind, cbrt_p.bind, exp_p.bind, exp2_p.bind, expm1_p.bind
+log, log2, log10, log1p = log_p.bind, log2_p.bind, log10_p.bind, log1p_p.bind
+sin, cos, tan, atan2, hypot = sin_p.bind, cos_p.bind, tan_p.bind, atan2_p.bind, hypot_p.bind
+asin, acos, atan = asin_p.bind, acos_p.bind, atan_p.bind
+sinh, cosh, tanh = sinh_p.bind, cosh_p.bind, tanh_p.bind
+asinh, acosh, atanh = asinh_p.bind, acosh_p.bind, atanh_p.bind
+eq, ne, lt, le = eq_p.bind, ne_p.bind, lt_p.bind, le_p.bind
+and_, or_, xor, not_ = and_p.bind, or_p.bind, xor_p.bind, not_p.bind
+shift_left, shift_right = shift_left_p.bind, shift_right_p.bind
+select, complex_, stop_gradient = select_p.bind, complex_p.bind, stop_gradient_p.bind
+
+
+def integer_pow(x: Value, exponent: int) -> Value:
+    """Raise `x` to a whole power by repeated multiplication."""
+    return integer_pow_p.bind(x, exponent=int(exponent))
+
+
+def convert(x: Value, dtype: Any) -> Value:
+    """Return the values of `x` in another dtype."""
+    dtype = np.dtype(dtype)
+    return unchanged(x) if type_of(x).dtype == dtype else convert_p.bind(x, dtype=dtype)
+
+
+def bitcast(x: Value, dtype: Any) -> Value:
+    """Read the bits of `x` as another dtype of the same width."""
+    dtype = np.dtype(dtype)
+    return unchanged(x) if type_of(x).dtype == dtype else bitcast_p.bind(x, dtype=dtype)
+
+
+def real(x: Value) -> Value:
+    """Return the real part, which for a real `x` is `x`."""
+    return real_p.bind(x) if is_complex(x) else unchanged(x)
+
+
+def imag(x: Value) -> Value:
+    """Return the imaginary part, which for a real `x` is 0."""
+    return imag_p.bind(x) if is_complex(x) else full_like(x, 0)
+
+
+def conj(x: Value) -> Value:
+    """Return the complex conjugate, which for a real `x` is `x`."""
+    return conj_p.bind(x) if is_complex(x) else unchanged(x)

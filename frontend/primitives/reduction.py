@@ -1,0 +1,249 @@
+"""Reductions and running reductions. A result has the dtype of its operand.
+
+No derivative here divides by an element, so products are right at zeros, to every order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ShapeError
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.shape import (
+    Operands,
+    broadcast,
+    concatenate,
+    full,
+    full_like,
+    inverse_permutation,
+    moveaxis,
+    require_unless_empty,
+    reshape,
+    shifted,
+    slice_axis,
+    transpose,
+    unchanged,
+    zeros,
+)
+from tensmith.frontend.tracing import (
+    Linear,
+    Primitive,
+    Value,
+    find_primitive,
+    trace_closed,
+    type_of,
+)
+
+UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+# NumPy adds runs of up to this many elements one by one even when it sums pairwise.
+_PAIRWISE_BLOCK = 128
+
+
+def _check_op(op: str, x: Type) -> None:
+    e.check_kind(op, x.dtype, e.NUMBER if op in ("sum", "prod") else e.ORDERED)
+
+
+def _others(ndim: int, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(ndim) if axis not in axes]
+
+
+def _reduce_type(x: Type, *, op: str, axes: tuple[int, ...]) -> Type:
+    if list(axes) != sorted(set(axes) & set(range(x.ndim))):
+        raise ShapeError(f"{axes} are not distinct axes of an array of shape {x.shape}")
+    _check_op(op, x)
+    shape = tuple(x.shape[axis] for axis in _others(x.ndim, axes))
+    # `any` and `all` of nothing have an answer, which the extremes of numbers lack.
+    if op in ("max", "min") and x.dtype.kind != "b":
+        for axis in axes:
+            _require_elements(x, op, axis, shape)
+    return Type(shape, x.dtype)
+
+
+def _require_elements(x: Type, op: str, axis: int, result: sizes.Shape) -> None:
+    require_unless_empty(
+        result,
+        1,
+        x.shape[axis],
+        lambda: f"axis {axis} of the shape {x.shape} is empty, so it has no {op}imum",
+    )
+
+
+def _reduce_numpy(x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
+    kept = _others(x.ndim, axes)
+    shape = [x.shape[axis] for axis in kept]
+    if x.size == 0:
+        return np.full(shape, op in ("prod", "min"), x.dtype)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if op == "sum" and x.dtype.kind in e.INEXACT and count > _PAIRWISE_BLOCK:
+        # NumPy sums pairwise only along a contiguous axis.
+        x = np.ascontiguousarray(np.transpose(x, (*kept, *axes))).reshape(*shape, count)
+        axes = (-1,)
+    return UFUNCS[op].reduce(x, axes, x.dtype)
+
+
+def _delayed(x: Value, axis: int, reverse: bool, fill: Any) -> Value:
+    """Move each element one step along a running reduction, with `fill` entering."""
+    type = type_of(x)
+    edge = full((*type.shape[:axis], 1, *type.shape[axis + 1 :]), fill, type.dtype)
+    padded = concatenate([x, edge] if reverse else [edge, x], axis)
+    return slice_axis(padded, axis, int(reverse), type.shape[axis])
+
+
+def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
+    shape = type_of(x).shape
+    kept = _others(len(shape), axes)
+    order, last = (*kept, *axes), len(kept)
+    count = sizes.product(shape[axis] for axis in axes)
+    rows = reshape(transpose(x, order), (*(shape[axis] for axis in kept), count))
+    before, after = (
+        _delayed(cumulative(rows, "prod", last, reverse), last, reverse, 1)
+        for reverse in (False, True)
+    )
+    others = reshape(e.mul(before, after), [shape[axis] for axis in order])
+    return transpose(others, inverse_permutation(order))
+
+
+def mean_of_ties(total: Value, count: Value) -> Value:
+    """Divide a sum of tangents by the number of ties, which is 0 only at a NaN."""
+    return e.scale(total, e.div(full_like(count, 1), count))
+
+
+def _reduce_jvp(
+    primals: Operands, tangents: Operands, *, op: str, axes: tuple[int, ...]
+) -> tuple[Value, Value]:
+    (x,), (t,) = primals, tangents
+    y, type = reduce(x, op, axes), type_of(x)
+    if op == "sum":
+        return y, reduce(t, "sum", axes)
+    if op == "prod":
+        return y, reduce(e.scale(t, _product_of_others(x, axes)), "sum", axes)
+    hit = e.eq(x, broadcast(y, type.shape, _others(type.ndim, axes)))
+    count = reduce(e.convert(hit, type.dtype), "sum", axes)
+    return y, mean_of_ties(reduce(e.masked(hit, t), "sum", axes), count)
+
+
+def _reduce_transpose(cotangent: Value, x: Linear, *, op: str, axes: Any) -> list[Value]:
+    assert op == "sum", op
+    return [broadcast(cotangent, x.type.shape, _others(x.type.ndim, axes))]
+
+
+reduce_p = Primitive(
+    "reduce",
+    _reduce_type,
+    _reduce_numpy,
+    _reduce_jvp,
+    _reduce_transpose,
+    lambda xs, batched, *, op, axes: reduce(xs[0], op, shifted(axes)),
+)
+
+
+def reduce(x: Value, op: str, axes: Sequence[int]) -> Value:
+    """Combine the elements along `axes` by `op`: "sum", "prod", "max" or "min"."""
+    axes = tuple(sorted(map(int, axes)))
+    return reduce_p.bind(x, op=op, axes=axes) if axes else unchanged(x)
+
+
+def _argreduce_type(x: Type, *, op: str, axis: int) -> Type:
+    _check_op(op, x)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    _require_elements(x, op, axis, shape)
+    return Type(shape, np.int64)
+
+
+def _argreduce_numpy(x: Any, *, op: str, axis: int) -> Any:
+    if x.size == 0:
+        return np.zeros(x.shape[:axis] + x.shape[axis + 1 :], np.int64)
+    return np.asarray(np.argmax(x, axis) if op == "max" else np.argmin(x, axis), np.int64)
+
+
+argreduce_p = Primitive(
+    "argreduce",
+    _argreduce_type,
+    _argreduce_numpy,
+    lambda xs, ts, *, op, axis: (argreduce(xs[0], op, axis), None),
+    batch=lambda xs, batched, *, op, axis: argreduce(xs[0], op, axis + 1),
+)
+
+
+def argreduce(x: Value, op: str, axis: int) -> Value:
+    """Return the position of the first "max" or "min" along an axis. A NaN wins."""
+    return argreduce_p.bind(x, op=op, axis=int(axis))
+
+
+def _cumulative_type(x: Type, *, op: str, axis: int, reverse: bool) -> Type:
+    assert 0 <= axis < x.ndim, (x, axis)
+    _check_op(op, x)
+    return x
+
+
+def _cumulative_numpy(x: Any, *, op: str, axis: int, reverse: bool) -> Any:
+    if reverse:
+        return np.flip(UFUNCS[op].accumulate(np.flip(x, axis), axis, x.dtype), axis)
+    return UFUNCS[op].accumulate(x, axis, x.dtype)
+
+
+def _recurrence(factors: Value, terms: Value, axis: int, reverse: bool) -> Value:
+    """Solve `y[i] = y[i - 1] * factors[i] + terms[i]` along an axis, from 0."""
+    type = type_of(terms)
+    row = Type(type.shape[:axis] + type.shape[axis + 1 :], type.dtype)
+    body = trace_closed(lambda y, factor, term: [e.add(e.scale(y, factor), term)] * 2, [row] * 3)
+    _, rows = find_primitive("scan").bind(
+        zeros(row),
+        moveaxis(factors, axis, 0),
+        moveaxis(terms, axis, 0),
+        body=body,
+        length=type.shape[axis],
+        reverse=reverse,
+        num_consts=0,
+        num_carry=1,
+        counted=False,
+    )
+    return moveaxis(rows, 0, axis)
+
+
+def _cumulative_jvp(
+    primals: Operands, tangents: Operands, *, op: str, axis: int, reverse: bool
+) -> tuple[Value, Value]:
+    (x,), (t,) = primals, tangents
+    y, dtype = cumulative(x, op, axis, reverse), type_of(x).dtype
+    if op == "sum":
+        return y, cumulative(t, op, axis, reverse)
+    previous = _delayed(y, axis, reverse, 1)
+    if op == "prod":
+        return y, _recurrence(x, e.scale(t, previous), axis, reverse)
+    hit, still = e.eq(x, y), e.convert(e.eq(y, previous), dtype)
+    count = _recurrence(still, e.convert(hit, dtype), axis, reverse)
+    return y, mean_of_ties(_recurrence(still, e.masked(hit, t), axis, reverse), count)
+
+
+def _cumulative_transpose(
+    cotangent: Value, x: Linear, *, op: str, axis: int, reverse: bool
+) -> list[Value]:
+    assert op == "sum", op
+    return [cumulative(cotangent, op, axis, not reverse)]
+
+
+cumulative_p = Primitive(
+    "cumulative",
+    _cumulative_type,
+    _cumulative_numpy,
+    _cumulative_jvp,
+    _cumulative_transpose,
+    lambda xs, batched, *, op, axis, reverse: cumulative(xs[0], op, axis + 1, reverse),
+)
+
+
+def cumulative(x: Value, op: str, axis: int, reverse: bool = False) -> Value:
+    """Return the running "sum", "prod", "max" or "min" along an axis, each element included."""
+    return cumulative_p.bind(x, op=op, axis=int(axis), reverse=bool(reverse))
