@@ -1,0 +1,148 @@
+"""Reverse mode: the linear part of forward mode, transposed.
+
+A cotangent that is known to be zero is None. Transposes are adjoints under `real(vdot(a, b))`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensmith.errors import TensmithError, TraceError
+from tensmith.frontend import source
+from tensmith.frontend.graph import Graph, Node, Var
+from tensmith.frontend.tracing import Linear, Value, replay, trace_closed
+from tensmith.frontend.transforms.accumulate import accumulate
+from tensmith.frontend.transforms.forward import jvp_graph, or_zeros
+from tensmith.frontend.transforms.lists import chosen, cut, either, others, present, spread
+from tensmith.frontend.transforms.split import separate, split
+from tensmith.frontend.transforms.subgraphs import call, dependents
+
+
+def is_linear(operands: Sequence[Value | Linear]) -> list[bool]:
+    """Flag the linear operands of a transpose rule."""
+    return [isinstance(x, Linear) for x in operands]
+
+
+def _transpose(
+    node: Node, cotangents: list[Value | None], operands: list[Value | Linear]
+) -> Sequence[Value | None]:
+    primitive = node.primitive
+    if primitive.transpose is None:
+        raise TraceError(
+            f"reverse mode needs tangents to be used linearly, but one goes into {primitive.name}; "
+            "make the ts.custom_jvp rule linear in its tangents, or use ts.custom_vjp"
+        )
+    cotangent = cotangents if primitive.multiple else cotangents[0]
+    results: Sequence[Value | None] = primitive.transpose(cotangent, *operands, **node.params)
+    return results
+
+
+def pull_back(
+    graph: Graph,
+    operands: Sequence[Value | Linear],
+    cotangents: Sequence[Value | None],
+    initial: Sequence[Value | None] | None = None,
+) -> list[Value | None]:
+    """Apply the transpose of a graph that is linear in the operands given as `Linear`.
+
+    Return a cotangent or None for each operand, added to `initial` if that is given.
+    """
+    linear = is_linear(operands)
+    graph = separate(graph, linear)[0]
+    graph = Graph(graph.inputs, graph.nodes, chosen(graph.outputs, present(cotangents))).pruned()
+    tainted = dependents(graph, linear)
+    values = dict(zip(graph.inputs, operands, strict=True))
+    totals: dict[Var, Value] = {}
+
+    def receive(var: Var, cotangent: Value | None) -> None:
+        if cotangent is not None and var in tainted:
+            totals[var] = accumulate(totals[var], cotangent) if var in totals else cotangent
+
+    for var, start in zip(graph.inputs, initial or (), strict=False):
+        receive(var, start)
+    for var, seed in zip(graph.outputs, chosen(cotangents, present(cotangents)), strict=True):
+        receive(var, seed)
+    saved = source.current.source
+    try:
+        for node in graph.nodes:
+            if node.results[0] not in tainted:
+                source.current.source = node.source
+                results = replay(node, [values[var] for var in node.operands])
+                values.update(zip(node.results, results, strict=True))
+        for node in reversed(graph.nodes):
+            seeds = [totals.pop(var, None) for var in node.results]
+            if any(seed is not None for seed in seeds):
+                source.current.source = node.source
+                given = [Linear(v.type) if v in tainted else values[v] for v in node.operands]
+                for var, part in zip(node.operands, _transpose(node, seeds, given), strict=True):
+                    receive(var, part)
+    except TensmithError as error:
+        error.locate(node.source.operation, "differentiating", node.source.location)
+        raise
+    finally:
+        source.current.source = saved
+    return [totals.get(var) for var in graph.inputs]
+
+
+def transpose_graph(
+    graph: Graph,
+    linear: Sequence[bool],
+    seeded: Sequence[bool] | None = None,
+    force: Sequence[bool] | None = None,
+) -> tuple[Graph, list[bool]]:
+    """Return the graph `(*other inputs, *cotangents) -> cotangents`, and which inputs have one.
+
+    It takes a cotangent for each output flagged in `seeded`, by default all. An input flagged in
+    `force` has a cotangent even if that is zero.
+    """
+    seeded = [True] * len(graph.outputs) if seeded is None else seeded
+    types = graph.input_types
+    flags: list[bool] = []
+
+    def function(*arguments: Value) -> list[Value]:
+        fixed, seeds = cut(arguments, linear.count(False))
+        given = spread(fixed, [not flag for flag in linear])
+        operands = [Linear(type) if x is None else x for x, type in zip(given, types, strict=True)]
+        results = pull_back(graph, operands, spread(seeds, seeded))
+        flags.extend(present(results) if force is None else either(present(results), force))
+        return [or_zeros(*pair) for pair in chosen(zip(results, types, strict=True), flags)]
+
+    inputs = others(types, linear) + chosen(graph.output_types, seeded)
+    return trace_closed(function, inputs).pruned(), flags
+
+
+def vjp_graphs(
+    graph: Graph, wrt: Sequence[bool], seeded: Sequence[bool] | None = None
+) -> tuple[Graph, Graph]:
+    """Return the two passes of reverse mode with respect to the inputs flagged in `wrt`.
+
+    The first is `inputs -> (*outputs, *residuals)`. The second takes the residuals and a cotangent
+    for each output flagged in `seeded`, by default all, and returns one for each input in `wrt`.
+    """
+    count = len(graph.outputs)
+    seeded = [True] * count if seeded is None else seeded
+    dual, nonzero = jvp_graph(graph, wrt, seeded)
+    outputs, tangents = cut(dual.outputs, count)
+    dual = Graph(dual.inputs, dual.nodes, outputs + chosen(tangents, chosen(seeded, nonzero)))
+    unknown = [False] * len(wrt) + [True] * sum(wrt)
+    forward, linear, flags = split(dual, unknown, [False] * count + [True] * sum(seeded))
+    if any(flags[:count]):
+        raise TraceError(
+            "a result depends on a tangent; the first result of a ts.custom_jvp rule "
+            "must be computed from the primals alone"
+        )
+    is_tangent = [False] * (len(forward.outputs) - count) + [True] * sum(wrt)
+    return forward, transpose_graph(linear, is_tangent, force=is_tangent)[0]
+
+
+def vjp_graph(graph: Graph, wrt: Sequence[bool], seeded: Sequence[bool] | None = None) -> Graph:
+    """Return both passes as one: `(*inputs, *cotangents) -> (*outputs, *input cotangents)`."""
+    forward, backward = vjp_graphs(graph, wrt, seeded)
+
+    def function(*arguments: Value) -> list[Value]:
+        primals, seeds = cut(arguments, len(wrt))
+        outputs, residuals = cut(call(forward, primals), len(graph.outputs))
+        return outputs + call(backward, residuals + seeds)
+
+    seeds = graph.output_types if seeded is None else chosen(graph.output_types, seeded)
+    return trace_closed(function, graph.input_types + seeds)

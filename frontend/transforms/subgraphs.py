@@ -1,0 +1,62 @@
+"""Taking parts of graphs. A part is a copy: no two graphs share a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.tracing import Value, interpret, replay, stage, trace_closed
+from tensmith.frontend.transforms.lists import chosen
+
+
+def dependents(graph: Graph, flags: Iterable[bool]) -> set[Var]:
+    """Return the flagged inputs and the results of every node that they reach."""
+    found = set(chosen(graph.inputs, flags))
+    for node in graph.nodes:
+        if not found.isdisjoint(node.operands):
+            found.update(node.results)
+    return found
+
+
+def frontier(graph: Graph, inside: set[Var], outputs: Sequence[Var]) -> list[Var]:
+    """Return the values not `inside` that the nodes inside read on their way to `outputs`."""
+    live = set(outputs)
+    found = dict.fromkeys(var for var in reversed(outputs) if var not in inside)
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.results) and node.results[0] in inside:
+            live.update(node.operands)
+            found.update((var, None) for var in reversed(node.operands) if var not in inside)
+    return list(reversed(found))
+
+
+def extract(graph: Graph, inputs: Sequence[Var | Type], outputs: Sequence[Var]) -> Graph:
+    """Return the graph that computes `outputs` from `inputs`, which may be any of its values.
+
+    A type among the inputs adds an input that nothing reads.
+    """
+    fresh = [Var(item if isinstance(item, Type) else item.type) for item in inputs]
+    copy = {old: new for old, new in zip(inputs, fresh, strict=True) if isinstance(old, Var)}
+    live = set(outputs).difference(copy)
+    kept = []
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.results):
+            kept.append(node)
+            live.update([var for var in node.operands if var not in copy])
+    nodes = []
+    for node in reversed(kept):
+        operands = [copy[var] for var in node.operands]
+        types = [var.type for var in node.results]
+        nodes.append(Node(node.primitive, operands, node.params, types, node.source))
+        for old, new in zip(node.results, nodes[-1].results, strict=True):
+            copy.setdefault(old, new)
+    return Graph(fresh, nodes, [copy[var] for var in outputs])
+
+
+def call(graph: Graph, arguments: Iterable[Value]) -> list[Value]:
+    """Run or inline `graph`. In a trace, a NumPy argument becomes one constant."""
+    return interpret(graph, [stage(x) for x in arguments])
+
+
+def rewrite(graph: Graph, step: Callable[[Node, list[Value]], Sequence[Value]] = replay) -> Graph:
+    """Return the graph in which `step` has replaced each node."""
+    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)

@@ -1,0 +1,174 @@
+"""Nested tuples, lists, dicts, named tuples and dataclasses of arrays.
+
+`None` is a node with no leaves. A dict's leaves come in the order of its sorted keys, and a
+rebuilt dict has the order of the original. A dataclass needs no registration; a field with
+`metadata={"static": True}` is part of the structure and no leaf.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+from tensmith.errors import ArgumentError
+
+_NAMESPACE = "tensmith"
+_registered: set[type] = set()
+_registering = threading.Lock()
+
+
+@functools.cache
+def _optree() -> ModuleType:
+    import optree
+
+    return optree
+
+
+class TreeDef:
+    """The structure of a tree. `==` also compares the order of dicts, which a function can see."""
+
+    __slots__ = ("key_orders", "spec")
+
+    def __init__(self, spec: Any, key_orders: tuple[tuple[Any, ...], ...]) -> None:
+        self.spec = spec
+        self.key_orders = key_orders
+
+    @property
+    def num_leaves(self) -> int:
+        return int(self.spec.num_leaves)
+
+    def matches(self, other: TreeDef) -> bool:
+        """Tell whether the leaves of the two correspond one to one."""
+        return bool(self.spec == other.spec)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TreeDef):
+            return False
+        return self.spec == other.spec and self.key_orders == other.key_orders
+
+    def __hash__(self) -> int:
+        return hash(self.spec)
+
+    def __repr__(self) -> str:
+        return repr(unflatten(self, [_Leaf()] * self.num_leaves))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By example, since the process that loads it has not met our dataclasses yet.
+        return structure, (unflatten(self, [0] * self.num_leaves),)
+
+
+class _Leaf:
+    def __repr__(self) -> str:
+        return "*"
+
+
+def _register(cls: type) -> None:
+    fields = dataclasses.fields(cls)
+    static = tuple(field.name for field in fields if field.metadata.get("static"))
+    names = tuple(field.name for field in fields if field.name not in static)
+
+    def take_apart(node: Any) -> tuple[Any, ...]:
+        children = [getattr(node, name) for name in names]
+        return children, tuple(getattr(node, name) for name in static), names
+
+    def put_together(metadata: tuple[Any, ...], children: Iterable[Any]) -> Any:
+        # Not through __init__: a gradient or a batch need not pass the class's own checks.
+        node: Any = object.__new__(cls)
+        for name, value in zip(static + names, (*metadata, *children), strict=True):
+            object.__setattr__(node, name, value)
+        return node
+
+    with _registering:
+        if cls not in _registered:
+            _optree().register_pytree_node(
+                cls,
+                take_apart,
+                put_together,
+                path_entry_type=_optree().GetAttrEntry,
+                namespace=_NAMESPACE,
+            )
+            _registered.add(cls)
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
+    """Return the leaves of `tree` and its structure."""
+    key_orders = []
+
+    def visit(node: Any) -> bool:
+        if is_leaf is not None and is_leaf(node):
+            return True
+        cls = type(node)
+        if cls is dict:
+            key_orders.append(tuple(node))
+        elif hasattr(cls, "__dataclass_fields__") and cls not in _registered:
+            _register(cls)
+        return False
+
+    try:
+        leaves, spec = _optree().tree_flatten(tree, visit, namespace=_NAMESPACE)
+    except RecursionError:
+        raise ArgumentError("a container holds itself, or is nested too deeply") from None
+    return leaves, TreeDef(spec, tuple(key_orders))
+
+
+def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
+    """Build a tree of the given structure from its leaves."""
+    return treedef.spec.unflatten(leaves)
+
+
+def structure(tree: Any) -> TreeDef:
+    """Return the structure of `tree`."""
+    return flatten(tree)[1]
+
+
+def subtrees(treedef: TreeDef, tree: Any) -> list[Any] | None:
+    """Return what `tree` holds where `treedef` has its leaves, or None if it does not fit."""
+    try:
+        return list(treedef.spec.flatten_up_to(tree))
+    except ValueError:
+        return None
+
+
+def leaf_names(tree: Any, root: str, is_leaf: Callable[[Any], bool] | None = None) -> list[str]:
+    """Name each leaf of a tree or a `TreeDef` by its path, as in `params.w` or `layers[0].b`."""
+
+    def part(step: Any) -> str:
+        key = getattr(step, "field", step.entry)
+        return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
+
+    treedef = tree if isinstance(tree, TreeDef) else flatten(tree, is_leaf)[1]
+    return [root + "".join(map(part, path)) for path in treedef.spec.accessors()]
+
+
+def tree_leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
+    """Return the leaves of nested tuples, lists, dicts, named tuples and dataclasses.
+
+    >>> ts.tree_leaves({"b": (2, 3), "a": 1, "c": None})
+    [1, 2, 3]
+    """
+    return flatten(tree, is_leaf)[0]
+
+
+def tree_map(
+    f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    """Apply `f` to each leaf of `tree`, and to what the `rest` hold at the same place.
+
+    >>> ts.tree_map(lambda w, g: w - g, {"w": 3, "b": (5, 7)}, {"w": 1, "b": (1, 2)})
+    {'w': 2, 'b': (4, 5)}
+    """
+    leaves, treedef = flatten(tree, is_leaf)
+    columns = [leaves]
+    for other in rest:
+        column = subtrees(treedef, other)
+        if column is None:
+            raise ArgumentError(
+                f"tree_map: the trees must have one structure, but {treedef} and "
+                f"{structure(other)} differ"
+            )
+        columns.append(column)
+    return unflatten(treedef, [f(*row) for row in zip(*columns, strict=True)])
