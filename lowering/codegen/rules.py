@@ -1,0 +1,48 @@
+"""The table of kernels: native code for the primitives that are not fused element by element.
+
+Every module in `lowering/kernels` is imported, so a rule only has to be defined there.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class Rule(NamedTuple):
+    write: Callable[..., None]
+    strided: bool
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def kernel_rule(primitive: str, *, strided: bool = False) -> Callable[[F], F]:
+    """Register `f(k, operands, results, **params)`, which takes two lists of `Buffer`.
+
+    Results are dense, uninitialised, and overlap nothing. Operands must not be written. They are
+    dense unless the rule is `strided`: then a transpose, slice or broadcast reaches it as a view,
+    with any strides, 0 and negative ones too. Only elements are aligned. The rule is not called
+    if every result is known to be empty, but a run-time size may be 0. Its code is placed inline,
+    perhaps in a loop or a parallel task, and its `k.scratch` ends with it.
+    """
+
+    def register(write: F) -> F:
+        _RULES[primitive] = Rule(write, strided)
+        return write
+
+    return register
+
+
+@functools.cache
+def kernel_rules() -> dict[str, Rule]:
+    """Return the rules by the primitive's name."""
+    package: Any = importlib.import_module("tensmith.lowering.kernels")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return _RULES

@@ -1,0 +1,22 @@
+"""Where compiled code and its caller put things. Artifacts depend on every number here.
+
+A call is described by a context of 64-bit words: the header below, then the values of the
+function's symbolic sizes, then one word for each input and each output. Such a word plus
+`INDIRECTION` is the address where the array's data pointer is kept.
+"""
+
+FUNCTION, TEAM, WORKERS, ARENA, INDIRECTION, HEADER = range(6)
+# As `FUNCTION`, asks for the address of the helper threads' loop, which comes back in `ARENA`.
+FIND_HELPER = -1
+# How the size of the arena refers to the number of workers. No user's size can have this name.
+WORKERS_SYMBOL = "\0workers"
+
+# A team is an array of words, in cache lines of its own. It starts with the C functions that wait
+# for a lock, release one, and give up the CPU, and with the flag that ends the helpers.
+LINE = 16
+WAIT, RELEASE, YIELD, STOP = range(4)
+OWNER, SLEEPERS, STATE = LINE, LINE + 1, 2 * LINE
+JOB = STATE + 1
+# Then each worker has a line: its next task, whether it sleeps, its lock, its team and its number.
+MEMBERS = 3 * LINE
+NEXT, ASLEEP, LOCK, HOME, NUMBER = range(5)
