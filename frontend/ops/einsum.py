@@ -16,18 +16,18 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, DTypeError, ShapeError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import MAX_RANK, Type
+from tensmith.frontend.graph import MAX_RANK
 from tensmith.frontend.ops import paths
 from tensmith.frontend.ops.products import contract
-from tensmith.frontend.ops.promotion import as_value, promote
+from tensmith.frontend.ops.promotion import as_dtype, as_value, cast, check_option, promote
+from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.contraction import Labels
-from tensmith.frontend.primitives.elementwise import convert
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import iota, reshape, transpose
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.source import operation
-from tensmith.frontend.tracing import Tracer, Value, type_of
+from tensmith.frontend.tracing import Value, type_of
 
 __all__ = ["einsum", "einsum_path"]
 
@@ -216,30 +216,28 @@ def _reduced(x: Value, axes: Sequence[int | None], kept: Labels) -> Value:
             x = gather(x, *[iota(type_of(x).shape[0])] * count)
             labels = [labels[axis] for axis in order[count - 1 :]]
     if summed := tuple(axis for axis, label in enumerate(labels) if label not in kept):
-        if type_of(x).dtype == np.bool_:
-            x = convert(reduce(convert(x, np.dtype(np.int64)), "sum", summed), np.dtype(np.bool_))
-        else:
-            x = reduce(x, "sum", summed)
+        x = reduce(x, "max" if type_of(x).dtype == np.bool_ else "sum", summed)
         labels = [label for label in labels if label in kept]
     return _permuted(x, [labels.index(label) for label in kept])
 
 
 def _values(operands: Sequence[Any], dtype: Any, casting: Any) -> list[Value]:
-    values = [x if isinstance(x, Tracer) else as_value(x) for x in operands]
+    values = [as_value(x) for x in operands]
     if dtype is None:
         return promote(*values)
-    dtype = Type((), dtype).dtype
+    dtype = as_dtype(dtype)
+    check_option("casting", casting, ("no", "equiv", "safe", "same_kind", "unsafe"))
     for i, x in enumerate(values):
         found = type_of(x).dtype
-        if not np.can_cast(found, dtype, casting) or (found.kind == "c") > (dtype.kind == "c"):
+        if not np.can_cast(found, dtype, casting):
             raise DTypeError(
                 f"operand {i} is {found}, which does not cast to {dtype} under "
                 f"casting={casting!r}; convert it first"
             )
-    return [x if type_of(x).dtype == dtype else convert(as_value(x), dtype) for x in values]
+    return [cast(x, dtype) for x in values]
 
 
-@operation("einsum")
+@array_function("einsum")
 def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None, casting: str = "safe") -> Any:
     """Multiply the operands, and sum over the labels that the result lacks.
 
@@ -265,12 +263,7 @@ def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None, casting: s
         labels.append(kept)
     (result,) = tensors.values()
     result = _permuted(result, [labels[-1].index(label) for label in network.output])
-    if type_of(result).ndim != len(shape):
-        result = reshape(result, shape)
-    if steps:
-        return result
-    # With one operand, the result may be that operand or a view of it.
-    return reshape(result, shape) if isinstance(result, Tracer) else np.array(result)
+    return result if type_of(result).ndim == len(shape) else reshape(result, shape)
 
 
 @dataclasses.dataclass(frozen=True, slots=True, repr=False)

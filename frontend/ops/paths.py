@@ -27,7 +27,7 @@ _EXACT = 7
 # The search takes a step (about a microsecond) for this many multiply-adds, and no more than so
 # many steps: a compiled contraction runs many times.
 _WORK_PER_STEP = 100
-_MOST_STEPS = 1_500_000
+_MOST_STEPS = 1_000_000
 
 
 class Network(NamedTuple):
@@ -267,7 +267,8 @@ class _Search:
         while self.spent < 0.25 * self.budget(least) and len(trials) < 128:
             trials.append(self.greedy(self.random.uniform(0, 3), 10 ** self.random.uniform(-2, 0)))
             least = min(least, self.total(trials[-1]))
-        finalists = sorted(trials, key=self.total)[:8]
+        distinct = {self.total(tree): tree for tree in trials}
+        finalists = [distinct[cost] for cost in sorted(distinct)]
         for tree in finalists:
             self.refine(tree)
         return self.path(min(finalists, key=self.total))

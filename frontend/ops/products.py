@@ -11,10 +11,10 @@ import numpy as np
 from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops.promotion import as_value, normalise_axis, promote
+from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import contraction, elementwise
 from tensmith.frontend.primitives.shape import full_like, reshape
-from tensmith.frontend.source import operation
-from tensmith.frontend.tracing import Tracer, Value, type_of
+from tensmith.frontend.tracing import Value, type_of
 
 __all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
 
@@ -33,11 +33,7 @@ def contract(
 
 def _operands(a: Any, b: Any) -> list[Value]:
     """Promote two arrays. As in NumPy's products, a Python scalar counts with its full dtype."""
-    return promote(*(x if isinstance(x, Tracer) else as_value(x) for x in (a, b)))
-
-
-def _conjugate(x: Value) -> Value:
-    return elementwise.conj(x) if type_of(x).dtype.kind == "c" else x
+    return promote(as_value(a), as_value(b))
 
 
 def _flat(x: Value) -> Value:
@@ -105,7 +101,7 @@ def _ranks(a: Value, b: Value) -> tuple[int, int]:
     return left.ndim, right.ndim
 
 
-@operation("matmul")
+@array_function("matmul")
 def matmul(x1: Any, x2: Any, /) -> Any:
     """Multiply matrices, or stacks of them that broadcast. A 1-D operand is a vector.
 
@@ -120,7 +116,7 @@ def matmul(x1: Any, x2: Any, /) -> Any:
     return _stacked(a, b, a_axes, b_axes, row + column)
 
 
-@operation("vecdot")
+@array_function("vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     """Sum `conj(x1) * x2` along `axis`. The other axes broadcast.
 
@@ -134,10 +130,10 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     a_axes, b_axes = (list(range(1 - rank, 0)) for rank in ranks)
     a_axes.insert(summed[0], 0)
     b_axes.insert(summed[1], 0)
-    return _stacked(_conjugate(a), b, a_axes, b_axes, [])
+    return _stacked(elementwise.conj(a), b, a_axes, b_axes, [])
 
 
-@operation("dot")
+@array_function("dot")
 def dot(a: Any, b: Any) -> Any:
     """Sum over the last axis of `a` and the second last (or only) axis of `b`. Scalars multiply.
 
@@ -149,7 +145,7 @@ def dot(a: Any, b: Any) -> Any:
     return _summed_over(a, b, [m - 1], [max(n - 2, 0)]) if m and n else _summed_over(a, b, [], [])
 
 
-@operation("inner")
+@array_function("inner")
 def inner(a: Any, b: Any, /) -> Any:
     """Sum over the last axis of each operand, without conjugating. Scalars multiply.
 
@@ -161,7 +157,7 @@ def inner(a: Any, b: Any, /) -> Any:
     return _summed_over(a, b, [m - 1], [n - 1]) if m and n else _summed_over(a, b, [], [])
 
 
-@operation("vdot")
+@array_function("vdot")
 def vdot(a: Any, b: Any, /) -> Any:
     """Sum `conj(a) * b` over all elements, taken in row-major order.
 
@@ -178,10 +174,10 @@ def vdot(a: Any, b: Any, /) -> Any:
         )
         a, b = _flat(a), _flat(b)
     axes = range(type_of(a).ndim)
-    return contract(_conjugate(a), b, axes, axes, ())
+    return contract(elementwise.conj(a), b, axes, axes, ())
 
 
-@operation("outer")
+@array_function("outer")
 def outer(a: Any, b: Any) -> Any:
     """Multiply each element of `a` by each element of `b`. Both are flattened first.
 
@@ -192,7 +188,7 @@ def outer(a: Any, b: Any) -> Any:
     return contract(_flat(a), _flat(b), [0], [1], [0, 1])
 
 
-@operation("tensordot")
+@array_function("tensordot")
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Any:
     """Sum over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes.
 
@@ -220,7 +216,7 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Any:
     return _summed_over(a, b, left, right)
 
 
-@operation("kron")
+@array_function("kron")
 def kron(a: Any, b: Any) -> Any:
     """Return the Kronecker product: a block `a[i, j] * b` for each element of `a`.
 

@@ -16,7 +16,7 @@ from tensmith.errors import DTypeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise
-from tensmith.frontend.tracing import Linear, Primitive, Value, type_of
+from tensmith.frontend.tracing import Linear, Primitive, Value
 
 Labels: TypeAlias = tuple[int, ...]
 
@@ -93,12 +93,9 @@ def _jvp(primals: Sequence[Value], tangents: Sequence[Value], **axes: Labels) ->
 def _transpose(
     cotangent: Value, a: Value, b: Value, *, a_axes: Labels, b_axes: Labels, out_axes: Labels
 ) -> list[Value]:
-    def conjugate(x: Value) -> Value:
-        return elementwise.conj(x) if type_of(x).dtype.kind == "c" else x
-
     if isinstance(a, Linear):
-        return [dot(cotangent, conjugate(b), out_axes, b_axes, a_axes), None]
-    return [None, dot(conjugate(a), cotangent, a_axes, out_axes, b_axes)]
+        return [dot(cotangent, elementwise.conj(b), out_axes, b_axes, a_axes), None]
+    return [None, dot(elementwise.conj(a), cotangent, a_axes, out_axes, b_axes)]
 
 
 def _batch(
