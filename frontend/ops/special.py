@@ -1,0 +1,298 @@
+"""`ts.special`: SciPy's special functions, with derivatives to any order.
+
+The composites are arranged so that their derivatives cancel no more than their values do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, DTypeError, ShapeError
+from tensmith.frontend.ops.promotion import (
+    as_value,
+    broadcast_values,
+    normalise_axis,
+    promote_inexact,
+)
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import special
+from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.primitives.shape import broadcast, full, full_like, reshape
+from tensmith.frontend.source import operation
+from tensmith.frontend.tracing import Value, concrete, type_of
+
+__all__ = [
+    "digamma",
+    "erf",
+    "erfc",
+    "erfinv",
+    "expit",
+    "gammaln",
+    "log_ndtr",
+    "logit",
+    "logsumexp",
+    "polygamma",
+    "xlogy",
+]
+
+
+def _real(x: Any) -> Value:
+    (value,) = promote_inexact(x)
+    if (dtype := type_of(value).dtype).kind == "c":
+        raise DTypeError(f"expected a real argument, but got {dtype}; pass its real part")
+    return value
+
+
+@operation("special.erf")
+def erf(x: Any, /) -> Value:
+    """Return the error function.
+
+    >>> ts.special.erf([0.0, 1.0])
+    array([0.        , 0.84270079])
+    """
+    return special.erf(_real(x))
+
+
+@operation("special.erfc")
+def erfc(x: Any, /) -> Value:
+    """Return `1 - erf(x)`, which stays accurate for large `x`.
+
+    >>> ts.special.erfc([10.0])
+    array([2.08848758e-45])
+    """
+    return special.erfc(_real(x))
+
+
+@operation("special.erfinv")
+def erfinv(y: Any, /) -> Value:
+    """Return the inverse of `erf`, or NaN outside [-1, 1].
+
+    >>> ts.special.erfinv([0.5, 1.0])
+    array([0.47693628,        inf])
+    """
+    return special.erfinv(_real(y))
+
+
+@operation("special.gammaln")
+def gammaln(x: Any, /) -> Value:
+    """Return the logarithm of the absolute value of the gamma function.
+
+    >>> ts.exp(ts.special.gammaln([1.0, 5.0]))
+    array([ 1., 24.])
+    """
+    return special.gammaln(_real(x))
+
+
+@operation("special.digamma")
+def digamma(x: Any, /) -> Value:
+    """Return the derivative of `gammaln`.
+
+    >>> ts.special.digamma([1.0])
+    array([-0.57721566])
+    """
+    return special.digamma(_real(x))
+
+
+@operation("special.log_ndtr")
+def log_ndtr(x: Any, /) -> Value:
+    """Return the logarithm of the standard normal distribution function.
+
+    >>> ts.special.log_ndtr([-50.0])
+    array([-1254.83136114])
+    """
+    return special.log_ndtr(_real(x))
+
+
+@operation("special.polygamma")
+def polygamma(n: Any, x: Any, /) -> Value:
+    """Return the `n`th derivative of `digamma`. `n` broadcasts against `x`.
+
+    A traced `n` is slower than a constant one, and gives NaN where it is not a valid order.
+
+    >>> ts.special.polygamma([1, 2], 1.0)
+    array([ 1.64493407, -2.40411381])
+    """
+    n, x = as_value(n), _real(x)
+    if type_of(n).dtype.kind == "c":
+        raise DTypeError(f"the order must be a whole number, but got {type_of(n).dtype}")
+    orders = concrete(n)
+    n, x = broadcast_values(e.convert(n, np.dtype(np.float64)), x)
+    if orders is None:
+        wide = e.convert(x, np.dtype(np.float64))
+        return e.convert(_traced_polygamma(n, wide), type_of(x).dtype)
+    result = None
+    for order in np.unique(orders).tolist() or [0]:
+        if not 0 <= order <= special.MAX_ORDER or order != int(order):
+            raise ArgumentError(
+                f"the order must be a whole number from 0 to {special.MAX_ORDER}, but got {order}"
+            )
+        term = special.polygamma(x, int(order))
+        result = term if result is None else e.select(e.eq(n, full_like(n, order)), term, result)
+    return result
+
+
+def _hurwitz_zeta(s: Value, x: Value) -> Value:
+    """Sum `(x + j)**-s` over `j >= 0`, for `x >= 0`, by the Euler-Maclaurin formula."""
+    one, total, power = full_like(x, 1.0), full_like(x, 0.0), e.neg(s)
+    for _ in range(special.ZETA_TERMS):
+        total, x = e.add(total, e.pow_(x, power)), e.add(x, one)
+    rising, rest = e.div(s, x), full_like(x, 0.5)
+    for j, number in enumerate(special.bernoulli_numbers(special.ZETA_TERMS), 1):
+        weight = float(number / Fraction(math.factorial(2 * j)))
+        rest = e.add(rest, e.mul(full_like(x, weight), rising))
+        for step in (2 * j - 1, 2 * j):
+            rising = e.mul(rising, e.div(e.add(s, full_like(s, step)), x))
+    integral = e.div(e.pow_(x, e.add(power, one)), e.sub(s, one))
+    return e.add(total, e.add(integral, e.scale(e.pow_(x, power), rest)))
+
+
+def _traced_polygamma(n: Value, x: Value) -> Value:
+    zero, one = full_like(x, 0.0), full_like(x, 1.0)
+    valid = e.and_(e.eq(n, e.floor(n)), e.le(n, full_like(n, special.MAX_ORDER)))
+    valid = e.and_(valid, e.lt(zero, n))
+    order = e.stop_gradient(e.select(valid, n, one))
+    s, negative = e.add(order, one), e.lt(x, zero)
+    sign = e.pow_(e.neg(one), s)
+    # The terms with x + j < 0 are those of a sum from 1 - fraction, less those from 1 - x.
+    fraction = e.sub(x, e.floor(x))
+    mirrored = [e.select(negative, e.sub(one, start), one) for start in (fraction, x)]
+    behind = e.mul(sign, e.sub(*(_hurwitz_zeta(s, start) for start in mirrored)))
+    zeta = e.add(_hurwitz_zeta(s, e.select(negative, fraction, x)), behind)
+    factorials = np.array([float(math.factorial(i)) for i in range(special.MAX_ORDER + 1)])
+    result = e.mul(e.mul(sign, gather(factorials, e.convert(order, np.dtype(np.int64)))), zeta)
+    others = e.select(e.eq(n, zero), special.digamma(x), full_like(x, math.nan))
+    return e.select(valid, result, others)
+
+
+@operation("special.expit")
+def expit(x: Any, /) -> Value:
+    """Return the logistic function, `1 / (1 + exp(-x))`.
+
+    >>> ts.special.expit([-1000.0, 0.0, 1000.0])
+    array([0. , 0.5, 1. ])
+    """
+    x = _real(x)
+    one, negative = full_like(x, 1.0), e.lt(x, full_like(x, 0.0))
+    decay = e.exp(e.select(negative, x, e.neg(x)))
+    return e.div(e.select(negative, decay, one), e.add(one, decay))
+
+
+@operation("special.logit")
+def logit(p: Any, /) -> Value:
+    """Return the inverse of `expit`, `log(p / (1 - p))`.
+
+    >>> ts.special.logit([0.0, 0.5, 0.75])
+    array([      -inf, 0.        , 1.09861229])
+    """
+    p = _real(p)
+    one = full_like(p, 1.0)
+    rest = e.sub(one, p)
+    excess = e.div(e.sub(e.add(p, p), one), rest)
+    return e.select(e.lt(p, full_like(p, 0.25)), e.log(e.div(p, rest)), e.log1p(excess))
+
+
+def _is_finite(x: Value) -> Value:
+    size = e.abs_(x)
+    return e.lt(size, full_like(size, math.inf))
+
+
+@operation("special.xlogy")
+def xlogy(x: Any, y: Any, /) -> Value:
+    """Return `x * log(y)`, or 0 where `x` is 0 and `y` is not NaN.
+
+    >>> ts.special.xlogy([0.0, 2.0], [0.0, np.e])
+    array([0., 2.])
+    """
+    x, y = broadcast_values(*promote_inexact(x, y))
+    log = e.log(y)
+    return e.select(e.and_(e.eq(y, y), _is_finite(x)), e.scale(x, log), e.mul(x, log))
+
+
+@operation("special.logsumexp")
+def logsumexp(
+    a: Any,
+    axis: int | Sequence[int] | None = None,
+    b: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Value:
+    """Return `log(sum(b * exp(a), axis))`, without overflow.
+
+    A negative sum gives NaN. With `return_sign`, the result is instead the logarithm of the sum's
+    modulus, and its sign.
+
+    >>> ts.special.logsumexp([[1000.0, 1000.0], [0.0, -np.inf]], axis=1)
+    array([1000.69314718,    0.        ])
+    """
+    a, *weights = broadcast_values(*promote_inexact(a, *([] if b is None else [b])))
+    if not type_of(a).ndim:
+        a, *weights = (reshape(x, (1,)) for x in (a, *weights))
+    shape, dtype = type_of(a).shape, type_of(a).dtype
+    chosen = range(len(shape)) if axis is None else np.ravel(np.array(axis, object))
+    axes = tuple(sorted(normalise_axis(i, len(shape)) for i in chosen))
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"an axis is repeated in {axis}")
+
+    heights = e.real(a) if dtype.kind == "c" else a
+    for weight in weights:
+        heights = e.select(e.eq(weight, full_like(a, 0)), full_like(heights, -math.inf), heights)
+    shift = _peak(e.stop_gradient(heights), axes)
+    kept = tuple(i for i in range(len(shape)) if i not in axes)
+    offset = e.sub(a, broadcast(e.convert(shift, dtype), shape, kept))
+    if dtype.kind == "c":
+        size, sign = _complex_log_sum(offset, weights, axes)
+    else:
+        size, sign = _real_log_sum(offset, weights, axes)
+    results = [e.add(size, shift), sign]
+
+    if not return_sign and dtype.kind == "c":
+        results[0] = e.complex_(results[0], e.atan2(e.imag(sign), e.real(sign)))
+    elif not return_sign and weights:
+        results[0] = e.select(e.lt(sign, full_like(sign, 0)), full_like(sign, math.nan), results[0])
+    if keepdims:
+        results = [
+            reshape(x, tuple(1 if i in axes else n for i, n in enumerate(shape))) for x in results
+        ]
+    return tuple(results) if return_sign else results[0]
+
+
+def _peak(x: Value, axes: tuple[int, ...]) -> Value:
+    """Return the largest element, or 0 where that is not finite."""
+    shape, dtype = type_of(x).shape, type_of(x).dtype
+    if any(shape[i] == 0 for i in axes):
+        return full(tuple(n for i, n in enumerate(shape) if i not in axes), 0.0, dtype)
+    peak = reduce(x, "max", axes)
+    return e.select(_is_finite(peak), peak, full_like(peak, 0.0))
+
+
+def _weighted_sum(terms: Value, weights: Sequence[Value], axes: tuple[int, ...]) -> Value:
+    return reduce(e.scale(*weights, terms) if weights else terms, "sum", axes)
+
+
+def _real_log_sum(x: Value, weights: Sequence[Value], axes: tuple[int, ...]) -> tuple[Value, Value]:
+    # The largest terms are exactly 1. Summing them apart leaves the others their digits in log1p.
+    ones = e.convert(e.eq(x, full_like(x, 0.0)), type_of(x).dtype)
+    leading = _weighted_sum(ones, weights, axes)
+    rest = _weighted_sum(e.sub(e.exp(x), ones), weights, axes)
+    total, one = e.add(leading, rest), full_like(rest, 1.0)
+    sign = e.sign(total)
+    if not weights:
+        return e.log1p(e.add(e.sub(leading, one), rest)), sign
+    excess = e.add(e.sub(e.mul(sign, leading), one), e.mul(sign, rest))
+    near_one = e.lt(e.abs_(excess), full_like(one, 0.5))
+    return e.select(near_one, e.log1p(excess), e.log(e.abs_(total))), sign
+
+
+def _complex_log_sum(
+    z: Value, weights: Sequence[Value], axes: tuple[int, ...]
+) -> tuple[Value, Value]:
+    total = _weighted_sum(e.exp(z), weights, axes)
+    size = e.abs_(total)
+    divisor = e.select(e.eq(size, full_like(size, 0.0)), full_like(size, 1.0), size)
+    return e.log(size), e.div(total, e.convert(divisor, type_of(z).dtype))

@@ -1,0 +1,407 @@
+"""Complex arithmetic and elementary functions, written with real primitives.
+
+Arithmetic gives what NumPy's gives. The functions have C99's special values and branch cuts, where
+the sign of a zero picks the side, and overflow only if the result does. The inverse trigonometric
+ones use the formulas of Kahan's "Branch cuts for complex elementary functions".
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensmith.frontend.primitives.elementwise import power_by_squaring
+from tensmith.frontend.primitives.shape import full_like
+from tensmith.frontend.tracing import Value, find_primitive, type_of
+
+# NumPy multiplies out whole powers below this, which makes the small ones exact.
+_WHOLE_POWER_LIMIT = 100
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Plane:
+    """A real or boolean value, with operators.
+
+    A `null` plane holds only zeros and NaNs, as the real part of `1j * x` does. Treating it as zero
+    would lose signs and NaNs, but its exponential, sine and cosine are free.
+    """
+
+    value: Value
+    null: bool = False
+
+    @property
+    def limits(self) -> np.finfo[Any]:
+        return np.finfo(type_of(self.value).dtype)
+
+    def like(self, other: Operand) -> Plane:
+        if isinstance(other, Plane):
+            return other
+        return Plane(full_like(self.value, other), other == 0)
+
+    def apply(self, name: str, *others: Operand, null: bool = False, **params: Any) -> Plane:
+        values = [self.like(other).value for other in others]
+        return Plane(find_primitive(name).bind(self.value, *values, **params), null)
+
+    def __add__(self, other: Operand) -> Plane:
+        return self.apply("add", other, null=self.null and _is_null(other))
+
+    def __sub__(self, other: Operand) -> Plane:
+        return self.apply("sub", other, null=self.null and _is_null(other))
+
+    def __rsub__(self, other: float) -> Plane:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Plane:
+        return self.apply("mul", other, null=self.null or _is_null(other))
+
+    def __truediv__(self, other: Operand) -> Plane:
+        return self.apply("div", other, null=self.null)
+
+    def __neg__(self) -> Plane:
+        return self.apply("neg", null=self.null)
+
+    def __abs__(self) -> Plane:
+        return self.apply("abs", null=self.null)
+
+    def __lt__(self, other: Operand) -> Plane:
+        return self.apply("lt", other)
+
+    def __gt__(self, other: Operand) -> Plane:
+        return self.like(other) < self
+
+    def __and__(self, other: Plane) -> Plane:
+        return self.apply("and", other)
+
+    def __or__(self, other: Plane) -> Plane:
+        return self.apply("or", other)
+
+    def __invert__(self) -> Plane:
+        return self.apply("not")
+
+    def equals(self, other: Operand) -> Plane:
+        return self.apply("eq", other)
+
+    def with_sign(self, sign: Plane) -> Plane:
+        return self.apply("copysign", sign, null=self.null)
+
+    def is_infinite(self) -> Plane:
+        return abs(self).equals(math.inf)
+
+    def is_finite(self) -> Plane:
+        return abs(self) < math.inf
+
+    def even(self, name: str) -> Plane:
+        """Apply a function that is 1 at zero."""
+        return self + 1.0 if self.null else self.apply(name)
+
+    def odd(self, name: str) -> Plane:
+        """Apply a function that keeps a zero as it is."""
+        return self if self.null else self.apply(name)
+
+
+Operand: TypeAlias = Plane | float
+
+
+def _is_null(x: Operand) -> bool:
+    return x.null if isinstance(x, Plane) else x == 0
+
+
+def where(condition: Plane, a: Operand, b: Operand) -> Plane:
+    """Select. At least one of `a` and `b` is a plane."""
+    model = a if isinstance(a, Plane) else b
+    assert isinstance(model, Plane)
+    return condition.apply("select", model.like(a), model.like(b), null=_is_null(a) and _is_null(b))
+
+
+class Pair(NamedTuple):
+    """A complex value."""
+
+    re: Plane
+    im: Plane
+
+    def swapped(self) -> Pair:
+        return Pair(self.im, self.re)
+
+    def constant(self, value: float) -> Pair:
+        return Pair(self.re.like(value), self.re.like(0.0))
+
+    def is_zero(self) -> Plane:
+        return self.re.equals(0.0) & self.im.equals(0.0)
+
+    def exceeds(self, bound: float) -> Plane:
+        """Whether either part is larger than `bound`, even if the other is NaN."""
+        return (abs(self.re) > bound) | (abs(self.im) > bound)
+
+    def is_infinite(self) -> Plane:
+        return self.re.is_infinite() | self.im.is_infinite()
+
+    def converted(self, dtype: Any) -> Pair:
+        if type_of(self.re.value).dtype == dtype:
+            return self
+        return Pair(*(p.apply("convert", null=p.null, dtype=np.dtype(dtype)) for p in self))
+
+
+def _choose(condition: Plane, a: Pair, b: Pair) -> Pair:
+    return Pair(where(condition, a.re, b.re), where(condition, a.im, b.im))
+
+
+def _multiply(z: Pair, w: Pair) -> Pair:
+    return Pair(z.re * w.re - z.im * w.im, z.re * w.im + z.im * w.re)
+
+
+def _scale(z: Pair, w: Pair) -> Pair:
+    return _choose(z.is_zero() | w.is_zero(), z.constant(0.0), _multiply(z, w))
+
+
+def _divide(z: Pair, w: Pair) -> Pair:
+    """Smith's method, which never squares a part of the divisor."""
+    (a, b), (c, d), by_zero = z, w, w.is_zero()
+    if d.null:
+        ratio, divisor = d * c.like(1.0).with_sign(c), c + abs(d)
+        re, im = a + b * ratio, b - a * ratio
+    else:
+        swap = abs(c) < abs(d)
+        (p, q), (large, small) = _choose(swap, z.swapped(), z), _choose(swap, w.swapped(), w)
+        ratio = small / large
+        divisor = where(by_zero, 0.0, large + small * ratio)
+        re, im = p + q * ratio, where(swap, p * ratio - q, q - p * ratio)
+    return Pair(where(by_zero, a, re) / divisor, where(by_zero, b, im) / divisor)
+
+
+def _integer_power(z: Pair, *, exponent: int) -> Pair:
+    if exponent <= 0:
+        one = z.constant(1.0)
+        return _divide(one, _integer_power(z, exponent=-exponent)) if exponent else one
+    power: Pair = power_by_squaring(z, exponent, _multiply)
+    return power
+
+
+def _halved_if_huge(x: Plane) -> tuple[Plane, Plane]:
+    """Halve an exponent whose power overflows, as that power times a sine may not."""
+    huge = abs(x) > math.floor(math.log(x.limits.max))
+    return huge, where(huge, x * 0.5, x)
+
+
+def _polar(modulus: Plane, angle: Plane) -> Pair:
+    """Return `modulus * exp(1j * angle)`, where zeros and infinities absorb a NaN."""
+    re, im = modulus * angle.even("cos"), modulus * angle.odd("sin")
+    lost, vanishes = ~angle.is_finite(), modulus.equals(0.0)
+    re = where(lost & (vanishes | modulus.equals(math.inf)), modulus, re)
+    return Pair(
+        re, where(angle.equals(0.0) | (lost & vanishes), angle.like(0.0).with_sign(angle), im)
+    )
+
+
+def _exp(z: Pair) -> Pair:
+    x, y = z
+    if x.null:
+        return Pair(y.even("cos") + x, where(y.equals(0.0), y, y.odd("sin") + x))
+    huge, reduced = _halved_if_huge(x)
+    modulus = reduced.apply("exp")
+    factor = where(huge, modulus, 1.0)
+    re, im = modulus * y.even("cos") * factor, modulus * y.odd("sin") * factor
+    lost = x.is_infinite() & ~y.is_finite()
+    im = where(lost & (x < 0.0), 0.0, im)
+    return Pair(where(lost, modulus, re), where(y.equals(0.0), y, im))
+
+
+def _expm1(z: Pair) -> Pair:
+    x, y = z
+    whole, half_sine = _exp(z), (y * 0.5).odd("sin")
+    near = x.odd("expm1") * y.even("cos") - half_sine * half_sine * 2.0
+    return Pair(where(abs(x) < 1.0, near, whole.re - 1.0), whole.im)
+
+
+def _in_double(function: Callable[..., Pair]) -> Callable[..., Pair]:
+    """A power magnifies the rounding of its exponent, which spare digits absorb."""
+
+    def widened(*operands: Pair) -> Pair:
+        result = function(*(z.converted(np.float64) for z in operands))
+        return result.converted(type_of(operands[0].re.value).dtype)
+
+    return widened
+
+
+def _exp2(z: Pair) -> Pair:
+    return _polar(z.re.even("exp2"), z.im * math.log(2))
+
+
+def _power(z: Pair, w: Pair) -> Pair:
+    (c, d), (size, angle) = w, _log(z)
+    real, count = d.equals(0.0), abs(c)
+    modulus = _modulus(z).apply("pow", c)
+    if not d.null:
+        modulus = where(real, modulus, (c * size - d * angle).apply("exp"))
+    general = _polar(modulus, c * angle + d.apply("scale", size))
+
+    whole = real & c.equals(c.apply("floor")) & (count < _WHOLE_POWER_LIMIT)
+    product, square, started = z.constant(1.0), z, count < 0.0
+    for _ in range(_WHOLE_POWER_LIMIT.bit_length()):
+        half = (count * 0.5).apply("floor")
+        odd = half * 2.0 < count
+        product = _choose(odd, _choose(started, _multiply(product, square), square), product)
+        count, square, started = half, _multiply(square, square), started | odd
+    product = _choose(c < 0.0, _divide(z.constant(1.0), product), product)
+
+    at_zero = where(c > 0.0, c.like(0.0), math.nan)
+    result = _choose(whole, product, general)
+    return _choose(z.is_zero() & ~w.is_zero(), Pair(at_zero, at_zero), result)
+
+
+def _modulus(z: Pair) -> Plane:
+    return z.re.apply("hypot", z.im)
+
+
+def _sides(z: Pair) -> tuple[Plane, Plane]:
+    """Return `a` and `t`, where `abs(z)**2 == a**2 * (1 + t)` and `t <= 1`."""
+    x, y = abs(z.re), abs(z.im)
+    large, small = _choose(x < y, Pair(y, x), Pair(x, y))
+    ratio = where(large.equals(small), 1.0, small / large)
+    infinite = z.is_infinite()
+    return where(infinite, math.inf, large), where(infinite, 0.0, ratio * ratio)
+
+
+def _log(z: Pair, name: str = "log", base: float = math.e) -> Pair:
+    large, excess = _sides(z)
+    angle = z.im.apply("atan2", z.re)
+    size = large.apply(name) + excess.apply("log1p") * (0.5 / math.log(base))
+    return Pair(size, angle if name == "log" else angle * (1 / math.log(base)))
+
+
+def _log1p(z: Pair) -> Pair:
+    x, y = z
+    large, excess = _sides(Pair(x + 1.0, y))
+    near = (abs(x) < 0.25) & (abs(y) < 0.5)
+    large, excess = where(near, 1.0, large), where(near, x * (x + 2.0) + y * y, excess)
+    return Pair(large.apply("log") + excess.apply("log1p") * 0.5, y.apply("atan2", x + 1.0))
+
+
+def _sqrt(z: Pair) -> Pair:
+    x, y = z
+    # Scaling towards 1 keeps the sum below from overflowing, and its half from being flushed.
+    shrink = z.exceeds(1.0)
+    factor = where(shrink, x.like(0.25), 4.0)
+    scaled = Pair(abs(x) * factor, y * factor)
+    large = ((scaled.re + _modulus(scaled)) * 0.5).apply("sqrt") * where(shrink, x.like(2.0), 0.5)
+    small = abs(y) / where(large.equals(0.0), 1.0, large * 2.0)
+    re, im = _choose(x < 0.0, Pair(small, large), Pair(large, small))
+    infinite = y.is_infinite()
+    return Pair(where(infinite, math.inf, re), where(infinite, y, im.with_sign(y)))
+
+
+def _hyperbolic(z: Pair, *, sine: bool) -> Pair:
+    x, y = z
+    huge, reduced = _halved_if_huge(x)
+    sinh, cosh = reduced.odd("sinh"), reduced.even("cosh")
+    factor = where(huge, cosh * 2.0, 1.0)
+    first, second = (sinh, cosh) if sine else (cosh, sinh)
+    re, im = first * y.even("cos") * factor, second * y.odd("sin") * factor
+    lost, flat = ~y.is_finite(), x.equals(0.0)
+    re = where(lost & ((flat | x.is_infinite()) if sine else x.is_infinite()), first, re)
+    if sine:
+        return Pair(re, where(y.equals(0.0), y, im))
+    return Pair(re, where(y.equals(0.0), y * x.like(1.0).with_sign(x), where(lost & flat, 0.0, im)))
+
+
+def _tanh(z: Pair) -> Pair:
+    x, y = z
+    sinh, cosh, sin, cos = x.odd("sinh"), x.even("cosh"), y.odd("sin"), y.even("cos")
+    divisor = sinh * sinh + cos * cos
+    far = (abs(x) > -0.6 * math.log(x.limits.eps)) & (y.is_finite() | x.is_infinite())
+    decayed = sin * cos * 4.0 * (abs(x) * -2.0).apply("exp")
+    re = where(far, x.like(1.0).with_sign(x), where(x.equals(0.0), x, sinh * cosh / divisor))
+    im = where(far, decayed, sin * cos / divisor)
+    settled = y.equals(0.0) | (x.is_infinite() & ~y.is_finite())
+    return Pair(re, where(settled, y.like(0.0).with_sign(y), im))
+
+
+def _arcsine_parts(z: Pair) -> tuple[Plane, Plane, Plane]:
+    """Return the real parts of asin and acos, and the imaginary part of asin."""
+    x, y = z
+    below, above = _sqrt(Pair(1.0 - x, -y)), _sqrt(Pair(x + 1.0, y))
+    far = z.exceeds(1 / float(x.limits.eps))
+    height = (below.re * above.im - below.im * above.re).apply("asinh")
+    height = where(far, _log(z).re + math.log(2), height).with_sign(y)
+    sine = x.apply("atan2", where(far, abs(y), below.re * above.re - below.im * above.im))
+    rise, run = _choose(far, Pair(abs(y), x), Pair(below.re, above.re))
+    cosine = rise.apply("atan2", run) * where(far, x.like(1.0), 2.0)
+    on_axis = x.equals(0.0)
+    return where(on_axis, x, sine), where(on_axis, math.pi / 2, cosine), height
+
+
+def _asin(z: Pair) -> Pair:
+    angle, _, height = _arcsine_parts(z)
+    return Pair(angle, height)
+
+
+def _acos(z: Pair) -> Pair:
+    _, angle, height = _arcsine_parts(z)
+    return Pair(angle, -height)
+
+
+def _acosh(z: Pair) -> Pair:
+    _, angle, height = _arcsine_parts(z)
+    return Pair(abs(height), angle.with_sign(z.im))
+
+
+def _atanh(z: Pair) -> Pair:
+    x, y = abs(z.re), z.im
+    eps, gap = float(x.limits.eps), 1.0 - x
+    re = (x * 4.0 / (gap * gap + y * y)).apply("log1p") * 0.25
+    # Next to the pole, y * y may underflow.
+    re = where(gap.equals(0.0) & (abs(y) < eps), (math.log(2) - abs(y).apply("log")) * 0.5, re)
+    far, (large, excess) = z.exceeds(1 / eps), _sides(z)
+    re = where(far, x / large / large / (excess + 1.0), re)
+    re = where(z.is_infinite() | x.equals(0.0), 0.0, re)
+    im = (y * 2.0).apply("atan2", gap * (x + 1.0) - y * y) * 0.5
+    known = far & y.equals(y) & (x.equals(x) | y.is_infinite())
+    return Pair(re.with_sign(z.re), where(known, y.like(math.pi / 2).with_sign(y), im))
+
+
+def _turned(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
+    """Return `z -> -1j * function(1j * z)`, for an odd function that commutes with `conj`."""
+    return lambda z: function(z.swapped()).swapped()
+
+
+def _sinh(z: Pair) -> Pair:
+    return _hyperbolic(z, sine=True)
+
+
+# The rule of each elementwise primitive that does not simply act on each plane.
+FORMULAS: dict[str, Callable[..., Pair | Plane]] = {
+    "real": lambda z: z.re,
+    "imag": lambda z: z.im,
+    "conj": lambda z: Pair(z.re, -z.im),
+    "eq": lambda z, w: z.re.equals(w.re) & z.im.equals(w.im),
+    "ne": lambda z, w: z.re.apply("ne", w.re) | z.im.apply("ne", w.im),
+    "abs": _modulus,
+    "mul": _multiply,
+    "scale": _scale,
+    "div": _divide,
+    "integer_pow": _integer_power,
+    "pow": _in_double(_power),
+    "sqrt": _sqrt,
+    "exp": _exp,
+    "exp2": _in_double(_exp2),
+    "expm1": _expm1,
+    "log": _log,
+    "log2": lambda z: _log(z, "log2", 2),
+    "log10": lambda z: _log(z, "log10", 10),
+    "log1p": _log1p,
+    "sinh": _sinh,
+    "cosh": lambda z: _hyperbolic(z, sine=False),
+    "tanh": _tanh,
+    "sin": _turned(_sinh),
+    "cos": lambda z: _hyperbolic(Pair(-z.im, z.re), sine=False),
+    "tan": _turned(_tanh),
+    "asin": _asin,
+    "acos": _acos,
+    "atan": _turned(_atanh),
+    "asinh": _turned(_asin),
+    "acosh": _acosh,
+    "atanh": _atanh,
+}
