@@ -1,0 +1,287 @@
+"""Simplify a graph in one walk: rewrite, fold, share and hoist each node, then drop dead code.
+
+While a body is being rebuilt it may read the values of the graphs around it. A node goes to the
+outermost graph that has all of its operands, which hoists it out of loops, and the body is closed
+over what it read afterwards. Every value keeps its type, and a complex value that only `complex`
+made, or only `real` and `imag` read, never comes to cross the edge of a body.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ShapeError
+from tensmith.frontend.graph import Graph, Node, Source, Type, Var, ancestors
+from tensmith.frontend.tracing import Primitive, find_primitive
+from tensmith.lowering.passes import algebra, rewrites, view_rewrites  # noqa: F401
+from tensmith.lowering.passes.dead_code import remove_dead_code
+
+# Rewrites call rewrites. This bounds how far they follow a chain, which keeps the pass linear.
+MAX_REWRITE_DEPTH = 24
+# These cost nothing where they are used, but would cost memory as an operand of a body.
+_REPEATED_IN_BODIES = frozenset(["constant", "size", "iota", "broadcast", "reshape", "complex"])
+_FREE = _REPEATED_IN_BODIES | {"real", "imag"}
+_COMMUTATIVE = frozenset(["add", "mul", "scale", "and", "or", "xor", "eq", "ne"])
+
+
+def simplify(graph: Graph) -> Graph:
+    """Return a graph with the same inputs and results, that does no more work."""
+    simplifier = _Simplifier()
+    inputs = [simplifier.argument(var.type) for var in graph.inputs]
+    outputs = simplifier.replay(graph, inputs)
+    return remove_dead_code(Graph(inputs, simplifier.blocks[0].nodes, outputs))
+
+
+class _Block:
+    """A graph under construction. No work moves to a block that is shallower than `floor`."""
+
+    __slots__ = ("floor", "nodes", "seen")
+
+    def __init__(self, floor: int) -> None:
+        self.floor = floor
+        self.nodes: list[Node] = []
+        self.seen: dict[Hashable, Sequence[Var]] = {}
+
+
+def _key(name: str, operands: Sequence[Var], params: Mapping[str, Any]) -> Hashable:
+    if not params:
+        return name, frozenset(operands) if name in _COMMUTATIVE else tuple(operands)
+    return name, tuple(operands), *[(key, _parameter_key(params[key])) for key in sorted(params)]
+
+
+def _parameter_key(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        data = np.ascontiguousarray(value).data if value.size > 16 else value.tobytes()
+        return value.dtype.str, value.shape, hashlib.sha256(data).digest()
+    # 0.0 and -0.0 are equal, but they are not the same parameter.
+    return repr(value) if isinstance(value, (float, complex)) else value
+
+
+def _may_not_end(node: Node) -> bool:
+    inner = (n for body in node.bodies() for n in body.walk())
+    return node.primitive.name == "while" or any(n.primitive.name == "while" for n in inner)
+
+
+def _is_repeated(var: Var) -> bool:
+    node = var.node
+    if node is None or node.primitive.name not in _REPEATED_IN_BODIES:
+        return False
+    return node.primitive.name != "constant" or node.params["value"].size <= rewrites.FOLD_LIMIT
+
+
+class _Simplifier:
+    """The open blocks, outermost first, and the depth at which each value is defined."""
+
+    def __init__(self) -> None:
+        self.blocks = [_Block(0)]
+        self.level: dict[Var, int] = {}
+        self.source = Source()
+        self.depth = 0
+        self.offsets: dict[Node, list[int]] = {}
+
+    def argument(self, type: Type) -> Var:
+        var = Var(type)
+        self.level[var] = len(self.blocks) - 1
+        return var
+
+    def replay(self, graph: Graph, arguments: Sequence[Var]) -> list[Var]:
+        values = dict(zip(graph.inputs, arguments, strict=True))
+        for node in graph.pruned().nodes:
+            self.source = node.source
+            operands = [values[var] for var in node.operands]
+            control = _CONTROL.get(node.primitive.name)
+            if control is None:
+                types = [var.type for var in node.results]
+                results = self.rewritten(node.primitive, operands, node.params, types)
+            else:
+                seen, key = self.blocks[-1].seen, _key(node.primitive.name, operands, node.params)
+                if key not in seen:
+                    seen[key] = control(self, node, operands)
+                results = seen[key]
+            values.update(zip(node.results, results, strict=True))
+        return [values[var] for var in graph.outputs]
+
+    def emit(self, name: str, /, *operands: Var, **params: Any) -> Var:
+        """Apply a primitive that has one result, and simplify it."""
+        primitive = find_primitive(name)
+        types = primitive.result_types([var.type for var in operands], params)
+        return self.rewritten(primitive, operands, params, types)[0]
+
+    def rewritten(
+        self,
+        primitive: Primitive,
+        operands: Sequence[Var],
+        params: Mapping[str, Any],
+        types: Sequence[Type],
+    ) -> Sequence[Var]:
+        if self.depth < MAX_REWRITE_DEPTH:
+            self.depth += 1
+            try:
+                results = rewrites.rewrite(self, primitive, operands, params, types)
+            except ShapeError:
+                # Sizes that each agree with a third need not be allowed to meet each other.
+                results = None
+            finally:
+                self.depth -= 1
+            if results is not None and [var.type for var in results] == types:
+                return results
+        return self.place(primitive, operands, params, types)
+
+    def place(
+        self,
+        primitive: Primitive,
+        operands: Sequence[Var],
+        params: Mapping[str, Any],
+        types: Sequence[Type],
+    ) -> Sequence[Var]:
+        """Find a node that is the same, or else add this one as far out as it may go."""
+        key = _key(primitive.name, operands, params)
+        level = max([self.level[var] for var in operands], default=0)
+        for block in self.blocks[level:]:
+            if key in block.seen:
+                return block.seen[key]
+        node = Node(primitive, operands, params, types, self.source)
+        if primitive.name not in _FREE:
+            level = max(level, self.blocks[-1].floor)
+        if level < len(self.blocks) - 1 and _may_not_end(node):
+            level = len(self.blocks) - 1
+        self.blocks[level].nodes.append(node)
+        self.blocks[level].seen[key] = node.results
+        for var in node.results:
+            self.level[var] = level
+        return node.results
+
+    def open(self, *, conditional: bool = False) -> None:
+        self.blocks.append(_Block(len(self.blocks) if conditional else self.blocks[-1].floor))
+
+    def finish(self, inputs: Iterable[Var], outputs: Iterable[Var]) -> Graph:
+        """End the innermost block. The graph that this gives still reads values around it."""
+        return Graph(inputs, self.blocks.pop().nodes, outputs).pruned()
+
+    def is_outer(self, var: Var) -> bool:
+        """Tell whether a value of a finished block is defined outside it."""
+        return self.level[var] < len(self.blocks)
+
+    def close(self, bodies: Sequence[Graph]) -> tuple[list[Var], list[Graph]]:
+        """Return what the bodies read outside, and the bodies with that as their first inputs."""
+        captured: dict[Var, None] = {}
+        contents = []
+        for body in bodies:
+            read = [var for node in body.nodes for var in node.operands] + list(body.outputs)
+            outer = [var for var in read if self.is_outer(var)]
+            repeated = ancestors(outer, lambda var: not _is_repeated(var))
+            outer += [var for node in repeated for var in node.operands]
+            captured.update(dict.fromkeys(var for var in outer if not _is_repeated(var)))
+            contents.append([*repeated, *body.nodes])
+        closed = []
+        for body, nodes in zip(bodies, contents, strict=True):
+            new = {var: Var(var.type) for var in (*captured, *body.inputs)}
+            inputs, copies = list(new.values()), []
+            for node in nodes:
+                operands, types = [new[v] for v in node.operands], [v.type for v in node.results]
+                copies.append(Node(node.primitive, operands, node.params, types, node.source))
+                new.update(zip(node.results, copies[-1].results, strict=True))
+            closed.append(Graph(inputs, copies, [new[var] for var in body.outputs]))
+        return list(captured), closed
+
+    def bound(self, graph: Graph, arguments: Sequence[Var]) -> list[Var]:
+        """Replay a body on arguments whose sizes may equal its own only once they are bound."""
+        return self.replay(graph, list(map(self.as_type, arguments, graph.input_types)))
+
+    def as_type(self, var: Var, type: Type) -> Var:
+        return var if var.type == type else self.emit("reshape", var, shape=type.shape)
+
+    def cond(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
+        branches, types = node.params["branches"], [var.type for var in node.results]
+        index = rewrites.splat(operands[0])
+        if index is not None:
+            taken = branches[min(max(int(index), 0), len(branches) - 1)]
+            return list(map(self.as_type, self.bound(taken, operands[1:]), types))
+        bodies = []
+        for branch in branches:
+            self.open(conditional=True)
+            bodies.append(self.finish((), self.bound(branch, operands[1:])))
+        captured, closed = self.close(bodies)
+        self.source = node.source
+        params = {**node.params, "branches": tuple(closed)}
+        results = list(self.place(node.primitive, [operands[0], *captured], params, types))
+        for i, outputs in enumerate(zip(*[body.outputs for body in bodies], strict=True)):
+            if len(set(outputs)) == 1 and self.is_outer(outputs[0]) and outputs[0].type == types[i]:
+                results[i] = outputs[0]
+        return results
+
+    def while_(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
+        body, start = node.params["body"], node.params["num_consts"]
+        moving = [i for i, var in enumerate(body.outputs) if var is not body.inputs[start + i]]
+        graphs = []
+        for graph in (node.params["cond"], body):
+            self.open()
+            arguments = list(operands)
+            for i in moving:
+                arguments[start + i] = self.argument(graph.inputs[start + i].type)
+            outputs = self.bound(graph, arguments)
+            outputs = [outputs[i] for i in moving] if graphs else outputs
+            graphs.append(self.finish([arguments[start + i] for i in moving], outputs))
+        captured, (cond, body) = self.close(graphs)
+        self.source = node.source
+        params = {**node.params, "cond": cond, "body": body, "num_consts": len(captured)}
+        types = [var.type for var in node.results]
+        results = list(map(self.as_type, operands[start:], types))
+        initial = [operands[start + i] for i in moving]
+        final = self.place(node.primitive, captured + initial, params, [types[i] for i in moving])
+        for i, var in zip(moving, final, strict=True):
+            results[i] = var
+        return results
+
+    def scan(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
+        params, body = node.params, node.params["body"]
+        count, operands = operands[: params["counted"]], operands[params["counted"] :]
+        start, carries = params["num_consts"], params["num_carry"]
+        types = [var.type for var in node.results]
+        results = list(map(self.as_type, operands[start : start + carries], types))
+        if params["length"] == 0:
+            return results + [rewrites.full(self, type, 0) for type in types[carries:]]
+        moving = [i for i in range(carries) if body.outputs[i] is not body.inputs[start + i]]
+
+        self.open()
+        arguments = list(operands)
+        for i in moving:
+            arguments[start + i] = self.argument(body.inputs[start + i].type)
+        rows: dict[Var, Var] = {}
+        for i in range(start + carries, len(operands)):
+            row = rewrites.repeated_row(self, operands[i]) or rows.get(operands[i])
+            if row is None:
+                row = rows[operands[i]] = self.argument(body.inputs[i].type)
+            arguments[i] = row
+        outputs = self.bound(body, arguments)
+        inputs = [*(arguments[start + i] for i in moving), *rows.values()]
+        stacked = {row: whole for whole, row in rows.items()}
+        ys = dict(zip(outputs[carries:], types[carries:], strict=True))
+        same = [y for y in ys if self.level[y] < len(self.blocks) - 1 and not params["counted"]]
+        fresh = [y for y in ys if y not in stacked and y not in same]
+        graph = self.finish(inputs, [*(outputs[i] for i in moving), *fresh])
+
+        captured, (body,) = self.close([graph])
+        self.source = node.source
+        final = self.place(
+            node.primitive,
+            [*count, *captured, *(operands[start + i] for i in moving), *rows],
+            {**params, "body": body, "num_consts": len(captured), "num_carry": len(moving)},
+            [*(types[i] for i in moving), *(ys[y] for y in fresh)],
+        )
+        for i, var in zip(moving, final, strict=False):
+            results[i] = var
+        stacked.update(zip(fresh, final[len(moving) :], strict=True))
+        for y in same:
+            axes = tuple(range(1, ys[y].ndim))
+            stacked[y] = self.emit("broadcast", y, shape=ys[y].shape, axes=axes)
+        return results + list(
+            map(self.as_type, [stacked[y] for y in outputs[carries:]], types[carries:])
+        )
+
+
+_CONTROL = {"cond": _Simplifier.cond, "while": _Simplifier.while_, "scan": _Simplifier.scan}
