@@ -1,1 +1,105 @@
-"""An ahead-of-time compiler for NumPy-style tensor programs."""
+"""tensmith: an ahead-of-time compiler for NumPy-style tensor programs, with gradients.
+
+Each name is imported when it is first used, so `tensmith.runtime` loads nothing of the compiler.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensmith import fft as fft
+    from tensmith import linalg as linalg
+    from tensmith import nn as nn
+    from tensmith import random as random
+    from tensmith import runtime as runtime
+    from tensmith import special as special
+    from tensmith.arguments import Spec as Spec
+    from tensmith.errors import *  # noqa: F403
+    from tensmith.exporting import export as export
+    from tensmith.exporting import export_c as export_c
+    from tensmith.frontend.array import Array as Array
+    from tensmith.frontend.ops.namespace import *  # noqa: F403
+    from tensmith.frontend.transforms.branches import cond as cond
+    from tensmith.frontend.transforms.branches import switch as switch
+    from tensmith.frontend.transforms.custom import checkpoint as checkpoint
+    from tensmith.frontend.transforms.custom import custom_jvp as custom_jvp
+    from tensmith.frontend.transforms.custom import custom_vjp as custom_vjp
+    from tensmith.frontend.transforms.derivatives import grad as grad
+    from tensmith.frontend.transforms.derivatives import hessian as hessian
+    from tensmith.frontend.transforms.derivatives import jacfwd as jacfwd
+    from tensmith.frontend.transforms.derivatives import jacrev as jacrev
+    from tensmith.frontend.transforms.derivatives import jvp as jvp
+    from tensmith.frontend.transforms.derivatives import stop_gradient as stop_gradient
+    from tensmith.frontend.transforms.derivatives import value_and_grad as value_and_grad
+    from tensmith.frontend.transforms.derivatives import vjp as vjp
+    from tensmith.frontend.transforms.loops import fori_loop as fori_loop
+    from tensmith.frontend.transforms.loops import scan as scan
+    from tensmith.frontend.transforms.loops import while_loop as while_loop
+    from tensmith.frontend.transforms.vmap import vmap as vmap
+    from tensmith.frontend.trees import tree_leaves as tree_leaves
+    from tensmith.frontend.trees import tree_map as tree_map
+    from tensmith.jitted import jit as jit
+    from tensmith.program import Program as Program
+    from tensmith.program import placeholder as placeholder
+    from tensmith.runtime.cache import cache_clear as cache_clear
+    from tensmith.runtime.cache import cache_info as cache_info
+
+__version__ = "0.1.0"
+
+_SUBMODULES = ("errors", "fft", "linalg", "nn", "random", "runtime", "special")
+# Every other public name is an array function, and comes from the namespace.
+_NAMESPACE = "frontend.ops.namespace"
+_NAMES = {
+    "arguments": "Spec",
+    "errors": (
+        "ArgumentError ArtifactError CheckError CompileError DTypeError IndexingError InputError "
+        "LimitError ShapeError TensmithError TraceError"
+    ),
+    "exporting": "export export_c",
+    "frontend.array": "Array",
+    "frontend.transforms.branches": "cond switch",
+    "frontend.transforms.custom": "checkpoint custom_jvp custom_vjp",
+    "frontend.transforms.derivatives": (
+        "grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp"
+    ),
+    "frontend.transforms.loops": "fori_loop scan while_loop",
+    "frontend.transforms.vmap": "vmap",
+    "frontend.trees": "tree_leaves tree_map",
+    "jitted": "jit",
+    "program": "Program placeholder",
+    "runtime.cache": "cache_clear cache_info",
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def _find(name: str) -> Any:
+    if name in _SUBMODULES:
+        return _module(name)
+    if name in _HOMES:
+        return getattr(_module(_HOMES[name]), name)
+    if name == "__all__":
+        return sorted({*_SUBMODULES, *_HOMES, *_module(_NAMESPACE).__all__})
+    # `from tensmith import x` asks here before it imports a submodule, and tools probe for dunders.
+    private = name.startswith("_") and not name.startswith("__array_")
+    if not private and name.isidentifier() and not importlib.util.find_spec(f"{__name__}.{name}"):
+        namespace = _module(_NAMESPACE)
+        if name in namespace.__all__ or name.startswith("_") and hasattr(namespace, name):
+            return getattr(namespace, name)
+    raise AttributeError(f"module 'tensmith' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        value = globals()[name] = _find(name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*_find("__all__"), "__version__"]

@@ -1,0 +1,75 @@
+"""Large constants become inputs, so that a module neither contains them nor depends on them.
+
+Equal constants become one input, and share their memory across graphs for as long as one is in use.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensmith.frontend.graph import Graph, Node, map_params
+from tensmith.frontend.tracing import Value, constant_p, interpret, replay, trace_closed, type_of
+
+Array: TypeAlias = np.ndarray[Any, Any]
+LARGE_BYTES = 8192
+# The primitives whose bodies can take more operands.
+_CONTROL = frozenset(["cond", "scan", "while"])
+_in_use: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
+
+
+def _shared(array: Array) -> Array:
+    """Return an array in use with the same bits, or else this one."""
+    array = np.require(array, requirements="CA")
+    key = array.shape, array.dtype, hash(array.tobytes())
+    other = _in_use.setdefault(key, array)
+    same = other is array or np.array_equal(other.view(np.uint8), array.view(np.uint8))
+    return other if same else array
+
+
+def _large_constants(nodes: Iterable[Node]) -> Iterable[Node]:
+    for node in nodes:
+        if node.primitive is constant_p and node.params["value"].nbytes > LARGE_BYTES:
+            yield node
+        elif node.primitive.name in _CONTROL:
+            for body in node.bodies():
+                yield from _large_constants(body.nodes)
+
+
+def _distinct(nodes: Iterable[Node], arrays: Mapping[Node, Array]) -> list[Array]:
+    return list({id(arrays[node]): arrays[node] for node in _large_constants(nodes)}.values())
+
+
+def _with_inputs(graph: Graph, hidden: Sequence[Array], arrays: Mapping[Node, Array]) -> Graph:
+    def run(*inputs: Value) -> list[Value]:
+        given = dict(zip(map(id, hidden), inputs, strict=False))
+
+        def step(node: Node, operands: list[Value]) -> list[Value]:
+            if node in arrays:
+                return [given[id(arrays[node])]]
+            inner = _distinct([node], arrays)
+            if not inner:
+                return replay(node, operands)
+            params = map_params(
+                node.params, lambda p: _with_inputs(p, inner, arrays) if isinstance(p, Graph) else p
+            )
+            if "num_consts" in params:
+                params["num_consts"] += len(inner)
+            # A branch's index and a scan's count come before what the bodies take.
+            first = int(node.primitive.name == "cond" or params.get("counted", False))
+            operands[first:first] = [given[id(array)] for array in inner]
+            return node.primitive.apply(operands, params)
+
+        return interpret(graph, inputs[len(hidden) :], step)
+
+    return trace_closed(run, [*map(type_of, hidden), *graph.input_types])
+
+
+def hoist_constants(graph: Graph) -> tuple[Graph, list[Array]]:
+    """Return a graph whose first inputs replace the large constants, and those constants."""
+    arrays = {node: _shared(node.params["value"]) for node in _large_constants(graph.nodes)}
+    hidden = _distinct(graph.nodes, arrays) if arrays else []
+    return (_with_inputs(graph, hidden, arrays) if hidden else graph), hidden

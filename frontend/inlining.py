@@ -1,0 +1,43 @@
+"""What jitted functions and Programs share: flat results, and being called inside a trace."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensmith.errors import DTypeError
+from tensmith.frontend import trees
+from tensmith.frontend.graph import Graph
+from tensmith.frontend.ops.promotion import as_value
+from tensmith.frontend.tracing import Tracer, Value, interpret, make_tracer, stage
+from tensmith.frontend.trees import TreeDef
+
+
+def result_leaves(result: Any, what: str) -> tuple[list[Value], TreeDef]:
+    """Return the arrays in a function's result, and their nesting."""
+    leaves, treedef = trees.flatten(result)
+    values = []
+    for i, leaf in enumerate(leaves):
+        try:
+            values.append(as_value(leaf))
+        except DTypeError as error:
+            raise DTypeError(f"{trees.leaf_names(treedef, what)[i]}: {error}") from None
+    return values, treedef
+
+
+def result_builder(treedef: TreeDef) -> Callable[[list[Any]], Any]:
+    """Return the quickest function that nests flat results."""
+    example = trees.unflatten(treedef, range(treedef.num_leaves))
+    if type(example) is int:
+        return operator.itemgetter(0)
+    if type(example) is tuple and all(type(item) is int for item in example):
+        return tuple
+    return functools.partial(trees.unflatten, treedef)
+
+
+def inline_call(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+    """Add the nodes of `graph` to the open trace. Each result is a new array, as when compiled."""
+    results = map(stage, interpret(graph, arguments))
+    return [make_tracer(r.read(), r.scope) if isinstance(r, Tracer) else r.copy() for r in results]

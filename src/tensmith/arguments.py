@@ -1,0 +1,210 @@
+"""The arguments of a jitted function: which are static, what they are called, and their types.
+
+Arrays and numbers are traced. Strings, dtypes, enums, classes and functions are static, as is
+whatever `static_argnums` and `static_argnames` pick. Anything else is refused.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+import reprlib
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Type
+from tensmith.frontend.sizes import Dim, Shape, Size
+from tensmith.frontend.tracing import Tracer
+from tensmith.runtime.signature import Array, as_array, convert
+
+_Parameter = inspect.Parameter
+_POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+_ALWAYS_STATIC = (str, bytes, type, enum.Enum, np.dtype, np.ufunc, functools.partial)
+WEAK_DTYPES: dict[type, np.dtype[Any]] = {
+    kind: np.dtype(kind) for kind in (bool, int, float, complex)
+}
+
+
+def _as_size(size: Any) -> Size:
+    if isinstance(size, str):
+        if not size.isidentifier():
+            raise ShapeError(f"a symbolic size must be named like a Python variable; got {size!r}")
+        return sizes.symbol(size)
+    if not isinstance(size, (int, np.integer, Dim)) or isinstance(size, bool):
+        raise ShapeError(f"a size must be an integer, or a name such as 'n'; got {size!r}")
+    if sizes.known(size, -1):
+        raise ShapeError(f"a size cannot be negative; got {size}; for any size use a name, as 'n'")
+    return sizes.plain(size)
+
+
+class Spec:
+    """The shape and dtype of an argument, for `jit(f).trace`. A string is a symbolic size.
+
+    >>> ts.Spec(("n", 3), np.float32)
+    Spec(f32[n,3])
+    """
+
+    __slots__ = ("type",)
+
+    def __init__(self, shape: Any = (), dtype: Any = np.float64) -> None:
+        try:
+            native = np.dtype(dtype).newbyteorder("=")
+        except (TypeError, ValueError):
+            raise DTypeError(f"{dtype!r} is not a dtype; pass one such as ts.float64") from None
+        axes = shape if isinstance(shape, (tuple, list)) else (shape,)
+        self.type = Type(map(_as_size, axes), native)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(sizes.strict, self.type.shape))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self.type == other.type
+
+    def __hash__(self) -> int:
+        return hash(self.type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self.type.shape, self.type.dtype)
+
+    def __repr__(self) -> str:
+        return f"Spec({self.type})"
+
+
+def _exact(value: Any) -> Any:
+    """Return a key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_exact, value)
+    if isinstance(value, (float, complex, np.inexact, slice)):
+        return type(value), repr(value)
+    if isinstance(value, (Tracer, Dim)):
+        raise TraceError(
+            "a static argument must be known while tracing, and got a traced value; make it a "
+            "static argument of the outer function too"
+        )
+    if hasattr(type(value), "__dataclass_fields__"):
+        fields = [field.name for field in dataclasses.fields(value) if field.compare]
+        if type(value).__hash__ not in (None, object.__hash__):
+            return type(value), value, *[type(getattr(value, name)) for name in fields]
+    return type(value), value
+
+
+class Static:
+    """An argument whose value is part of the cache key, and which the function gets as it is."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any, key: Any = None) -> None:
+        self.value = value
+        self.key = _exact(value) if key is None else key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and bool(self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return reprlib.repr(self.value)
+
+
+def as_leaf(value: Any, name: str) -> Static | Array:
+    """Return a leaf that is no Python number as a static value, or as an array ready for use."""
+    if isinstance(value, Static):
+        return value
+    is_function = isinstance(
+        value, (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+    )
+    if is_function or isinstance(value, _ALWAYS_STATIC) or hasattr(value, "__wrapped__"):
+        return Static(value)
+    if isinstance(value, Spec):
+        raise DTypeError(f"the input {name!r} is a Spec, which has no values; pass it to .trace")
+    array = as_array(value, name)
+    if array.dtype.kind == "O" and not isinstance(value, np.ndarray):
+        raise DTypeError(
+            f"the input {name!r} is a {type(value).__name__}, which is no array or number, and no "
+            "tuple, list, dict or dataclass of those; name it in static_argnums or static_argnames"
+        )
+    try:
+        dtype = Type((), array.dtype.newbyteorder("=")).dtype
+    except DTypeError as error:
+        raise DTypeError(f"the input {name!r}: {error}") from None
+    return convert(array, dtype, name)
+
+
+class Parameters:
+    """The names of a function's parameters, and which of them are static."""
+
+    def __init__(
+        self, function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
+    ) -> None:
+        try:
+            found = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            found = [
+                _Parameter("args", _Parameter.VAR_POSITIONAL),
+                _Parameter("kwargs", _Parameter.VAR_KEYWORD),
+            ]
+        by_kind = {parameter.kind: parameter.name for parameter in found}
+        self.declared = [parameter.name for parameter in found]
+        self.positional = [parameter.name for parameter in found if parameter.kind in _POSITIONAL]
+        self.rest = by_kind.get(_Parameter.VAR_POSITIONAL)
+        self.static_names = {names} if isinstance(names, str) else set(names)
+        self.static_numbers = set(numbers) if isinstance(numbers, Iterable) else {numbers}
+        count = len(self.positional)
+        for name in self.static_names:
+            if name not in self.declared and _Parameter.VAR_KEYWORD not in by_kind:
+                raise ArgumentError(
+                    f"static_argnames has {name!r}, but the parameters are {self.declared}"
+                )
+        for number in list(self.static_numbers):
+            if not isinstance(number, int) or not (self.rest or -count <= number < count):
+                raise ArgumentError(
+                    f"static_argnums has {number!r}, but the function has {count} positional "
+                    "parameters"
+                )
+            if not self.rest or 0 <= number < count:
+                self.static_numbers.remove(number)
+                self.static_names.add(self.positional[number])
+        self.static_numbers.update(
+            i for i, name in enumerate(self.positional) if name in self.static_names
+        )
+
+    def names(self, count: int, keywords: Iterable[str]) -> list[str]:
+        """Name `count` positional arguments, and then the keyword arguments."""
+        extra = [f"{self.rest or 'args'}[{i}]" for i in range(count - len(self.positional))]
+        return [*self.positional[:count], *extra, *keywords]
+
+    def in_declared_order(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {name: kwargs[name] for name in self.declared if name in kwargs} | kwargs
+
+    def marked(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """Return the positional and then the keyword arguments, with the static ones wrapped."""
+        values = [*args, *kwargs.values()]
+        count = len(args)
+        places = [i % count for i in self.static_numbers if -count <= i < count]
+        if kwargs:
+            places += [count + i for i, name in enumerate(kwargs) if name in self.static_names]
+        for place in places:
+            if not isinstance(values[place], Static):
+                values[place] = Static(values[place])
+                try:
+                    hash(values[place])
+                except TypeError:
+                    name = self.names(count, kwargs)[place]
+                    raise ArgumentError(
+                        f"the static argument {name!r} must be hashable, and got {values[place]}; "
+                        "pass a tuple, or leave it out of static_argnums so that it is traced"
+                    ) from None
+        return values

@@ -1,0 +1,102 @@
+"""From a graph to loaded code, through the caches.
+
+The lowering code and the compiler are imported only when a module has to be compiled. The cache
+key therefore covers their files and versions without importing them.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensmith.frontend import serialise
+from tensmith.frontend.graph import Graph
+from tensmith.frontend.hoisting import hoist_constants
+from tensmith.frontend.primitives.custom import drop_rules
+from tensmith.runtime import cache, cpu, disk_cache
+from tensmith.runtime.cache import Slot, tick
+from tensmith.runtime.function import Runner, bind_sizes
+from tensmith.runtime.signature import Array
+
+
+def _package_folders(name: str) -> list[str]:
+    spec = importlib.util.find_spec(name)
+    return list(spec.submodule_search_locations or []) if spec else []
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    """Return a digest of what decides a module besides its graph: our code, IREE's and the CPU."""
+    paths = [
+        os.path.join(folder, package, "version.py")
+        for folder in _package_folders("iree")
+        for package in ("compiler", "_runtime_libs")
+    ]
+    for package in ("frontend", "lowering", "runtime"):
+        for root in _package_folders(f"tensmith.{package}"):
+            found = [os.path.join(at, name) for at, _, names in os.walk(root) for name in names]
+            paths += sorted(path for path in found if path.endswith(".py"))
+    result = hashlib.sha256(" ".join([cpu.architecture(), *sorted(cpu.features())]).encode())
+    for path in filter(os.path.exists, paths):
+        with open(path, "rb") as file:
+            result.update(file.read())
+    return result.digest()
+
+
+class Executable:
+    """A graph that is compiled for this machine when it is needed, and again after an eviction.
+
+    `name` and `reason` go to the log.
+    """
+
+    def __init__(self, graph: Graph, name: str, reason: str) -> None:
+        self._graph, self._hidden = hoist_constants(drop_rules(graph.pruned()))
+        self._key = hashlib.sha256(
+            _toolchain() + serialise.digest(self._graph).encode()
+        ).hexdigest()
+        self._name = name
+        self._reason = reason
+        self._slot = Slot()
+
+    def run(self, arrays: Sequence[Array], sizes: Sequence[int] = ()) -> list[Array]:
+        """Call the code on arrays that have been checked."""
+        slot = self._slot
+        function = slot.function
+        if function is None:
+            function = self.load()
+        else:
+            slot.used = tick()
+        hidden = self._hidden
+        results: list[Array] = function([*hidden, *arrays] if hidden else arrays, sizes)
+        return results
+
+    def load(self) -> Callable[..., Any]:
+        """Take the code from a cache, or compile it."""
+        self._slot, function = cache.fetch(self._key, self._build)
+        return function
+
+    def bind(self, sizes: dict[str, int]) -> Runner:
+        """Return the code for these sizes, once it has been loaded."""
+        return bind_sizes(self.run, self._slot.entry, sizes)
+
+    def _build(self) -> Slot:
+        from tensmith.runtime.module import Entry, Module
+
+        data, stored = disk_cache.fetch(self._key, self._compile)
+        if stored:
+            cache.count("disk_hits")
+        header, _, blob = data.partition(b"\n")
+        entry = Entry.from_json(json.loads(header))
+        return Slot(Module(blob).function(entry), entry, len(blob))
+
+    def _compile(self) -> bytes:
+        from tensmith.compiling import compile_graphs
+
+        blob, entries = compile_graphs({"main": self._graph}, "host", self._name, self._reason)
+        cache.count("compiles")
+        return json.dumps(entries["main"].to_json()).encode() + b"\n" + blob

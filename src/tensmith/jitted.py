@@ -1,0 +1,332 @@
+"""`jit`: trace a function once for each kind of call, and run it compiled.
+
+A kind of call is the keywords, the nesting, the static values, the shapes and dtypes of the arrays
+and the types of the Python numbers. A function keeps its last `MAX_PLANS` traces.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+from numpy import ndarray
+
+from tensmith import pickling
+from tensmith.arguments import WEAK_DTYPES, Parameters, Spec, Static, as_leaf
+from tensmith.errors import ArgumentError, TensmithError, TraceError
+from tensmith.executable import Executable
+from tensmith.frontend import source, tracing, trees
+from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.inlining import inline_call, result_builder, result_leaves
+from tensmith.frontend.ops.promotion import as_value, is_weak
+from tensmith.frontend.sizes import Dim
+from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, type_of
+from tensmith.frontend.trees import TreeDef
+from tensmith.runtime import nesting
+from tensmith.runtime.function import Runner, remember
+from tensmith.runtime.signature import Array, convert
+
+if TYPE_CHECKING:
+    from tensmith.program import Program
+
+_LEAF_TYPES = frozenset([ndarray, Static, str, *WEAK_DTYPES, np.float64, np.int64])
+
+
+class _Trace(NamedTuple):
+    run: Runner
+    nest: Callable[[list[Array]], Any]
+
+
+class _Call(NamedTuple):
+    """The arguments of one call, flat. `treedef` is None if none of them is nested."""
+
+    positional: int
+    keywords: tuple[str, ...]
+    leaves: list[Any]
+    treedef: TreeDef | None
+
+    def nested(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        return leaves if self.treedef is None else trees.unflatten(self.treedef, leaves)
+
+
+class Jitted:
+    """What `jit` returns: a function that compiles itself when it is called."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: int | Iterable[int],
+        static_argnames: str | Iterable[str],
+        check: bool,
+    ) -> None:
+        if not callable(function):
+            raise ArgumentError(f"expected a function, and got a {type(function).__name__}")
+        self.__setstate__((function, Parameters(function, static_argnums, static_argnames), check))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._function, self._parameters, self._check
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._function, self._parameters, self._check = state
+        self.__name__ = self.__qualname__ = type(self._function).__name__
+        functools.update_wrapper(self, self._function, updated=())
+        self._has_statics = bool(self._parameters.static_numbers or self._parameters.static_names)
+        self._traces: dict[tuple[Any, ...], _Trace] = {}
+        self._last: dict[str, str] | None = None
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        found: Any = sys.modules.get(self.__module__) if self.__module__ != "__main__" else None
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return self.__qualname__ if found is self else pickling.reduce_by_value(self)
+
+    def __repr__(self) -> str:
+        return f"jit({self.__qualname__})"
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not (kwargs or self._has_statics):
+            key: list[Any] = []
+            for x in args:
+                if type(x) is not ndarray or not x.flags.carray:
+                    break
+                key += x.shape, x.dtype
+            else:
+                found = self._traces.get(tuple(key))
+                if found is not None and current_scope() is None:
+                    run, nest = found
+                    return nest(run(args))
+        return self._call(self._flatten(args, kwargs))
+
+    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
+        if self._has_statics:
+            values = self._parameters.marked(args, kwargs)
+        else:
+            values = [*args, *kwargs.values()]
+        if _LEAF_TYPES.issuperset(map(type, values)):
+            return _Call(len(args), tuple(kwargs), values, None)
+        return _Call(len(args), tuple(kwargs), *trees.flatten(values))
+
+    def _names(self, call: _Call) -> list[str]:
+        roots = self._parameters.names(call.positional, call.keywords)
+        if call.treedef is None:
+            return roots
+        values = zip(call.nested([0] * len(call.leaves)), roots, strict=True)
+        return [name for value, root in values for name in trees.leaf_names(value, root)]
+
+    def _converted(self, call: _Call, i: int) -> Any:
+        """Return a leaf as a `Static` or an array. Its name is looked up only for an error."""
+        leaf = call.leaves[i]
+        dtype = WEAK_DTYPES.get(type(leaf))
+        try:
+            return as_leaf(leaf, "") if dtype is None else np.array(leaf, dtype)
+        except (TensmithError, OverflowError):
+            name = self._names(call)[i]
+        return as_leaf(leaf, name) if dtype is None else convert(leaf, dtype, name)
+
+    def _call(self, call: _Call) -> Any:
+        if current_scope() is not None:
+            return self._inline(call)
+        key: list[Any] = (
+            [*call.keywords] if call.treedef is None else [*call.keywords, call.treedef]
+        )
+        arrays = []
+        for i, leaf in enumerate(call.leaves):
+            if type(leaf) is not ndarray or not leaf.flags.carray:
+                if isinstance(leaf, (Tracer, Dim)):
+                    return self._inline(call)
+                if type(leaf) in WEAK_DTYPES:
+                    key.append(type(leaf))
+                leaf = self._converted(call, i)
+                if type(leaf) is Static:
+                    key.append(leaf)
+                    continue
+            key += leaf.shape, leaf.dtype
+            arrays.append(leaf)
+        found = self._traces.get(tuple(key))
+        if found is None:
+            leaves = [self._converted(call, i) for i in range(len(call.leaves))]
+            (graph, captured), treedef = self._trace(call, leaves)
+            if captured:
+                return trees.unflatten(treedef, inline_call(graph, [*captured, *arrays]))
+            found = _Trace(self._runner(graph, call, leaves), result_builder(treedef))
+            remember(self._traces, tuple(key), found)
+        return found.nest(found.run(arrays))
+
+    def _trace(self, call: _Call, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:
+        """Trace the function. Each leaf is a `Static`, a `Spec` or a value."""
+        traced = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, Static)]
+        treedefs = []
+
+        def run(*inputs: Tracer) -> list[Value]:
+            given = [leaf.value if isinstance(leaf, Static) else None for leaf in leaves]
+            for i, input in zip(traced, inputs, strict=True):
+                input.weak = is_weak(call.leaves[i])
+                given[i] = input
+            values = call.nested(given)
+            kwargs = dict(zip(call.keywords, values[call.positional :], strict=True))
+            result = source.call_user(self._function, *values[: call.positional], **kwargs)
+            outputs, treedef = result_leaves(result, f"the result of {self.__name__}")
+            treedefs.append(treedef)
+            return outputs
+
+        return tracing.trace(run, [_type_of(leaves[i]) for i in traced]), treedefs[0]
+
+    def _inline(self, call: _Call) -> Any:
+        leaves = [
+            as_value(leaf) if isinstance(leaf, (Tracer, Dim)) else self._converted(call, i)
+            for i, leaf in enumerate(call.leaves)
+        ]
+        (graph, captured), treedef = self._trace(call, leaves)
+        values = [leaf for leaf in leaves if not isinstance(leaf, Static)]
+        return trees.unflatten(treedef, inline_call(graph, [*captured, *values]))
+
+    def _runner(self, graph: Graph, call: _Call, leaves: Sequence[Any]) -> Runner:
+        if self._check:
+            from tensmith.frontend.checking import run_checked, with_checks
+
+            return functools.partial(run_checked, with_checks(graph))
+        kinds = {
+            name: _describe(given, leaf)
+            for name, given, leaf in zip(self._names(call), call.leaves, leaves, strict=True)
+        }
+        last, self._last = self._last, kinds
+        return Executable(graph, self.__name__, _reason(last, kinds)).run
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Program:
+        """Return the function as a `Program`. Each array is given as a `Spec` or an example.
+
+        Static arguments are fixed here, and are no inputs of the program.
+
+        >>> p = ts.jit(lambda x, w: x @ w).trace(ts.Spec(("n", 3)), np.ones(3))
+        >>> p.inputs
+        (x: f64[n,3], w: f64[3])
+        """
+        from tensmith.program import Program, make_input
+
+        call = self._flatten(args, self._parameters.in_declared_order(kwargs))
+        leaves = [
+            leaf if isinstance(leaf, (Spec, Tracer)) else self._converted(call, i)
+            for i, leaf in enumerate(call.leaves)
+        ]
+        (graph, captured), treedef = self._trace(call, leaves)
+        if captured:
+            raise TraceError(
+                f"{self.__name__} closes over a placeholder or a traced value, which a Program "
+                "could not be given; pass that value as an argument"
+            )
+        inputs = []
+        marks = []
+        for name, leaf in zip(self._names(call), leaves, strict=True):
+            if isinstance(leaf, Static):
+                marks.append(leaf.value if isinstance(leaf.value, str) else ...)
+            else:
+                marks.append(nesting.Position(len(inputs)))
+                inputs.append(make_input(name, _type_of(leaf)))
+        roots = self._parameters.names(call.positional, call.keywords)
+        parameters = {
+            root: tree
+            for root, tree in zip(roots, call.nested(marks), strict=True)
+            if not (tree is None or tree is ... or isinstance(tree, str))
+        }
+        return Program.from_graph(graph, inputs, parameters, treedef, self.__name__)
+
+
+class _Method:
+    """A jitted method of one object. Unless that is a dataclass or a named tuple, it is static."""
+
+    def __init__(self, function: Jitted, instance: Any) -> None:
+        self.__func__ = function
+        self.__self__ = instance
+        self.__name__ = function.__name__
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return functools.partial(self.__func__._function, self.__self__)
+
+    def _first(self) -> Any:
+        instance = self.__self__
+        if nesting.is_container(instance):
+            return instance
+        return Static(instance, id(instance) if type(instance).__hash__ is None else None)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Method):
+            return False
+        return self.__func__ is other.__func__ and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self._first(), *args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Program:
+        return self.__func__.trace(self._first(), *args, **kwargs)
+
+
+def _type_of(leaf: Any) -> Type:
+    return leaf.type if isinstance(leaf, Spec) else type_of(leaf)
+
+
+def _describe(given: Any, leaf: Any) -> str:
+    if isinstance(leaf, Static):
+        return repr(leaf)
+    return f"a Python {type(given).__name__}" if is_weak(given) else str(type_of(leaf))
+
+
+def _reason(last: dict[str, str] | None, kinds: dict[str, str]) -> str:
+    """Say how a call differs from the last one that was traced."""
+    if last is None:
+        return "its first call"
+    changes = [
+        f"{name} changed from {last.get(name, 'absent')} to {kinds.get(name, 'absent')}"
+        for name in last | kinds
+        if last.get(name) != kinds.get(name)
+    ]
+    return "; ".join(changes[:5]) or "the nesting, the keywords or a static object changed"
+
+
+@overload
+def jit(
+    f: Callable[..., Any],
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    check: bool = False,
+) -> Jitted: ...
+@overload
+def jit(
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    check: bool = False,
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+@source.operation("jit")
+def jit(
+    f: Callable[..., Any] | None = None,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    check: bool = False,
+) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
+    """Compile `f` on its first call, once for each set of shapes and dtypes. Also a decorator.
+
+    A static argument reaches `f` as it is, and each new value compiles again. With `check`, the
+    graph runs uncompiled, and raises at the line of the first bad index or NaN.
+
+    >>> @ts.jit(static_argnames="power")
+    ... def moment(x, power):
+    ...     return ts.mean(x**power)
+    >>> moment(np.array([1.0, 3.0]), power=2)
+    array(5.)
+    """
+    if f is None:
+        return lambda f: jit(f, static_argnums, static_argnames, check)
+    return Jitted(f, static_argnums, static_argnames, check)
