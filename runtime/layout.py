@@ -20,3 +20,6 @@ JOB = STATE + 1
 # Then each worker has a line: its next task, whether it sleeps, its lock, its team and its number.
 MEMBERS = 3 * LINE
 NEXT, ASLEEP, LOCK, HOME, NUMBER = range(5)
+
+# The function of the module that takes the address of a context.
+PRIVATE_ENTRY = "__tensmith_call"

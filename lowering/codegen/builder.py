@@ -146,7 +146,7 @@ class Builder:
         )
 
     def value(self, item: Any, dtype: Any = None) -> Number:
-        """Make a run-time value of a number (int64, bool or float64 unless `dtype` says) or size."""
+        """Make a run-time value of a size, or of a number (by default int64, bool or float64)."""
         if isinstance(item, (Value, Complex)):
             return item
         if isinstance(item, Dim):
@@ -426,6 +426,7 @@ class Builder:
     ) -> Callee:
         """End the function that is being written, and add it to the module."""
         attributes = {None: "", True: "always_inline, ", False: "no_inline, "}[inline]
+        attributes += 'sym_visibility = "private"'
         text = self.function.text(results, attributes, distinct=distinct)
         return Callee(self.define("llvm.func internal", hint, text), results, self.function.need)
 

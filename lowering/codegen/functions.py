@@ -118,7 +118,7 @@ class Function:
         )
         arrow = f" -> {returned}" if results else ""
         body = "\n  ".join(self.prologue + self.lines)
-        return f'({parameters}){arrow} attributes {{{attributes}sym_visibility = "private"}} {{\n  {body}\n}}'
+        return f"({parameters}){arrow} attributes {{{attributes}}} {{\n  {body}\n}}"
 
 
 def result_type(results: Sequence[Value]) -> str:

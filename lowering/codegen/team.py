@@ -51,7 +51,7 @@ def address(pointer: Value) -> Value:
     return pointer.k.pure(f"llvm.ptrtoint {pointer.name} : !llvm.ptr to i64", INDEX)
 
 
-def _call(k: Builder, function: Value, *arguments: Index) -> None:
+def call_address(k: Builder, function: Value, *arguments: Index) -> None:
     """Call an address. IREE's passes refuse indirect calls, so a bare jump stands between."""
     jump = _ASSEMBLY[k.target.architecture]["jump"]
     name = k.define(
@@ -84,7 +84,7 @@ def _idle(k: Builder, team: Pointer, spins: Value) -> None:
     pause = _ASSEMBLY[k.target.architecture]["pause"]
     k.emit(f'llvm.inline_asm has_side_effects "{pause}", "" : () -> ()')
     with k.when(spins & SPINS_BEFORE_YIELD - 1 == SPINS_BEFORE_YIELD - 1):
-        _call(k, team[layout.YIELD])
+        call_address(k, team[layout.YIELD])
 
 
 def _member(team: Pointer, number: Index) -> Pointer:
@@ -103,7 +103,7 @@ def _work(k: Builder, team: Pointer, me: Value) -> None:
         with k.forever():
             task = first + _update(_member(team, victim) + layout.NEXT, "add", 1)
             k.leave(task >= end)
-            _call(k, function, context, stacks + me * share, slots, task)
+            call_address(k, function, context, stacks + me * share, slots, task)
 
 
 @kernel()
@@ -118,7 +118,7 @@ def share_out(
     with k.when(workers > 1):
         alone.value = _update(team + layout.OWNER, "xchg", 1) != 0
     with k.when(alone.value), k.loop(count) as task:
-        _call(k, function, context, stacks, slots, task)
+        call_address(k, function, context, stacks, slots, task)
     with k.otherwise():
         job = function, context, slots, stacks, share, count, workers, _float_mode(k)
         for i, word in enumerate(job):
@@ -130,7 +130,7 @@ def share_out(
         with k.when(_read(team + layout.SLEEPERS) > 0), k.loop(1, workers) as number:
             member = _member(team, number)
             with k.when(_update(member + layout.ASLEEP, "xchg", 0) != 0):
-                _call(k, team[layout.RELEASE], member[layout.LOCK])
+                call_address(k, team[layout.RELEASE], member[layout.LOCK])
         _work(k, team, k.value(0))
         _update(state, "sub", OPEN)
         with k.loop(1 << 62) as spins:
@@ -160,7 +160,7 @@ def helper_loop(k: Builder) -> Value:
                 spins.value = 0
                 _update(team + layout.SLEEPERS, "add", 1)
                 _write(member + layout.ASLEEP, 1)
-                _call(k, team[layout.WAIT], member[layout.LOCK], 1)
+                call_address(k, team[layout.WAIT], member[layout.LOCK], 1)
                 _update(team + layout.SLEEPERS, "sub", 1)
         callee = k.finish("helper", [], inline=False)
     return address(k.address_of(callee.name))

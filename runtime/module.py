@@ -1,0 +1,277 @@
+"""Loading a compiled module into IREE's runtime, and calling it without copying an array.
+
+A call writes a context (see `layout.py`) that points to NumPy's own memory, for the results too.
+Nothing about the arguments is checked here. Each concurrent call has its own IREE context and its
+own frame, which are taken from pools, so that a warm call allocates only its results.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib
+import mmap
+import os
+import struct
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.errors import ArtifactError, LimitError
+from tensmith.runtime import layout
+from tensmith.runtime.sizes import evaluate
+from tensmith.runtime.threads import Team, thread_count
+
+# Scratch memory up to this size is kept for the next call, which saves its page faults.
+KEPT_BYTES = 1 << 29
+# NumPy's ABI has an array's data pointer right after the object header.
+_DATA_OFFSET = object.__basicsize__
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+class Entry(NamedTuple):
+    """How to call one function of a module. Sizes are in the form that `sizes.evaluate` reads.
+
+    Each requirement is a size that must not be negative, and the message if it is. Of the `arena`
+    bytes, the `reserved` ones are touched only as far as a loop gets.
+    """
+
+    number: int
+    symbols: Sequence[str]
+    input_count: int
+    outputs: Sequence[tuple[Sequence[Any], str]]
+    requirements: Sequence[tuple[Any, str]]
+    arena: Any
+    reserved: Any
+    threaded: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Entry:
+        return Entry(**data)
+
+
+class _Process:
+    """IREE's objects and ours, which all modules share. A forked child gets its own."""
+
+    def __init__(self) -> None:
+        # The package `iree.runtime` wraps these bindings, and takes far longer to import.
+        self.iree: Any = importlib.import_module("iree._runtime_libs._runtime")
+        self.iree.disable_leak_checker()
+        self.instance = self.iree.VmInstance()
+        self.device = self.iree.create_hal_driver("local-sync").create_default_device()
+        self.hal = self.iree.create_hal_module(self.instance, self.device)
+
+
+class _Frame:
+    """The memory of one call: its context, then its arena."""
+
+    __slots__ = ("arguments", "base", "capacity", "cell", "memory", "results")
+
+    def __init__(self) -> None:
+        process = _process()
+        iree = process.iree
+        kinds = iree.MemoryType.DEVICE_LOCAL | iree.MemoryType.HOST_VISIBLE
+        usage = iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING
+        view = process.device.allocator.allocate_buffer_copy(
+            kinds, usage, process.device, np.zeros(1, np.int64), iree.HalElementType.INT_64
+        )
+        self.cell = view.map().asarray([1], np.dtype(np.uint64))
+        self.arguments, self.results = iree.VmVariantList(1), iree.VmVariantList(1)
+        self.arguments.push_ref(view)
+        self.capacity = self.base = 0
+
+    def grow(self, capacity: int) -> None:
+        self.memory: Any = None
+        self.capacity, capacity = 0, max(capacity, 1 << 16)
+        if os.name == "posix":
+            self.memory = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+            with contextlib.suppress(AttributeError, OSError):
+                self.memory.madvise(mmap.MADV_HUGEPAGE)
+        else:
+            self.memory = mmap.mmap(-1, capacity)
+        self.cell[0] = self.base = np.frombuffer(self.memory, np.uint8).ctypes.data
+        self.capacity = capacity
+
+
+_lock = threading.RLock()
+_processes: list[_Process] = []
+_teams: list[Team] = []
+_frames: list[_Frame] = []
+# The address of the team and its size, once a threaded function has run in this process.
+_crew: list[int] = []
+_inherited: list[object] = []
+_running: list[None] = []
+
+
+def _process() -> _Process:
+    with _lock:
+        if not _processes:
+            _processes.append(_Process())
+        return _processes[0]
+
+
+def _after_fork() -> None:
+    """Threads do not survive a fork, so the child starts its own when it needs them."""
+    global _lock
+    _lock = threading.RLock()
+    _inherited.extend(_teams)
+    for shared in _teams, _crew, _running:
+        shared.clear()
+
+
+def _before_exit() -> None:
+    """Park daemon threads outside IREE, whose bindings abort if Python ends under a call."""
+    import time
+
+    _Exit.thread = threading.get_ident()
+    deadline = time.monotonic() + 10
+    while _running and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+class _Exit:
+    thread = 0
+
+
+atexit.register(_before_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _describe(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB ({count:,} bytes)"
+
+
+def _memory_bytes() -> int:
+    """Return how much memory the machine, or this container, has."""
+    total = (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 1 << 47
+    )
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
+        total = min(total, int(file.read()))
+    return total
+
+
+def _too_large(count: int, reason: str) -> LimitError:
+    return LimitError(
+        f"this call needs {_describe(count)} of memory, {reason}; use smaller sizes, slice the "
+        "work, or see Program.explain for where the memory goes"
+    )
+
+
+class Module:
+    """A `.vmfb` whose code is loaded. The bytes must be sound: they are native code."""
+
+    def __init__(self, blob: bytes) -> None:
+        self._process = process = _process()
+        try:
+            self._module = process.iree.VmModule.copy_buffer(process.instance, blob)
+            self._entry = self._module.lookup_function(layout.PRIVATE_ENTRY)
+            self._invokers = [self._invoker()]
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).partition("\n")[0][:300]
+            raise ArtifactError(f"IREE's runtime cannot load the module: {cause}") from None
+        if self._entry is None:
+            raise ArtifactError("the module was not made by tensmith")
+
+    def _invoker(self) -> Callable[..., None]:
+        process = self._process
+        context = process.iree.VmContext(process.instance, modules=[process.hal, self._module])
+        return context.invoke  # type: ignore[no-any-return]
+
+    def _start_team(self) -> None:
+        with _lock:
+            if _crew:
+                return
+            if (wanted := thread_count()) == 1:
+                _crew.extend((0, 1))
+                return
+            frame, invoke = _Frame(), self._invoker()
+            frame.grow(0)
+            struct.pack_into("q", frame.memory, 0, layout.FIND_HELPER)
+            invoke(self._entry, frame.arguments, frame.results)
+            [loop] = struct.unpack_from("Q", frame.memory, 8 * layout.ARENA)
+            _teams.append(Team(wanted, loop, invoke))
+            _crew.extend((_teams[0].address, _teams[0].size))
+
+    def function(self, entry: Entry) -> Callable[..., list[Any]]:
+        """Return `call(arrays, sizes=())`, which gives fresh NumPy arrays.
+
+        `arrays` must be C-contiguous, aligned and native ndarrays of exactly the input types, and
+        `sizes` the values of `entry.symbols`, meeting `entry.requirements`.
+        """
+        words = layout.HEADER + len(entry.symbols) + entry.input_count + len(entry.outputs)
+        pack, offset = struct.Struct(f"{words}q").pack_into, -(-words // 8) * 64
+        number, threaded, invokers = entry.number, entry.threaded, self._invokers
+        target, empty = self._entry, np.empty
+        plans: dict[Any, tuple[int, int, list[tuple[tuple[int, ...], np.dtype[Any]]]]] = {}
+
+        def plan(sizes: Sequence[int]) -> Any:
+            workers = (_crew[1] if _crew else thread_count()) if threaded else 1
+            values = {
+                **dict(zip(entry.symbols, sizes, strict=True)),
+                layout.WORKERS_SYMBOL: workers,
+            }
+            outputs = [
+                (tuple(evaluate(size, values) for size in shape), np.dtype(dtype))
+                for shape, dtype in entry.outputs
+            ]
+            need = offset + evaluate(entry.arena, values)
+            total = need - evaluate(entry.reserved, values)
+            total += sum(
+                dtype.itemsize * int(np.prod(shape, dtype=object)) for shape, dtype in outputs
+            )
+            if total > KEPT_BYTES and total > (available := _memory_bytes()):
+                raise _too_large(total, f"and the machine has {_describe(available)}")
+            if len(plans) >= 64:
+                plans.clear()
+            plans[sizes] = found = need, workers, outputs
+            return found
+
+        def call(arrays: Sequence[Any], sizes: Sequence[int] = ()) -> list[Any]:
+            sizes = tuple(sizes)
+            need, workers, outputs = plans.get(sizes) or plan(sizes)
+            team = 0
+            if threaded:
+                if not _crew:
+                    self._start_team()
+                team, workers = _crew[0], min(workers, _crew[1])
+            try:
+                frame = _frames.pop()
+            except IndexError:
+                frame = _Frame()
+            try:
+                invoke = invokers.pop()
+            except IndexError:
+                invoke = self._invoker()
+            try:
+                if frame.capacity < need:
+                    frame.grow(need)
+                results = [empty(shape, dtype) for shape, dtype in outputs]
+            except (MemoryError, OSError, OverflowError, ValueError):
+                total = need + sum(d.itemsize * int(np.prod(s, dtype=object)) for s, d in outputs)
+                raise _too_large(total, "which the system refused") from None
+            arena = frame.base + offset
+            # fmt: off
+            pack(frame.memory, 0, number, team, workers, arena, _DATA_OFFSET, *sizes,
+                 *map(id, arrays), *map(id, results))
+            # fmt: on
+            if _Exit.thread and _Exit.thread != threading.get_ident():
+                threading.Event().wait()
+            _running.append(None)
+            try:
+                invoke(target, frame.arguments, frame.results)
+            finally:
+                _running.pop()
+            invokers.append(invoke)
+            if frame.capacity <= KEPT_BYTES:
+                _frames.append(frame)
+            return results
+
+        return call

@@ -1,0 +1,76 @@
+"""The helper threads, one team for the process.
+
+They run a loop that comes from the first threaded module, and never touch Python. IREE's own task
+system is not used: a call through it costs 20 us, and a barrier cannot be inside a dispatch.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tensmith.runtime import layout
+
+MAX_THREADS = 256
+
+
+def thread_count() -> int:
+    """Return the number of CPUs that we may use, capped by `TENSMITH_NUM_THREADS`."""
+    if os.name != "posix":
+        return 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cap = os.environ.get("TENSMITH_NUM_THREADS", "").strip() or str(MAX_THREADS)
+    if not (cap.isascii() and cap.isdigit() and int(cap) > 0):
+        warnings.warn(f"TENSMITH_NUM_THREADS={cap!r} is not a positive integer", stacklevel=2)
+        cap = str(MAX_THREADS)
+    return min(cpus or 1, int(cap), MAX_THREADS)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class Team:
+    """Starts up to `wanted - 1` helpers at address `loop`, in the code that `owner` keeps loaded."""
+
+    def __init__(self, wanted: int, loop: int, owner: object) -> None:
+        self._owner, self._process = owner, os.getpid()
+        self._libc, python = ctypes.CDLL(None), ctypes.pythonapi
+        room = np.zeros(layout.MEMBERS + (wanted + 1) * layout.LINE, np.uint64)
+        self._words = words = room[-room.ctypes.data % (8 * layout.LINE) // 8 :]
+        self.address: int = words.ctypes.data
+        # Python's bare locks need no interpreter, and are the same on every system.
+        new_lock = ctypes.CFUNCTYPE(ctypes.c_size_t)(_address(python.PyThread_allocate_lock))
+        words[layout.WAIT] = wait = _address(python.PyThread_acquire_lock)
+        words[layout.RELEASE] = _address(python.PyThread_release_lock)
+        words[layout.YIELD] = _address(self._libc.sched_yield)
+        self._threads: list[tuple[ctypes.c_void_p, int]] = []
+        for number in range(1, wanted):
+            line, lock, thread = (
+                layout.MEMBERS + number * layout.LINE,
+                new_lock(),
+                ctypes.c_void_p(),
+            )
+            ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_int)(wait)(lock, 1)
+            words[line + layout.LOCK], words[line + layout.NUMBER] = lock, number
+            words[line + layout.HOME] = self.address
+            start = ctypes.c_void_p(loop), ctypes.c_void_p(self.address + 8 * line)
+            if self._libc.pthread_create(ctypes.byref(thread), None, *start):
+                break
+            self._threads.append((thread, lock))
+        self.size = 1 + len(self._threads)
+        atexit.register(self._stop)
+
+    def _stop(self) -> None:
+        """End the helpers before their code is unloaded. A forked child has none to end."""
+        if os.getpid() == self._process:
+            self._words[layout.STOP] = 1
+            release = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(int(self._words[layout.RELEASE]))
+            for thread, lock in self._threads:
+                release(lock)
+                self._libc.pthread_join(thread, None)
