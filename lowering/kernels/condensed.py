@@ -1,0 +1,225 @@
+"""Reduction to a real tridiagonal or bidiagonal matrix by reflectors, and the way back.
+
+A matrix here is scaled so that its largest entry is about 1. Its rows are padded with zeros to
+whole vectors, and `SPARE_ROWS` rows of zeros follow them, so no loop has a remainder. Each step
+reads the matrix once: its update is put off, and applied while the next step forms its products.
+
+A reflector is `1 - tau * u @ u^H`, where `u` is 0 before its pivot and 1 at it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, Value
+
+SPARE_ROWS = 4
+
+
+class Reflectors(NamedTuple):
+    """Row `j` of `vectors` has its pivot at `j + shift`. Their product is taken in that order."""
+
+    vectors: Buffer
+    taus: Pointer
+    shift: Index
+
+
+def smallest_square(dtype: Any) -> float:
+    """Return the least sum of squares that underflow has left accurate."""
+    info = np.finfo(dtype)
+    return float(info.tiny) / float(info.eps) ** 2
+
+
+def reflector_of(k: Builder, head: Number, tail: Value) -> tuple[Value, Number, Number]:
+    """Return `(beta, tau, factor)` for a vector with `head` first and `tail` its other squares.
+
+    `u` is the vector times `factor`, and the adjoint of the reflector leaves the real `beta` alone
+    of the vector. One too short to be squared is cut to its head.
+    """
+    squares = head.abs2() + tail
+    done = (squares < smallest_square(tail.dtype)) | ((tail == 0) & (head.imag == 0))
+    beta = -squares.sqrt().copysign(head.real)
+    gap = head - beta
+    factor = gap.conj() / gap.abs2() if head.dtype.kind == "c" else 1 / gap
+    return (
+        k.select(done, head.real, beta),
+        k.select(done, 0, -gap / beta),
+        k.select(done, 0, factor),
+    )
+
+
+def _make_reflector(
+    k: Builder, x: Pointer, pivot: Index, start: Index, stop: Index
+) -> tuple[Value, Number, Number]:
+    """Turn `x[pivot:stop]` into its reflector's `u`, with zeros back to `start`."""
+    lanes, real = k.target.lanes(x.dtype), x.real.dtype
+    counter = np.dtype(f"i{real.itemsize}")
+
+    def distance(c: Value) -> Value:
+        offsets: Value = k.iota(lanes, counter) + (c - pivot).astype(counter)
+        return offsets
+
+    squares = k.variable(0, real, lanes)
+    with k.loop(start, stop, lanes) as c:
+        squares.value += k.select(distance(c) > 0, x.load(c, lanes).abs2(), 0)
+    beta, tau, factor = reflector_of(k, x[pivot], squares.value.sum())
+    with k.loop(start, stop, lanes) as c:
+        unit = k.select(distance(c) == 0, k.constant(1, real), 0)
+        x.store(k.select(distance(c) > 0, x.load(c, lanes) * factor, unit), c)
+    return beta, tau, factor
+
+
+def clear(k: Builder, x: Pointer, count: Index) -> None:
+    """Zero `count` elements, rounded up to whole vectors."""
+    lanes = k.target.lanes(x.dtype)
+    with k.loop(0, count, lanes) as c:
+        x.store(k.constant(0, x.dtype, lanes), c)
+
+
+def _less(k: Builder, x: Number, a: Number, u: Number, b: Number, v: Number) -> Number:
+    return k.fma(-b, v, k.fma(-a, u, x))
+
+
+def tridiagonalise(
+    k: Builder, a: Buffer, d: Pointer, e: Pointer, q: Reflectors, spare: Buffer
+) -> None:
+    """Find `a = Q T Q^H`, with `d` on the diagonal of `T` and `e` beside it.
+
+    Only the upper triangle and the diagonal blocks of one vector's width are kept up to date.
+    `spare` has four rows like those of `a`.
+    """
+    n, lanes = a.shape[0], k.target.lanes(a.dtype)
+    stop, group = (n + lanes - 1) & -lanes, 1 if a.dtype.kind == "c" else 2
+    w, columns, rows, zeros = (spare.at(i) for i in range(4))
+    clear(k, spare.pointer, 4 * spare.strides[0])
+    with k.loop(n) as j:
+        # The update that is pending takes `v w^H + w v^H` away.
+        u, v = q.vectors.at(j), k.select(j == 0, zeros, q.vectors.at(j - 1))
+        start, vj, wj = j & -lanes, v[j], w[j]
+        d[j] = (a[j, j] - 2 * vj * wj.conj()).real
+        k.leave(j == n - 1)
+        with k.loop(start, stop, lanes) as c:
+            x = a.load(j, c, lanes=lanes).conj()
+            u.store(_less(k, x, vj.conj(), w.load(c, lanes), wj.conj(), v.load(c, lanes)), c)
+            columns.store(k.constant(0, a.dtype, lanes), c)
+        e[j], tau, _ = _make_reflector(k, u, j + 1, start, stop)
+        q.taus[j] = tau
+
+        with k.loop((j + 1) & -group, n, group) as r:
+            scalars = [[x[r + i].splat(lanes) for x in (u, v, w)] for i in range(group)]
+
+            def visit(c: Value) -> list[Number]:
+                vc, wc, total = (
+                    v.load(c, lanes).conj(),
+                    w.load(c, lanes).conj(),
+                    columns.load(c, lanes),
+                )
+                updated = []
+                for i, (ur, vr, wr) in enumerate(scalars):
+                    updated.append(_less(k, a.load(r + i, c, lanes=lanes), vr, wc, wr, vc))
+                    a.store(updated[i], r + i, c)
+                    total = k.fma(updated[i].conj(), ur, total)
+                columns.store(total, c)
+                return updated
+
+            visit(r & -lanes)
+            dots = [k.variable(0, a.dtype, lanes) for _ in range(group)]
+            with k.loop((r & -lanes) + lanes, stop, lanes) as c:
+                uc = u.load(c, lanes)
+                for dot, x in zip(dots, visit(c), strict=True):
+                    dot.value = k.fma(x, uc, dot.value)
+            for i, dot in enumerate(dots):
+                rows[r + i] = dot.value.sum()
+
+        start, along = (j + 1) & -lanes, k.variable(0, a.real.dtype, lanes)
+        with k.loop(start, stop, lanes) as c:
+            image = columns.load(c, lanes) + rows.load(c, lanes)
+            along.value += (u.load(c, lanes).conj() * image).real
+            w.store(image * tau, c)
+        correction = -0.5 * tau.abs2() * along.value.sum()
+        with k.loop(start, stop, lanes) as c:
+            w.store(k.fma(u.load(c, lanes), correction, w.load(c, lanes)), c)
+
+
+def bidiagonalise(
+    k: Builder, d: Pointer, e: Pointer, p: Reflectors, q: Reflectors, spare: Buffer
+) -> None:
+    """Find `b = P L Q^H`, with `d` on the diagonal of `L` and `e` below it.
+
+    `b` is wide, and arrives in `q.vectors`. `spare` has four rows like those of `b`.
+    """
+    b = q.vectors
+    (n, length), lanes = b.shape, k.target.lanes(b.dtype)
+    stop, group = (length + lanes - 1) & -lanes, 1 if b.dtype.kind == "c" else 4
+    if isinstance(n, int):
+        group = max(min(group, n - 1), 1)
+    z, sums, images, zeros = (spare.at(i) for i in range(4))
+    clear(k, spare.pointer, 4 * spare.strides[0])
+    with k.loop(n) as j:
+        # The update that is pending takes `images @ old^H + v @ z` away.
+        u, column = b.at(j), p.vectors.at(j)
+        old, v = (k.select(j == 0, zeros, x.at(j - 1)) for x in (b, p.vectors))
+        start, image, vj = j & -lanes, images[j], v[j]
+        with k.loop(start, stop, lanes) as c:
+            x = _less(k, u.load(c, lanes), image, old.load(c, lanes).conj(), vj, z.load(c, lanes))
+            u.store(x.conj(), c)
+            sums.store(k.constant(0, b.dtype, lanes), c)
+        d[j], tau, _ = _make_reflector(k, u, j, start, stop)
+        q.taus[j] = tau
+        k.leave(j == n - 1)
+
+        # The left reflector is a multiple of the new column but for its head, so the rows can be
+        # summed with that column's entries before its length is known.
+        clear(k, column + start, n + SPARE_ROWS - start)
+        along = k.variable(0, b.dtype)
+        with k.loop(j + 1, n, group) as r:
+            scalars = [[x[r + i].splat(lanes) for x in (images, v)] for i in range(group)]
+            dots = [k.variable(0, b.dtype, lanes) for _ in range(group)]
+            with k.loop(start, stop, lanes) as c:
+                uc, oc, zc = u.load(c, lanes), old.load(c, lanes).conj(), z.load(c, lanes)
+                for i, (dot, (ar, vr)) in enumerate(zip(dots, scalars, strict=True)):
+                    x = _less(k, b.load(r + i, c, lanes=lanes), ar, oc, vr, zc)
+                    b.store(x, r + i, c)
+                    dot.value = k.fma(x, uc, dot.value)
+            weights = []
+            for i, dot in enumerate(dots):
+                images[r + i] = image = tau * dot.value.sum()
+                column[r + i] = entry = b[r + i, j] - image
+                along.value = k.fma(entry.conj(), image, along.value)
+                weights.append(entry.conj().splat(lanes))
+            with k.loop(start, stop, lanes) as c:
+                total = sums.load(c, lanes)
+                for i, weight in enumerate(weights):
+                    total = k.fma(weight, b.load(r + i, c, lanes=lanes), total)
+                sums.store(total, c)
+
+        beta, sigma, factor = _make_reflector(k, column, j + 1, start, (n + lanes - 1) & -lanes)
+        e[j], p.taus[j] = beta, sigma
+        outer, inner = (sigma * factor).conj(), along.value - beta * images[j + 1]
+        with k.loop(start, stop, lanes) as c:
+            head = b.load(j + 1, c, lanes=lanes)
+            x = _less(k, sums.load(c, lanes), beta, head, inner, u.load(c, lanes).conj())
+            z.store(outer * x, c)
+
+
+def reflect_back(k: Builder, q: Reflectors, count: Index, y: Buffer) -> None:
+    """Multiply `y`, whose rows are a few vectors long, by the first `count` reflectors."""
+    (length, width), lanes = y.shape, k.target.lanes(y.dtype)
+    assert isinstance(width, int)
+    offsets = range(0, width, lanes)
+    pending = [k.variable(0, y.dtype, lanes) for _ in offsets]
+    with k.when(count > 0), k.loop(count - 1, -2, -1) as j:
+        # One pass finishes reflector j + 1 and starts reflector j. At either end one is idle.
+        now = k.maximum(j, 0)
+        u, old = q.vectors.at(now), q.vectors.at(k.minimum(j + 1, count - 1))
+        dots = [k.variable(y.load(now + q.shift, c, lanes=lanes)) for c in offsets]
+        with k.loop(j + q.shift + 1, length) as r:
+            ur, before = u[r].conj().splat(lanes), old[r].splat(lanes)
+            for c, dot, amount in zip(offsets, dots, pending, strict=True):
+                x = k.fma(-before, amount.value, y.load(r, c, lanes=lanes))
+                y.store(x, r, c)
+                dot.value = k.fma(ur, x, dot.value)
+        for dot, amount in zip(dots, pending, strict=True):
+            amount.value = q.taus[now] * dot.value
