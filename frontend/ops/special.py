@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, DTypeError, ShapeError
+from tensmith.errors import ArgumentError, DTypeError
 from tensmith.frontend.ops.promotion import (
     as_value,
     broadcast_values,
-    normalise_axis,
+    normalise_axes,
     promote_inexact,
 )
+from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import special
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, full, full_like, reshape
-from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Value, concrete, type_of
 
 __all__ = [
@@ -49,7 +49,7 @@ def _real(x: Any) -> Value:
     return value
 
 
-@operation("special.erf")
+@array_function("special.erf")
 def erf(x: Any, /) -> Value:
     """Return the error function.
 
@@ -59,7 +59,7 @@ def erf(x: Any, /) -> Value:
     return special.erf(_real(x))
 
 
-@operation("special.erfc")
+@array_function("special.erfc")
 def erfc(x: Any, /) -> Value:
     """Return `1 - erf(x)`, which stays accurate for large `x`.
 
@@ -69,7 +69,7 @@ def erfc(x: Any, /) -> Value:
     return special.erfc(_real(x))
 
 
-@operation("special.erfinv")
+@array_function("special.erfinv")
 def erfinv(y: Any, /) -> Value:
     """Return the inverse of `erf`, or NaN outside [-1, 1].
 
@@ -79,7 +79,7 @@ def erfinv(y: Any, /) -> Value:
     return special.erfinv(_real(y))
 
 
-@operation("special.gammaln")
+@array_function("special.gammaln")
 def gammaln(x: Any, /) -> Value:
     """Return the logarithm of the absolute value of the gamma function.
 
@@ -89,7 +89,7 @@ def gammaln(x: Any, /) -> Value:
     return special.gammaln(_real(x))
 
 
-@operation("special.digamma")
+@array_function("special.digamma")
 def digamma(x: Any, /) -> Value:
     """Return the derivative of `gammaln`.
 
@@ -99,7 +99,7 @@ def digamma(x: Any, /) -> Value:
     return special.digamma(_real(x))
 
 
-@operation("special.log_ndtr")
+@array_function("special.log_ndtr")
 def log_ndtr(x: Any, /) -> Value:
     """Return the logarithm of the standard normal distribution function.
 
@@ -109,7 +109,7 @@ def log_ndtr(x: Any, /) -> Value:
     return special.log_ndtr(_real(x))
 
 
-@operation("special.polygamma")
+@array_function("special.polygamma")
 def polygamma(n: Any, x: Any, /) -> Value:
     """Return the `n`th derivative of `digamma`. `n` broadcasts against `x`.
 
@@ -170,7 +170,7 @@ def _traced_polygamma(n: Value, x: Value) -> Value:
     return e.select(valid, result, others)
 
 
-@operation("special.expit")
+@array_function("special.expit")
 def expit(x: Any, /) -> Value:
     """Return the logistic function, `1 / (1 + exp(-x))`.
 
@@ -183,7 +183,7 @@ def expit(x: Any, /) -> Value:
     return e.div(e.select(negative, decay, one), e.add(one, decay))
 
 
-@operation("special.logit")
+@array_function("special.logit")
 def logit(p: Any, /) -> Value:
     """Return the inverse of `expit`, `log(p / (1 - p))`.
 
@@ -202,7 +202,7 @@ def _is_finite(x: Value) -> Value:
     return e.lt(size, full_like(size, math.inf))
 
 
-@operation("special.xlogy")
+@array_function("special.xlogy")
 def xlogy(x: Any, y: Any, /) -> Value:
     """Return `x * log(y)`, or 0 where `x` is 0 and `y` is not NaN.
 
@@ -214,7 +214,7 @@ def xlogy(x: Any, y: Any, /) -> Value:
     return e.select(e.and_(e.eq(y, y), _is_finite(x)), e.scale(x, log), e.mul(x, log))
 
 
-@operation("special.logsumexp")
+@array_function("special.logsumexp")
 def logsumexp(
     a: Any,
     axis: int | Sequence[int] | None = None,
@@ -234,10 +234,7 @@ def logsumexp(
     if not type_of(a).ndim:
         a, *weights = (reshape(x, (1,)) for x in (a, *weights))
     shape, dtype = type_of(a).shape, type_of(a).dtype
-    chosen = range(len(shape)) if axis is None else np.ravel(np.array(axis, object))
-    axes = tuple(sorted(normalise_axis(i, len(shape)) for i in chosen))
-    if len(set(axes)) < len(axes):
-        raise ShapeError(f"an axis is repeated in {axis}")
+    axes = tuple(sorted(normalise_axes(axis, len(shape))))
 
     heights = e.real(a) if dtype.kind == "c" else a
     for weight in weights:
