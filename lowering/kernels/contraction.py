@@ -1,0 +1,185 @@
+"""The kernel for `dot`: any axes, any strides, and sizes that are constant or not."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tensmith.frontend.primitives.contraction import Labels, roles
+from tensmith.lowering.codegen.builder import (
+    Buffer,
+    Builder,
+    Index,
+    Number,
+    Pointer,
+    Value,
+    is_constant,
+    kernel,
+)
+from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.kernels import product_plan
+from tensmith.lowering.kernels.product_blocks import Extent, describe, run_blocks, run_threaded
+from tensmith.lowering.kernels.product_plan import SUMMED, TASK_CYCLES, Axis, Group, Kind, Plan
+
+# What the plan takes a run-time size to be.
+_GUESS = 480
+# A long sum with a small result is split into this many, whatever the number of threads.
+_MOST_COPIES, _SMALL_RESULT = 16, 4096
+# The kinds of product that each module has code for. An entry ends with its builder.
+_emitted: weakref.WeakKeyDictionary[Builder, set[tuple[Any, Kind]]] = weakref.WeakKeyDictionary()
+
+
+def _same(a: Index, b: Index) -> bool:
+    if isinstance(a, int) or isinstance(b, int):
+        return isinstance(b, int) and is_constant(a, b)
+    return a.name == b.name
+
+
+def _merged(group: Sequence[Extent]) -> list[Extent]:
+    """Drop the axes of size 1, and join those that follow each other in every operand."""
+    rest, joined = [x for x in group if not is_constant(x.size, 1)], []
+    rest.sort(key=lambda x: -sum(abs(s) if isinstance(s, int) else 1 << 62 for s in x.strides))
+    while rest:
+        size, strides = rest.pop()
+        for i in reversed(range(len(rest))):
+            ends = [0 if is_constant(stride, 0) else stride * size for stride in strides]
+            if all(map(_same, rest[i].strides, ends)):
+                size *= rest.pop(i).size
+        joined.append(Extent(size, strides))
+    return joined
+
+
+def _for_planning(extent: Extent, label: int) -> Axis:
+    """Guess at what is not known. A guessed stride is one that continues no run."""
+    size, known = extent.size, isinstance(extent.size, int)
+    strides = (s if isinstance(s, int) else 1_000_003 * (label + 1) for s in extent.strides)
+    return Axis(size if isinstance(size, int) else _GUESS, tuple(strides), known, label)
+
+
+def _choose(k: Builder, groups: Sequence[Group], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
+    """Take the quickest plan, but the more kinds a module has, the more a new one must gain."""
+    emitted = _emitted.setdefault(k, set())
+    crowd = max(len(emitted) - 3, 0)
+
+    def cost(plan: Plan) -> float:
+        new = (dtype, plan.kind) not in emitted
+        return plan.cycles + new * crowd * (300 + 0.01 * plan.cycles)
+
+    plans = product_plan.candidates(tuple(groups), dtype, k.target, threaded=k.threaded)
+    plan = min((_conjugated(plan, conjugate) for plan in plans), key=cost)
+    emitted.add((dtype, plan.kind))
+    return plan
+
+
+def _conjugated(plan: Plan, conjugate: tuple[bool, ...]) -> Plan:
+    kind = plan.kind._replace(conjugate=conjugate[:: -1 if plan.swapped else 1])
+    return plan._replace(kind=kind)
+
+
+@kernel()
+def _add_copies(k: Builder, source: Pointer, copies: Value, count: Value, result: Pointer) -> None:
+    lanes = k.target.lanes(result.dtype)
+    for start, stop, step in ((0, count & -lanes, lanes), (count & -lanes, count, 1)):
+        with k.loop(start, stop, step) as i:
+            total = k.variable(source.load(i, step))
+            with k.loop(1, copies) as copy:
+                total.value += source.load(copy * count + i, step)
+            result.store(total.value, i)
+
+
+def contract(
+    k: Builder,
+    pointers: Sequence[Pointer],
+    groups: Sequence[Sequence[Extent]],
+    *,
+    alpha: Number = None,
+    accumulate: bool = False,
+    conjugate: tuple[bool, ...] = (False, False),
+    dense_result: bool = False,
+) -> None:
+    """Multiply a by b into c, given their `pointers` and the batch, row, column and summed axes.
+
+    Nothing is done if a size is 0, so the caller sees to empty sums.
+    """
+    sizes = [extent.size for group in groups for extent in group]
+    if any(is_constant(size, 0) for size in sizes):
+        return
+    a, b, c = pointers
+    extents, axes = list[Extent](), list[Group]()
+    for group in map(_merged, groups):
+        axes.append(tuple(_for_planning(x, len(extents) + i) for i, x in enumerate(group)))
+        extents += group
+    result_size = math.prod([extent.size for group in groups[:SUMMED] for extent in group])
+
+    def run(plan: Plan, threaded: bool) -> None:
+        description, blocks = describe(k, plan, extents, c.dtype.itemsize)
+        operands = (b, a) if plan.swapped else (a, b)
+        if not threaded:
+            run_blocks(k, plan.kind, description, description, (*operands, c), alpha, accumulate)
+            return
+        most = 1
+        if dense_result and isinstance(result_size, int) and result_size <= _SMALL_RESULT:
+            others = math.prod(cut.blocks for cut in plan.cuts[:SUMMED])
+            worth = int(plan.cycles / (TASK_CYCLES + 16 * result_size))
+            most = min(worth, plan.cuts[SUMMED].blocks, _MOST_COPIES if others < 32 else 1)
+            most = 1 << max(most, 1).bit_length() - 1
+        with k.frame():
+            target = c if most == 1 else k.scratch(c.dtype, most * result_size).pointer
+            split = (
+                k.value(1 if most == 1 else k.minimum(most, blocks[SUMMED])),
+                k.value(result_size),
+            )
+            run_threaded(k, plan.kind, description, (*operands, target), alpha, accumulate, *split)
+            if most > 1:
+                _add_copies(k, target, *split, c)
+
+    plan = _choose(k, axes, c.dtype, conjugate)
+    threaded = k.threaded and plan.cycles >= 2 * TASK_CYCLES
+    unknown = [size > 0 for size in sizes if isinstance(size, Value)]
+    if not unknown:
+        run(plan, threaded)
+        return
+    cut = plan.cuts[plan.kind.vector]
+    with k.when(functools.reduce(operator.and_, unknown)):
+        if cut.axes[cut.inner].known or cut.unit >= plan.kind.lanes:
+            run(plan, threaded)
+        else:
+            with k.when(extents[cut.axes[cut.inner].label].size * cut.unit >= plan.kind.lanes):
+                run(plan, threaded)
+            with k.otherwise():
+                run(
+                    _conjugated(product_plan.scalar_plan(axes, c.dtype, k.target), conjugate), False
+                )
+
+
+@kernel_rule("dot", strided=True)
+def dot(
+    k: Builder,
+    operands: Sequence[Buffer],
+    results: Sequence[Buffer],
+    *,
+    a_axes: Labels,
+    b_axes: Labels,
+    out_axes: Labels,
+) -> None:
+    buffers, labels = (*operands, *results), (a_axes, b_axes, out_axes)
+    extent: dict[int, Index] = {}
+    for buffer, axes in zip(buffers, labels, strict=True):
+        for label, size in zip(axes, buffer.shape, strict=True):
+            extent[label] = size if isinstance(size, int) else extent.get(label, size)
+    strides = [
+        dict(zip(axes, x.strides, strict=True)) for x, axes in zip(buffers, labels, strict=True)
+    ]
+    groups = [
+        [Extent(extent[label], tuple(own.get(label, 0) for own in strides)) for label in group]
+        for group in roles(*labels)
+    ]
+    terms = math.prod([x.size for x in groups[SUMMED]])
+    if isinstance(terms, Value) or terms == 0:
+        with k.when(terms == 0), k.loop(math.prod(results[0].shape)) as i:
+            results[0].pointer[i] = 0
+    contract(k, [buffer.pointer for buffer in buffers], groups, dense_result=True)

@@ -1,0 +1,59 @@
+"""The matrix product, for other kernels to block their work on."""
+
+from __future__ import annotations
+
+from tensmith.lowering.codegen.builder import Buffer, Builder, Complex, Number, Value, kernel
+from tensmith.lowering.kernels.contraction import contract
+from tensmith.lowering.kernels.product_blocks import Extent
+
+
+def matmul(
+    k: Builder,
+    a: Buffer,
+    b: Buffer,
+    c: Buffer,
+    *,
+    alpha: Number = 1,
+    accumulate: bool = False,
+    conjugate_a: bool = False,
+    conjugate_b: bool = False,
+) -> None:
+    """Set `c` to `alpha * a @ b`, or with `accumulate` add that to it.
+
+    The matrices have any strides and any sizes, 0 included, and no element of `c` is in `a` or `b`.
+    Sizes and strides that are ints lead to a better plan, most of all a stride or a size of 1.
+    """
+    if not isinstance(alpha, (Value, Complex)):
+        # Passed at run time, every factor but 1 takes the same code.
+        dtype = c.dtype if isinstance(alpha, complex) else c.real.dtype
+        alpha = None if alpha == 1 and not accumulate else k.constant(alpha, dtype)
+    is_complex = c.dtype.kind == "c"
+    views = (Buffer(x.pointer, x.shape, x.strides) for x in (a, b, c))
+    _matmul(k, *views, alpha, accumulate, (conjugate_a and is_complex, conjugate_b and is_complex))
+
+
+@kernel()
+def _matmul(
+    k: Builder,
+    a: Buffer,
+    b: Buffer,
+    c: Buffer,
+    alpha: Number,
+    accumulate: bool,
+    conjugate: tuple[bool, bool],
+) -> None:
+    m, n, depth = (
+        first if isinstance(first, int) else second
+        for first, second in zip((*c.shape, a.shape[1]), (a.shape[0], *b.shape[::-1]), strict=True)
+    )
+    if not accumulate and (isinstance(depth, Value) or depth == 0):
+        with k.when(depth == 0), k.loop(m) as i, k.loop(n) as j:
+            c[i, j] = 0
+    groups = (
+        [],
+        [Extent(m, (a.strides[0], 0, c.strides[0]))],
+        [Extent(n, (0, b.strides[1], c.strides[1]))],
+        [Extent(depth, (a.strides[1], b.strides[0], 0))],
+    )
+    pointers = a.pointer, b.pointer, c.pointer
+    contract(k, pointers, groups, alpha=alpha, accumulate=accumulate, conjugate=conjugate)

@@ -1,0 +1,267 @@
+"""The outer loops of a product: blocks, and their division among threads.
+
+The code depends on a plan's `Kind` alone. Sizes, strides and cuts reach it in a description, an
+array of words. Each element of the result is summed in an order that the number of threads does
+not affect.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.lowering.codegen.builder import (
+    Builder,
+    Index,
+    Number,
+    Pointer,
+    Value,
+    kernel,
+    real_dtype,
+)
+from tensmith.lowering.codegen.values import INDEX
+from tensmith.lowering.kernels.product_plan import (
+    BATCH,
+    COLUMNS,
+    GROUPS,
+    ROWS,
+    SUMMED,
+    TABLE_LENGTH,
+    TASK_CYCLES,
+    A,
+    B,
+    C,
+    Kind,
+    Plan,
+    packed_bytes,
+    panel_bytes,
+)
+from tensmith.lowering.kernels.product_tiles import Walk, multiply, pack
+
+# A description starts with the first and the end of each group's blocks. Then come the `depth` for
+# packing a and b; the elements in a packed block of a, and how many of those there is room for;
+# the cycles for one block's product, for packing one of a, and one of b; and each group's fields.
+_DEPTHS, _SLOT_LENGTH, _SLOTS, _CYCLES, _FIELDS = 8, 10, 11, 12, 15
+# Where the group's axes are, how many there are, how many lie whole in a block and their product,
+# and the length and number of the pieces of the next one.
+_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _GROUP_WORDS = range(7)
+# An axis is its size and three strides.
+_AXIS_WORDS = 4
+
+
+class Extent(NamedTuple):
+    """An axis as the code sees it: a size, and a stride in each of a, b and c."""
+
+    size: Index
+    strides: tuple[Index, ...]
+
+
+def _ceiling(a: Any, b: Any) -> Any:
+    return (a + (b - 1)) // b
+
+
+def describe(
+    k: Builder, plan: Plan, extents: Sequence[Extent], itemsize: int
+) -> tuple[Pointer, list[Index]]:
+    """Return the description of a product, and each group's number of blocks.
+
+    An axis of the plan is `extents[axis.label]`. No size may be 0.
+    """
+    kind, fields, axes, blocks = plan.kind, list[Index](), list[Index](), list[Index]()
+    for group, cut in enumerate(plan.cuts):
+        own = [extents[x.label] if x.label >= 0 else Extent(1, (0, 0, 0)) for x in cut.axes]
+        # A last piece that would be shorter than a vector joins the one before.
+        spare = _ceiling(kind.lanes_of(group), cut.unit) - 1
+        pieces = _ceiling(own[cut.inner].size - spare, cut.chunk)
+        blocks.append(math.prod([x.size for x in own[cut.inner + 1 :]], start=pieces))
+        start = _FIELDS + 4 * _GROUP_WORDS + len(axes)
+        fields += [start, len(own), cut.inner, cut.unit, cut.chunk, pieces]
+        for size, (a, b, c) in own:
+            axes += [size, b, a, c] if plan.swapped else [size, a, b, c]
+    slot = max(packed_bytes(kind, plan.cuts, A, itemsize), itemsize)
+    counts = [cut.blocks for cut in plan.cuts]
+    product = (plan.cycles - sum(plan.packing_cycles)) / math.prod(counts)
+    packing = [plan.packing_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
+    words = [word for count in blocks for word in (0, count)]
+    words += [*plan.depths, slot // itemsize, panel_bytes(k.target, A) // slot]
+    words += [*map(math.ceil, (product, *packing)), *fields, *axes]
+    if all(isinstance(word, int) for word in words):
+        return k.table(np.array(words, INDEX)).pointer, blocks
+    description = k.local(INDEX, len(words)).pointer
+    for i, word in enumerate(words):
+        description[i] = word
+    return description, blocks
+
+
+@kernel()
+def _tabulate(k: Builder, description: Pointer, fields: Pointer, table: Pointer) -> None:
+    """List the offsets of a block's indices. They are the same for every block."""
+    inner, length = fields[_INNER], k.variable(1)
+    for operand in (A, B, C):
+        table[operand * TABLE_LENGTH] = 0
+    with k.loop(inner + 1) as number:
+        axis, done = description + (fields[_AXES] + number * _AXIS_WORDS), length.value
+        size, *strides = (axis[i] for i in range(_AXIS_WORDS))
+        longest = k.maximum(fields[_CHUNK], size - (fields[_PIECES] - 1) * fields[_CHUNK])
+        length.value = done * k.select(number < inner, size, longest)
+        with k.loop(done, length.value) as i:
+            for operand, stride in enumerate(strides):
+                column = table + operand * TABLE_LENGTH
+                column[i] = column[i - done] + stride
+
+
+@kernel()
+def _locate(k: Builder, description: Pointer, fields: Pointer, block: Value, out: Pointer) -> Value:
+    """Return the number of indices in a block, and put its offsets in a, b and c into `out`."""
+    axes, inner = description + fields[_AXES], fields[_INNER]
+    chunk, pieces = fields[_CHUNK], fields[_PIECES]
+    piece, offsets = k.variable(block), [k.variable(0) for _ in (A, B, C)]
+    with k.when(block >= pieces):
+        piece.value, rest = block % pieces, k.variable(block // pieces)
+        with k.loop(inner + 1, fields[_RANK]) as number:
+            axis = axes + number * _AXIS_WORDS
+            size = axis[0]
+            index, rest.value = rest.value % size, rest.value // size
+            for operand, offset in enumerate(offsets):
+                offset.value += index * axis[1 + operand]
+            k.leave(rest.value == 0)
+    axis, first = axes + inner * _AXIS_WORDS, piece.value * chunk
+    for operand, offset in enumerate(offsets):
+        out[operand] = offset.value + first * axis[1 + operand]
+    count: Value = fields[_UNIT] * k.select(piece.value == pieces - 1, axis[0] - first, chunk)
+    return count
+
+
+@kernel()
+def run_blocks(
+    k: Builder,
+    kind: Kind,
+    description: Pointer,
+    ranges: Pointer,
+    pointers: tuple[Pointer, Pointer, Pointer],
+    alpha: Number,
+    accumulate: bool,
+) -> None:
+    """Multiply, on this thread, each group's blocks from `ranges[2 * g]` to `ranges[2 * g + 1]`."""
+    plane, planes = real_dtype(pointers[C].dtype), len(pointers[C].planes)
+    panels = [
+        k.scratch(plane, panel_bytes(k.target, x) // plane.itemsize * bool(method)).pointer
+        for x, method in enumerate(kind.packing)
+    ]
+    fields = [description + (_FIELDS + group * _GROUP_WORDS) for group in range(4)]
+    steps: list[Pointer | tuple[Index, ...]] = []
+    for group, own in enumerate(fields):
+        if kind.tabled[group]:
+            steps.append(table := k.scratch(INDEX, 3 * TABLE_LENGTH).pointer)
+            _tabulate(k, description, own, table)
+        else:
+            axis = description + own[_AXES]
+            strides = [axis[1 + x] if group in GROUPS[x] else 0 for x in (A, B, C)]
+            steps.append(tuple(1 if kind.dense(group, x) else strides[x] for x in (A, B, C)))
+    offsets, walks = k.local(INDEX, 4, 3), dict[int, Walk]()
+
+    def enter(group: int, block: Value) -> None:
+        count = _locate(k, description, fields[group], block, offsets.at(group))
+        walks[group] = Walk(count, steps[group])
+
+    def start(operand: int) -> Pointer:
+        return pointers[operand] + sum(offsets[group, operand] for group in GROUPS[operand])
+
+    def pack_block(operand: int, panel: Pointer) -> None:
+        own = tuple(walks[group].of(operand) for group in GROUPS[operand])
+        lanes, method = 1 if operand == A else kind.lanes, kind.packing[operand]
+        depth, width = description[_DEPTHS + operand], kind.panel(operand)
+        pack(k, start(operand), panel, own, depth, width=width, lanes=lanes, method=method)
+
+    first, end = ([ranges[2 * group + i] for group in range(4)] for i in (0, 1))
+    # Packed blocks of a serve all columns, so only so many rows are taken at once.
+    slots = description[_SLOTS] if kind.packing[A] else end[ROWS]
+    with k.loop(first[BATCH], end[BATCH]) as batch, k.loop(first[ROWS], end[ROWS], slots) as top:
+        enter(BATCH, batch)
+        with k.loop(first[SUMMED], end[SUMMED]) as summed:
+            enter(SUMMED, summed)
+            with k.loop(first[COLUMNS], end[COLUMNS]) as column:
+                enter(COLUMNS, column)
+                if kind.packing[B]:
+                    pack_block(B, panels[B])
+                with k.loop(top, k.minimum(top + slots, end[ROWS])) as row:
+                    enter(ROWS, row)
+                    if kind.packing[A]:
+                        slot = k.select(end[COLUMNS] - first[COLUMNS] > 1, row - top, 0)
+                        left = panels[A] + slot * description[_SLOT_LENGTH] * planes
+                        with k.when(column == first[COLUMNS]):
+                            pack_block(A, left)
+                    else:
+                        left = start(A)
+                    operands = left, panels[B] if kind.packing[B] else start(B), start(C)
+                    adding = k.value(True) if accumulate else summed != first[SUMMED]
+                    multiply(k, kind, operands, tuple(walks[g] for g in range(4)), adding, alpha)
+
+
+@kernel()
+def _divide(k: Builder, description: Pointer, workers: Value, parts: Pointer) -> Value:
+    """Choose into how many `parts` each group's blocks go, and return the number of tasks.
+
+    The parts of the summed group are given. Each part of the rows packs b for itself, and each
+    part of the columns packs a.
+    """
+    blocks = [description[2 * group + 1] for group in range(4)]
+    product, pack_a, pack_b = (description[_CYCLES + i] for i in range(3))
+    worth = k.maximum(math.prod(blocks, start=product) // TASK_CYCLES, 1)
+    workers = k.minimum(workers, worth)
+    # A few tasks for each thread let the quick ones relieve the slow.
+    wanted = k.select(workers > 1, workers * k.minimum(_ceiling(worth, 8 * workers), 4), 1)
+    parts[BATCH] = k.minimum(_ceiling(wanted, parts[SUMMED]), blocks[BATCH])
+    given, least = parts[BATCH] * parts[SUMMED], k.variable(1 << 62)
+    wanted = _ceiling(wanted, given)
+    with k.loop(1, k.minimum(wanted, blocks[COLUMNS]) + 1) as columns:
+        for tasks in (wanted, _ceiling(workers, given)):
+            rows = k.minimum(_ceiling(tasks, columns), blocks[ROWS])
+            m, n = _ceiling(blocks[ROWS], rows), _ceiling(blocks[COLUMNS], columns)
+            each = m * n * product + m * pack_a + n * pack_b
+            # The longest task is waited for, and a tenth of one is lost to threads of unequal speed.
+            total = blocks[ROWS] * (blocks[COLUMNS] * product + columns * pack_a)
+            total = (total + rows * blocks[COLUMNS] * pack_b) * given
+            rounds = _ceiling(given * rows * columns, workers)
+            cycles = (rounds - 1) * (total // (given * rows * columns)) + each + each // 10
+            with k.when(cycles < least.value):
+                least.value, parts[ROWS], parts[COLUMNS] = cycles, rows, columns
+    count: Value = given * parts[ROWS] * parts[COLUMNS]
+    return count
+
+
+@kernel()
+def _share(k: Builder, description: Pointer, parts: Pointer, task: Value, ranges: Pointer) -> Value:
+    """Fill in a task's `ranges`, and return which part of the summed group it has."""
+    rest, part = k.variable(task), k.variable(0)
+    with k.loop(4) as step:
+        group = k.select(step < 3, 2 - step, SUMMED)
+        count, blocks = parts[group], description[2 * group + 1]
+        part.value, rest.value = rest.value % count, rest.value // count
+        for i in (0, 1):
+            ranges[2 * group + i] = blocks * (part.value + i) // count
+    result: Value = part.value
+    return result
+
+
+@kernel()
+def run_threaded(
+    k: Builder,
+    kind: Kind,
+    description: Pointer,
+    pointers: tuple[Pointer, Pointer, Pointer],
+    alpha: Number,
+    accumulate: bool,
+    copies: Value,
+    spacing: Value,
+) -> None:
+    """Multiply on all threads, into `copies` of c that are `spacing` apart and add up to it."""
+    parts = k.local(INDEX, 4).pointer
+    parts[SUMMED] = copies
+    with k.parallel(_divide(k, description, k.value(k.workers), parts)) as task:
+        ranges = k.local(INDEX, 8).pointer
+        result = pointers[C] + _share(k, description, parts, task, ranges) * spacing
+        run_blocks(k, kind, description, ranges, (*pointers[:2], result), alpha, accumulate)
