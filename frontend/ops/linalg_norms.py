@@ -1,0 +1,173 @@
+"""Norms of vectors and matrices. None overflows or underflows unless its result does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, ShapeError
+from tensmith.frontend import sizes
+from tensmith.frontend.ops import elementwise as ops
+from tensmith.frontend.ops.linalg_operands import matrices
+from tensmith.frontend.ops.promotion import (
+    ArrayLike,
+    Axes,
+    as_value,
+    cast,
+    dtype_of,
+    normalise_axes,
+    promote_inexact,
+    shape_of,
+)
+from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.ops.spectral import svdvals
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import shape
+from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.tracing import Tracer, Value
+
+__all__ = ["matrix_norm", "norm", "vector_norm"]
+
+
+def _others(x: Value, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(len(shape_of(x))) if axis not in axes]
+
+
+def _spread(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
+    return shape.broadcast(reduced, shape_of(x), _others(x, axes))
+
+
+def _restore(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
+    return shape.reshape(reduced, [1 if i in axes else n for i, n in enumerate(shape_of(x))])
+
+
+def largest(moduli: Value, axes: Sequence[int]) -> Value:
+    """Return the largest of values that are not negative, or 0 if there are none."""
+    for axis in sorted(axes, reverse=True):
+        if not sizes.known(1, shape_of(moduli)[axis]):
+            # Padding with -1 ties with nothing, so it takes no share of a gradient.
+            padding = [1 if i == axis else n for i, n in enumerate(shape_of(moduli))]
+            moduli = shape.concatenate([moduli, shape.full(padding, -1, dtype_of(moduli))], axis)
+    found = reduce(moduli, "max", sorted(axes))
+    return ops.where(ops.less(found, 0), 0, found)
+
+
+def _euclidean(x: Value, axes: Sequence[int]) -> Value:
+    """Sum the squares once to learn the scale, and again at a power of two that suits it."""
+    parts = [e.real(x), e.imag(x)] if e.is_complex(x) else [x]
+
+    def sum_of_squares(terms: Sequence[Value]) -> Value:
+        return reduce(e.add_tangents(*(e.integer_pow(t, 2) for t in terms)), "sum", axes)
+
+    rough = sum_of_squares([e.stop_gradient(part) for part in parts])
+    # Within `limit` no square that matters is lost. `step` brings any other norm well into range,
+    # and leaves room for a cotangent that is divided by both.
+    top = np.finfo(dtype_of(rough)).maxexp
+    limit, step = 2.0 ** (2 * top // 3), 2.0 ** (3 * top // 5)
+    factor = ops.where(ops.less(rough, 1 / limit), step, shape.full_like(rough, 1))
+    factor = ops.where(ops.greater(rough, limit), 1 / step, factor)
+    total = sum_of_squares([e.mul(part, _spread(factor, x, axes)) for part in parts])
+    return e.div(e.sqrt(total), factor)
+
+
+def _vector_norm(x: Value, axes: Sequence[int], order: object) -> Value:
+    if isinstance(order, Tracer) or not isinstance(order, (int, float, np.integer, np.floating)):
+        raise ArgumentError(
+            f"the order of a vector norm must be a number known while tracing, not {order!r}"
+        )
+    axes, power = sorted(axes), float(order)
+    if power == 2:
+        return _euclidean(x, axes)
+    moduli = e.abs_(x)
+    if power == 0:
+        return reduce(cast(ops.not_equal(x, 0), dtype_of(moduli)), "sum", axes)
+    if power == 1:
+        return reduce(moduli, "sum", axes)
+    extreme = largest(moduli, axes) if power > 0 else reduce(moduli, "min", axes)
+    if math.isinf(power):
+        return extreme
+    extreme = e.stop_gradient(extreme)
+    unit = ops.where(ops.isfinite(extreme), e.one_for_zero(extreme), 1)
+    total = reduce(ops.pow(e.div(moduli, _spread(unit, x, axes)), power), "sum", axes)
+    return e.mul(unit, ops.pow(total, 1 / power))
+
+
+def _matrix_norm(x: Value, rows: int, columns: int, order: object) -> Value:
+    choices = ("fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+    if not isinstance(order, (str, int, float, np.number)) or order not in choices:
+        raise ArgumentError(
+            f"the order of a matrix norm must be 'fro', 'nuc', 1, -1, 2, -2, inf or -inf, "
+            f"not {order!r}"
+        )
+    if order in ("fro", "f"):
+        return _euclidean(x, sorted((rows, columns)))
+    if order in ("nuc", 2, -2):
+        values = svdvals(shape.transpose(x, (*_others(x, (rows, columns)), rows, columns)))
+        axis = len(shape_of(values)) - 1
+        if order == "nuc":
+            return reduce(values, "sum", (axis,))
+    else:
+        summed, axis = (rows, columns) if order in (1, -1) else (columns, rows)
+        values = reduce(e.abs_(x), "sum", (summed,))
+        axis -= axis > summed
+    return largest(values, (axis,)) if order in (1, 2, math.inf) else reduce(values, "min", (axis,))
+
+
+@array_function("linalg.vector_norm")
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Value:
+    """Return `sum(abs(x)**ord) ** (1 / ord)` over `axis`, or its limit for an infinite `ord`.
+
+    The order 0 counts the entries that are not zero. The gradient at the zero vector is 0.
+
+    >>> float(ts.linalg.vector_norm([3 * 2.0**600, 4 * 2.0**600]) / 2.0**600)
+    5.0
+    """
+    (x,) = promote_inexact(as_value(x))
+    axes = normalise_axes(axis, len(shape_of(x)))
+    result = _vector_norm(x, axes, ord)
+    return _restore(result, x, axes) if keepdims else result
+
+
+@array_function("linalg.matrix_norm")
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Value:
+    """Return a norm of each matrix.
+
+    `ord` is "fro" for the root of the sum of squares, "nuc" for the sum of the singular values,
+    2 for the largest of them, 1 for the largest column sum of moduli, and `inf` for the largest
+    row sum. -2, -1 and `-inf` give the smallest instead.
+
+    >>> float(ts.linalg.matrix_norm([[1.0, -2.0], [3.0, 4.0]], ord=1))
+    6.0
+    """
+    return norm(matrices(x), "fro" if ord is None else ord, (-2, -1), keepdims)
+
+
+@array_function("linalg.norm")
+def norm(
+    x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+) -> Value:
+    """Return `vector_norm` over one axis or `matrix_norm` over two, as `np.linalg.norm` does.
+
+    With neither `ord` nor `axis`, it is the root of the sum of all squares.
+
+    >>> ts.linalg.norm([[3.0, 4.0], [5.0, 12.0]], axis=1).tolist()
+    [5.0, 13.0]
+    """
+    (x,) = promote_inexact(as_value(x))
+    axes = normalise_axes(axis, len(shape_of(x)))
+    if ord is None and (axis is None or len(axes) in (1, 2)):
+        result = _euclidean(x, sorted(axes))
+    elif len(axes) == 1:
+        result = _vector_norm(x, axes, ord)
+    elif len(axes) == 2:
+        result = _matrix_norm(x, axes[0], axes[1], ord)
+    else:
+        raise ShapeError(
+            f"a norm is over one axis or two, and got {len(axes)} of the shape {shape_of(x)}; "
+            "pass axis, or use vector_norm"
+        )
+    return _restore(result, x, axes) if keepdims else result

@@ -1,0 +1,212 @@
+"""Running a direct method over a stack of matrices.
+
+Small matrices of known size are copied into a `Tile`, where each element is a vector with one lane
+for each matrix of a group, so an unblocked algorithm runs on the whole group at once. The smallest
+are unrolled, and live in registers. Any other matrix is worked on alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tensmith.frontend import sizes
+from tensmith.frontend.sizes import Size
+from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, kernel
+
+# The largest side of a tile, and of an unrolled one with one lane or several.
+SMALL, UNROLLED_ALONE, UNROLLED_GROUP = 16, 6, 4
+# The multiply-adds that make a task worth handing to another thread.
+TASK_WORK = 1 << 14
+# From this side up, one matrix can keep several threads busy.
+THREADED_SIDE = 96
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Tile:
+    """An array whose elements are vectors of `lanes` neighbours in memory.
+
+    `buffer` addresses the first lanes. Indexing is as on a `Buffer`.
+    """
+
+    buffer: Buffer
+    lanes: int = 1
+    unrolled: bool = False
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        return self.buffer.shape
+
+    @property
+    def T(self) -> Tile:
+        return dataclasses.replace(self, buffer=self.buffer.T)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = index if isinstance(index, tuple) else (index,)
+        if len(index) < self.buffer.ndim or any(isinstance(item, slice) for item in index):
+            return dataclasses.replace(self, buffer=self.buffer[index])
+        return self.buffer.at(*index).load(0, self.lanes)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        pointer = self.buffer.at(*(index if isinstance(index, tuple) else (index,)))
+        pointer.store(pointer.k.value(value, pointer.dtype).splat(self.lanes))
+
+    def lane(self, lane: Index) -> Buffer:
+        """Return the array in one lane."""
+        return dataclasses.replace(self.buffer, pointer=self.buffer.pointer + lane)
+
+    def steps(self, start: Index, stop: Index | None = None, step: int = 1) -> Iterator[Index]:
+        """Count as `range` does: now if this tile is unrolled, and otherwise at run time."""
+        first, last = (0, start) if stop is None else (start, stop)
+        if isinstance(first, int) and isinstance(last, int):
+            known = range(first, last, step)
+            if self.unrolled or len(known) < 2:
+                yield from known
+                return
+        with self.buffer.pointer.k.loop(first, last, step) as i:
+            yield i
+
+    def indices(self) -> Iterator[tuple[Index, Index]]:
+        """Visit every position of a matrix."""
+        for i in self.steps(self.shape[0]):
+            for j in self.steps(self.shape[1]):
+                yield i, j
+
+
+def item(stack: Buffer, index: Index, rank: int = 2) -> Buffer:
+    """Return the last `rank` axes at a flat `index` into the others."""
+    split = stack.ndim - rank
+    position: list[Index] = []
+    for size in reversed(stack.shape[1:split]):
+        position.append(index % size)
+        index = index // size
+    pointer = stack.at(*[index, *reversed(position)][:split])
+    return Buffer(pointer, stack.shape[split:], stack.strides[split:], stack.sizes[split:])
+
+
+class Group(NamedTuple):
+    """The matrices that are in the lanes of the tiles now. The last of a stack may repeat."""
+
+    k: Builder
+    first: Index
+    count: Index
+    lanes: int
+    unrolled: bool
+
+    def tile(self, dtype: Any, *shape: Any) -> Tile:
+        """Reserve a tile."""
+        whole = (self.k.local if self.unrolled else self.k.scratch)(dtype, *shape, self.lanes)
+        return Tile(Buffer(whole.pointer, shape, whole.strides[:-1]), self.lanes, self.unrolled)
+
+    def members(self) -> Iterator[tuple[Index, Index]]:
+        """Visit each lane, with the index of its matrix in the stack."""
+        if self.lanes == 1:
+            yield 0, self.first
+            return
+        with self.k.loop(self.lanes) as lane:
+            yield lane, self.k.minimum(self.first + lane, self.count - 1)
+
+    def load(self, stack: Buffer) -> Tile:
+        """Copy the group's matrices into a new tile."""
+        tile = self.tile(stack.dtype, *stack.shape[-2:])
+        for lane, index in self.members():
+            self.copy(tile.lane(lane), item(stack, index))
+        return tile
+
+    def store(self, stack: Buffer, tile: Tile) -> None:
+        """Copy a tile to the group's matrices."""
+        for lane, index in self.members():
+            self.copy(item(stack, index), tile.lane(lane))
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Copy a small matrix or vector, of the shape of `target`."""
+        if target.ndim == 1:
+            for j in Tile(target, unrolled=True).steps(target.shape[0]):
+                target[j] = source[j]
+            return
+        for i in Tile(target, unrolled=self.unrolled).steps(target.shape[0]):
+            self.copy(target[i], source[i])
+
+
+def stack_count(stack: Buffer) -> Size:
+    """Return the number of matrices in a rule's operand or result."""
+    return sizes.product(stack.sizes[:-2])
+
+
+def _tasks(k: Builder, count: Size, work: Size) -> Iterator[Index]:
+    """Count up to `count`, on several threads if that pays at `work` for each step."""
+    if count == 1:
+        yield 0
+        return
+    run, last = max(TASK_WORK // sizes.estimate(work + 32), 1), k.size(count)
+    with k.parallel((last + (run - 1)) // run) as task:
+        with k.loop(task * run, k.minimum(task * run + run, last)) as index:
+            yield index
+
+
+def is_small(*buffers: Buffer) -> bool:
+    """Tell whether the matrices in all these stacks fit tiles."""
+    return all(isinstance(n, int) and n <= SMALL for b in buffers for n in b.sizes[-2:])
+
+
+@kernel(inline=None, distinct=True)
+def in_groups(
+    k: Builder, method: Callable[..., None], stacks: Sequence[Buffer], **options: Any
+) -> None:
+    """Call `method(group, *stacks, **options)` for groups that cover stacks of small matrices.
+
+    The first stack decides the number of matrices and their dtype.
+    """
+    count, dtype = stack_count(stacks[0]), stacks[0].dtype
+    batch = stacks[0].ndim - 2
+    side = max(sizes.estimate(n) for stack in stacks for n in stack.sizes[batch:])
+    native = k.target.lanes(dtype)
+    lanes = 1 if sizes.known(count, max(native // 2, 2)) else native
+    is_real = dtype.kind == "f"
+    unrolled = side <= (UNROLLED_ALONE if lanes == 1 and is_real else UNROLLED_GROUP)
+    if lanes > 1 and is_real and not unrolled and not sizes.known(count, 32):
+        # Two registers to an element halve the cost of the loops, and hide some latency.
+        lanes = max(lanes, min(2 * lanes, 8))
+    for group in _tasks(k, (count + (lanes - 1)) // lanes, side**3 * lanes):
+        method(Group(k, group * lanes, k.size(count), lanes, unrolled), *stacks, **options)
+
+
+@contextlib.contextmanager
+def one_thread(k: Builder, wanted: bool = True) -> Iterator[None]:
+    """Write the block, and the kernels that it calls, with no parallel regions."""
+    function, threaded = k.function, k.function.threaded
+    function.threaded = threaded and not wanted
+    yield
+    function.threaded = threaded
+
+
+def one_by_one(k: Builder, *stacks: Buffer) -> Iterator[Index]:
+    """Visit the index of each matrix. Threads share the stack, or a few large matrices' work."""
+    count = stack_count(stacks[0])
+    sides = [n for stack in stacks for n in stack.sizes[-2:]]
+    work = sizes.product(stacks[0].sizes[-2:]) * sides[-1]
+    if count == 1 or sizes.known(count, 3) and sizes.known(256**3, work):
+        with one_thread(k, sizes.known(work, THREADED_SIDE**3)):
+            yield from Tile(stacks[0]).steps(k.size(count))
+    else:
+        yield from _tasks(k, count, work)
+
+
+def same(x: Number) -> Number:
+    """Return `x`."""
+    return x
+
+
+def dividing_by(divisor: Number, widen: Callable[[Number], Number] = same) -> Callable[..., Number]:
+    """Prepare to divide many numbers by `widen(divisor)`.
+
+    No reciprocal is formed: that of a number near the largest would be flushed to zero.
+    """
+    if divisor.dtype.kind != "c":
+        return lambda x: x / widen(divisor)
+    scale = divisor.k.maximum(abs(divisor.real), abs(divisor.imag))
+    unit = divisor / scale
+    inverse = widen(unit.conj() / unit.abs2())
+    return lambda x: x * inverse / widen(scale)

@@ -1,0 +1,2 @@
+"""Linear algebra: the Array API standard's `linalg`, and some of NumPy's and SciPy's."""
+
