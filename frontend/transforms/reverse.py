@@ -5,14 +5,15 @@ A cotangent that is known to be zero is None. Transposes are adjoints under `rea
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tensmith.errors import TensmithError, TraceError
 from tensmith.frontend import source
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.tracing import Linear, Value, replay, trace_closed
 from tensmith.frontend.transforms.accumulate import accumulate
-from tensmith.frontend.transforms.forward import jvp_graph, or_zeros
+from tensmith.frontend.transforms.forward import is_inexact, jvp_graph, or_zeros
 from tensmith.frontend.transforms.lists import chosen, cut, either, others, present, spread
 from tensmith.frontend.transforms.split import separate, split
 from tensmith.frontend.transforms.subgraphs import call, dependents
@@ -23,15 +24,39 @@ def is_linear(operands: Sequence[Value | Linear]) -> list[bool]:
     return [isinstance(x, Linear) for x in operands]
 
 
+class NonlinearError(TraceError):
+    """A rule of the user's that has no transpose."""
+
+
+def nonlinear_use(name: str) -> NonlinearError:
+    """Return the error for a tangent that goes into `name`."""
+    return NonlinearError(
+        f"reverse mode needs tangents to be used linearly, but one goes into {name}; "
+        "make the ts.custom_jvp rule linear in its tangents, or use ts.custom_vjp"
+    )
+
+
+# When a primitive that has a transpose rule is linear, from its linear operands and parameters.
+_LINEAR_IF: dict[str, Callable[[list[bool], Mapping[str, Any]], bool]] = {
+    **dict.fromkeys(("mul", "scale", "dot"), lambda linear, _: not all(linear)),
+    **dict.fromkeys(("triangular_solve", "solve"), lambda linear, _: not any(linear[:-1])),
+    **dict.fromkeys(("reduce", "cumulative"), lambda _, params: params["op"] == "sum"),
+    "div": lambda linear, _: not linear[1],
+    "scatter": lambda _, params: params["mode"] in ("set", "add"),
+}
+
+
 def _transpose(
     node: Node, cotangents: list[Value | None], operands: list[Value | Linear]
 ) -> Sequence[Value | None]:
     primitive = node.primitive
-    if primitive.transpose is None:
-        raise TraceError(
-            f"reverse mode needs tangents to be used linearly, but one goes into {primitive.name}; "
-            "make the ts.custom_jvp rule linear in its tangents, or use ts.custom_vjp"
-        )
+    rule = _LINEAR_IF.get(primitive.name)
+    if (
+        primitive.transpose is None
+        or (rule is not None and not rule(is_linear(operands), node.params))
+        or any(isinstance(x, Linear) and not is_inexact(x.type) for x in operands)
+    ):
+        raise nonlinear_use(node.source.operation or primitive.name)
     cotangent = cotangents if primitive.multiple else cotangents[0]
     results: Sequence[Value | None] = primitive.transpose(cotangent, *operands, **node.params)
     return results

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from tensmith.frontend.graph import Graph, Node, Type, Var
-from tensmith.frontend.tracing import Value, interpret, replay, stage, trace_closed
+from tensmith.frontend.graph import Graph, Node, Type, Var, map_params
+from tensmith.frontend.tracing import Primitive, Value, interpret, stage, trace_closed
 from tensmith.frontend.transforms.lists import chosen
 
 
@@ -16,6 +17,15 @@ def dependents(graph: Graph, flags: Iterable[bool]) -> set[Var]:
         if not found.isdisjoint(node.operands):
             found.update(node.results)
     return found
+
+
+def needed_inputs(graph: Graph, flags: Iterable[bool]) -> list[bool]:
+    """Flag the inputs that reach a flagged output."""
+    live = set(chosen(graph.outputs, flags))
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.results):
+            live.update(node.operands)
+    return [var in live for var in graph.inputs]
 
 
 def frontier(graph: Graph, inside: set[Var], outputs: Sequence[Var]) -> list[Var]:
@@ -57,6 +67,17 @@ def call(graph: Graph, arguments: Iterable[Value]) -> list[Value]:
     return interpret(graph, [stage(x) for x in arguments])
 
 
-def rewrite(graph: Graph, step: Callable[[Node, list[Value]], Sequence[Value]] = replay) -> Graph:
-    """Return the graph in which `step` has replaced each node."""
-    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)
+def expand(graph: Graph, expansions: Mapping[Primitive, Callable[[Node], Graph]]) -> Graph:
+    """Inline the graph that `expansions` gives for each node of its primitives, in bodies too."""
+    if not any(node.primitive in expansions for node in graph.walk()):
+        return graph
+
+    def within(item: Any) -> Any:
+        return expand(item, expansions) if isinstance(item, Graph) else item
+
+    def step(node: Node, operands: list[Value]) -> list[Value]:
+        if node.primitive in expansions:
+            return interpret(expansions[node.primitive](node), operands, step)
+        return node.primitive.apply(operands, map_params(node.params, within))
+
+    return trace_closed(lambda *xs: interpret(graph.pruned(), xs, step), graph.input_types)
