@@ -159,11 +159,11 @@ def _traced_polygamma(n: Value, x: Value) -> Value:
     order = e.stop_gradient(e.select(valid, n, one))
     s, negative = e.add(order, one), e.lt(x, zero)
     sign = e.pow_(e.neg(one), s)
-    # The terms with x + j < 0 are those of a sum from 1 - fraction, less those from 1 - x.
-    fraction = e.sub(x, e.floor(x))
-    mirrored = [e.select(negative, e.sub(one, start), one) for start in (fraction, x)]
-    behind = e.mul(sign, e.sub(*(_hurwitz_zeta(s, start) for start in mirrored)))
-    zeta = e.add(_hurwitz_zeta(s, e.select(negative, fraction, x)), behind)
+    # The terms with x + j < 0 are those of a sum from floor(x) + 1 - x, less those from 1 - x.
+    zeta = _hurwitz_zeta(s, e.select(negative, e.sub(x, e.floor(x)), x))
+    for combine, end in ((e.add, e.add(e.floor(x), one)), (e.sub, one)):
+        mirrored = _hurwitz_zeta(s, e.select(negative, e.sub(end, x), one))
+        zeta = combine(zeta, e.masked(negative, e.mul(sign, mirrored)))
     factorials = np.array([float(math.factorial(i)) for i in range(special.MAX_ORDER + 1)])
     result = e.mul(e.mul(sign, gather(factorials, e.convert(order, np.dtype(np.int64)))), zeta)
     others = e.select(e.eq(n, zero), special.digamma(x), full_like(x, math.nan))

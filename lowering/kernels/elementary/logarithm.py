@@ -135,7 +135,7 @@ def acosh(k: Builder, x: Number) -> Number:
 @function
 def atanh(k: Builder, x: Number) -> Number:
     size = abs(x)
-    result = log_of_sum(1.0, size + size + (size + size) * size / (1 - size)) * 0.5
+    result = log_of_sum(1.0, (size + size) / (1 - size)) * 0.5
     return k.select(size < format_of(x).eps, x, with_sign(result, x))
 
 

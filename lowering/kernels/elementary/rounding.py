@@ -98,7 +98,7 @@ def floor_divide(k: Builder, x: Number, y: Number) -> Number:
     quotient = k.select(_is_behind(rest, y), quotient - 1, quotient)
     whole = floor(k, quotient)
     whole = k.select(quotient - whole > 0.5, whole + 1, whole)
-    return k.select(y == 0, x / y, with_sign(abs(whole), x * y))
+    return k.select(y == 0, x / y, with_sign(abs(whole).copysign(x), y))
 
 
 @function

@@ -42,7 +42,7 @@ def erf(k: Builder, x: Number) -> Number:
         ratio = at_most(size * fitted("erf_ratio", size * size), 1.0)
         return with_sign(k.select(size > 3.85, 1.0, ratio), x)
     size = at_most(size, 6.0)
-    return moderate_expm1(k.fma(-size, fitted("erf_exponent", size), -size)).copysign(x)
+    return moderate_expm1(size * (-1 - fitted("erf_exponent", size))).copysign(x)
 
 
 def _gaussian(x: Number, rate: float) -> Number:
@@ -167,7 +167,8 @@ def _reflected_zeta(k: Builder, x: Number, order: int) -> Number:
     whole = floor(k, x)
     ahead, behind = _zeta(k, x - whole, order), _zeta(k, whole + 1 - x, order)
     rest = _zeta(k, 1 - x, order)
-    return ahead + behind - rest if order % 2 else ahead - behind + rest
+    total = ahead + behind - rest if order % 2 else ahead - behind + rest
+    return k.select(x == whole, math.inf, total)
 
 
 @function
