@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensmith.frontend.primitives.contraction import Labels, roles
@@ -20,10 +20,12 @@ from tensmith.lowering.codegen.builder import (
     is_constant,
     kernel,
 )
+from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels import product_plan
 from tensmith.lowering.kernels.product_blocks import Extent, describe, run_blocks, run_threaded
 from tensmith.lowering.kernels.product_plan import SUMMED, TASK_CYCLES, Axis, Group, Kind, Plan
+from tensmith.lowering.target import Target
 
 # What the plan takes a run-time size to be.
 _GUESS = 480
@@ -58,6 +60,35 @@ def _for_planning(extent: Extent, label: int) -> Axis:
     size, known = extent.size, isinstance(extent.size, int)
     strides = (s if isinstance(s, int) else 1_000_003 * (label + 1) for s in extent.strides)
     return Axis(size if isinstance(size, int) else _GUESS, tuple(strides), known, label)
+
+
+def _prepare(groups: Sequence[Sequence[Extent]]) -> tuple[list[Extent], tuple[Group, ...]]:
+    """Return the merged axes, and the groups for planning, whose labels index them."""
+    extents, axes = list[Extent](), list[Group]()
+    for group in map(_merged, groups):
+        axes.append(tuple(_for_planning(x, len(extents) + i) for i, x in enumerate(group)))
+        extents += group
+    return extents, tuple(axes)
+
+
+def _grouped(
+    labels: Sequence[Labels], extent: Mapping[int, Index], strides: Sequence[Sequence[Index]]
+) -> list[list[Extent]]:
+    steps = [dict(zip(*pair, strict=True)) for pair in zip(labels, strides, strict=True)]
+    return [
+        [Extent(extent[label], tuple(own.get(label, 0) for own in steps)) for label in group]
+        for group in roles(*labels)
+    ]
+
+
+def estimate(
+    labels: Sequence[Labels], extent: Mapping[int, int], dtype: Any, target: Target
+) -> float:
+    """Return about how many cycles a product of dense arrays with these labels takes."""
+    extent = {label: max(size, 1) for label, size in extent.items()}
+    strides = [row_major([extent[label] for label in own]) for own in labels]
+    _, axes = _prepare(_grouped(labels, extent, strides))
+    return product_plan.least_cycles(axes, dtype, target)
 
 
 def _choose(k: Builder, groups: Sequence[Group], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
@@ -109,10 +140,7 @@ def contract(
     if any(is_constant(size, 0) for size in sizes):
         return
     a, b, c = pointers
-    extents, axes = list[Extent](), list[Group]()
-    for group in map(_merged, groups):
-        axes.append(tuple(_for_planning(x, len(extents) + i) for i, x in enumerate(group)))
-        extents += group
+    extents, axes = _prepare(groups)
     result_size = math.prod([extent.size for group in groups[:SUMMED] for extent in group])
 
     def run(plan: Plan, threaded: bool) -> None:
@@ -171,13 +199,7 @@ def dot(
     for buffer, axes in zip(buffers, labels, strict=True):
         for label, size in zip(axes, buffer.shape, strict=True):
             extent[label] = size if isinstance(size, int) else extent.get(label, size)
-    strides = [
-        dict(zip(axes, x.strides, strict=True)) for x, axes in zip(buffers, labels, strict=True)
-    ]
-    groups = [
-        [Extent(extent[label], tuple(own.get(label, 0) for own in strides)) for label in group]
-        for group in roles(*labels)
-    ]
+    groups = _grouped(labels, extent, [buffer.strides for buffer in buffers])
     terms = math.prod([x.size for x in groups[SUMMED]])
     if isinstance(terms, Value) or terms == 0:
         with k.when(terms == 0), k.loop(math.prod(results[0].shape)) as i:

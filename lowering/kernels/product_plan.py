@@ -407,6 +407,12 @@ def candidates(
         yield from search.plans(swapped)
 
 
+@functools.lru_cache(1024)
+def least_cycles(groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target) -> float:
+    """Return the cost of the best plan on one thread."""
+    return min(plan.cycles for plan in candidates(groups, dtype, target, threaded=False))
+
+
 def scalar_plan(groups: Sequence[Group], dtype: np.dtype[Any], target: Target) -> Plan:
     """Return a plan that is right for all sizes, as it has no vectors."""
     search = _Search(groups, dtype, target, False)

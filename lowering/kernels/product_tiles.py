@@ -8,11 +8,21 @@ the operands is touched.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.lowering.codegen.builder import Builder, Index, Number, Pointer, Value, kernel
+from tensmith.lowering.codegen.builder import (
+    Builder,
+    Complex,
+    Index,
+    Number,
+    Pointer,
+    Value,
+    kernel,
+    real_dtype,
+)
+from tensmith.lowering.codegen.team import address
 from tensmith.lowering.kernels.product_plan import (
     BATCH,
     COLUMNS,
@@ -57,7 +67,7 @@ def panel_length(count: Value, depth: Value, width: int) -> Value:
     return (count + (width - 1)) // width * width * depth  # type: ignore[no-any-return]
 
 
-def _in_panel(buffer: Pointer, dtype: np.dtype[np.generic], start: Index, width: int) -> Pointer:
+def _in_panel(buffer: Pointer, dtype: np.dtype[Any], start: Index, width: int) -> Pointer:
     """Point into a panel, where `width` imaginary parts follow each `width` real ones."""
     if dtype.kind != "c":
         return buffer + start
@@ -130,48 +140,67 @@ def pack(
                     place.store(k.vector([pointer[offset] for pointer in pointers]))
 
 
+class _Side(NamedTuple):
+    """Where a tile's rows of a, or its columns of b, start. Imaginary parts are `gap` further on."""
+
+    lines: Sequence[Pointer]
+    gap: Index
+
+
 def _sums(
-    k: Builder, kind: Kind, rows: Sequence[Pointer], columns: Sequence[Pointer], summed: Walk
+    k: Builder, kind: Kind, dtype: np.dtype[Any], sides: tuple[_Side, _Side], summed: Walk
 ) -> list[list[Number]]:
     """Return a tile's sums over the block's summed indices."""
-    dtype, planes, step = rows[0].dtype, len(rows[0].planes), kind.lanes_of(SUMMED)
+    planes, step = 1 + (dtype.kind == "c"), kind.lanes_of(SUMMED)
+    counts = kind.height, kind.width
 
-    def factors(operand: int, pointers: Sequence[Pointer], s: Index) -> list[Number]:
+    def offsets(operand: int, s: Index) -> list[Index]:
         packed = kind.packing[operand]
         offset = s * (kind.panel(operand) * planes) if packed else summed.offset(s, operand)
+        return [offset, offset + sides[operand].gap] if planes == 2 else [offset]
+
+    def part(operand: int, line: int, plane: int, offset: Index) -> Value:
         lanes = 1 if operand == A and kind.vector == COLUMNS else kind.lanes
-        values = [pointer.load(offset, lanes).splat(kind.lanes) for pointer in pointers]
-        return [value.conj() for value in values] if kind.conjugate[operand] else values
+        value: Value = sides[operand].lines[line].load(offset, lanes).splat(kind.lanes)
+        return -value if plane and kind.conjugate[operand] else value
+
+    def factors(operand: int, s: Index) -> list[Number]:
+        places = list(enumerate(offsets(operand, s)))
+        parts = [[part(operand, i, *place) for place in places] for i in range(counts[operand])]
+        return [Complex(*x) if planes == 2 else x[0] for x in parts]
 
     stop = summed.count
     if step == 1:
-        sums = [[k.variable(0, dtype, kind.lanes) for _ in columns] for _ in rows]
+        sums = [[k.variable(0, dtype, kind.lanes) for _ in sides[B].lines] for _ in sides[A].lines]
     else:
         # The last vector goes first, without the lanes that it shares with the one before.
         stop = (summed.count - 1) & -step
         fresh = _lanes_from(k, stop - (summed.count - step), step, dtype)
-        left, right = (factors(x, p, summed.count - step) for x, p in ((A, rows), (B, columns)))
+        left, right = (factors(x, summed.count - step) for x in (A, B))
         sums = [[k.variable(k.select(fresh, x * y, 0)) for y in right] for x in left]
+    # The shorter side stays in registers while the longer one passes through, plane by plane.
+    held, passing = (B, A) if kind.width <= kind.height else (A, B)
     with k.loop(0, stop, step) as s:
-        # The shorter side stays in registers while the longer one passes through.
-        if len(columns) <= len(rows):
-            right = factors(B, columns, s)
-            for line, pointer in zip(sums, rows, strict=True):
-                (x,) = factors(A, [pointer], s)
-                for total, y in zip(line, right, strict=True):
-                    total.value = k.fma(x, y, total.value)
-        else:
-            left = factors(A, rows, s)
-            for j, pointer in enumerate(columns):
-                (y,) = factors(B, [pointer], s)
-                for line, x in zip(sums, left, strict=True):
-                    line[j].value = k.fma(x, y, line[j].value)
+        ys = factors(held, s)
+        for plane, offset in enumerate(offsets(passing, s)):
+            ys = [Complex(-y.imag, y.real) for y in ys] if plane else ys
+            for i in range(counts[passing]):
+                x = part(passing, i, plane, offset)
+                for j, y in enumerate(ys):
+                    total = sums[i][j] if passing == A else sums[j][i]
+                    total.value = _add_product(k, x, y, total.value)
     return [[total.value.sum() if step > 1 else total.value for total in line] for line in sums]
 
 
-def _lanes_from(k: Builder, first: Value, lanes: int, dtype: np.dtype[np.generic]) -> Value:
+def _add_product(k: Builder, x: Value, y: Number, total: Number) -> Number:
+    if isinstance(y, Complex):
+        return Complex(k.fma(x, y.real, total.real), k.fma(x, y.imag, total.imag))
+    return k.fma(x, y, total)
+
+
+def _lanes_from(k: Builder, first: Value, lanes: int, dtype: np.dtype[Any]) -> Value:
     """Mask the lanes from `first` on, comparing integers as wide as the data."""
-    index = np.dtype(f"i{dtype.itemsize // (2 if dtype.kind == 'c' else 1)}")
+    index = np.dtype(f"i{real_dtype(dtype).itemsize}")
     return k.iota(lanes, index) >= k.minimum(first, lanes).astype(index)  # type: ignore[no-any-return]
 
 
@@ -229,25 +258,33 @@ def multiply(
     batch, rows, columns, summed = walks
     dtype = pointers[C].dtype
 
-    def lines(operand: int, walk: Walk, first: Value, starts: Sequence[Value]) -> list[Pointer]:
+    planes, bases, gaps = len(pointers[C].planes), list(pointers), list[Index]([0, 0])
+    for x in (A, B):
+        if len(pointers[x].planes) == 2:
+            # One pointer for both planes, or a tile's would not fit in the general registers.
+            real, imag = map(address, pointers[x].planes)
+            bases[x] = k.pointer(real, real_dtype(dtype))
+            gaps[x] = (imag - real) // real_dtype(dtype).itemsize
+
+    def side(operand: int, walk: Walk, first: Value, starts: Sequence[Value]) -> _Side:
         if not kind.packing[operand]:
-            base = pointers[operand] + batch.offset(element, operand)
-            return [base + walk.offset(start, operand) for start in starts]
+            base = bases[operand] + batch.offset(element, operand)
+            return _Side([base + walk.offset(start, operand) for start in starts], gaps[operand])
         width = kind.panel(operand)
         start = element * panel_length(walk.count, summed.count, width) + first * summed.count
-        panel = _in_panel(pointers[operand], dtype, start, width)
-        return [panel + i * (width // len(starts)) for i in range(len(starts))]
+        panel = bases[operand] + start * planes
+        return _Side([panel + i * (width // len(starts)) for i in range(len(starts))], width)
 
     with k.loop(0, batch.count, kind.lanes_of(BATCH)) as e:
         (element,) = batch.starts(e, 1, kind.lanes_of(BATCH))
         with k.loop(0, rows.count, kind.height) as i:
             row_starts = rows.starts(i, kind.height, kind.lanes_of(ROWS))
-            left = lines(A, rows, i, row_starts)
+            left = side(A, rows, i, row_starts)
             result = pointers[C] + batch.offset(element, C)
             targets = [result + rows.offset(start, C) for start in row_starts]
             with k.loop(0, columns.count, kind.panel(B)) as j:
                 starts = columns.starts(j, kind.width, kind.lanes_of(COLUMNS))
-                sums = _sums(k, kind, left, lines(B, columns, j, starts), summed)
+                sums = _sums(k, kind, dtype, (left, side(B, columns, j, starts)), summed)
                 if alpha is not None:
                     sums = [[total * alpha for total in line] for line in sums]
                 if kind.scattered:
