@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and logic, element by element, with NumPy's promotion and broadcasting."""
+"""Arithmetic, comparisons and logic, element by element, with NumPy's promotion rules."""
 
 from __future__ import annotations
 

@@ -8,12 +8,19 @@ from tensmith.frontend.ops.dtypes import *
 from tensmith.frontend.ops.einsum import *
 from tensmith.frontend.ops.elementary import *
 from tensmith.frontend.ops.elementwise import *
+from tensmith.frontend.ops.extras import *
 from tensmith.frontend.ops.indexing import *
 from tensmith.frontend.ops.manipulation import *
+from tensmith.frontend.ops.padding import *
 from tensmith.frontend.ops.products import *
 from tensmith.frontend.ops.reductions import *
+from tensmith.frontend.ops.searching import *
+from tensmith.frontend.ops.statistics import *
 
-_MODULES = "creation dtypes einsum elementary elementwise indexing manipulation products reductions"
+_MODULES = (
+    "creation dtypes einsum elementary elementwise extras indexing manipulation padding products "
+    "reductions searching statistics"
+)
 
 __all__ = [
     name

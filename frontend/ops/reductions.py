@@ -20,6 +20,7 @@ from tensmith.frontend.ops.promotion import (
     check_kind,
     dtype_of,
     inexact_dtype,
+    is_number,
     normalise_axes,
     shape_of,
     stretch,
@@ -37,6 +38,7 @@ __all__ = [
 
 _COMBINE = {"sum": e.add, "prod": e.multiply, "max": e.maximum, "min": e.minimum}
 _ON_BOOL = {"sum": "max", "prod": "min"}
+_NEUTRAL = {"max": -np.inf, "min": np.inf}
 _IDENTITY = {"sum": 0, "prod": 1}
 
 
@@ -64,12 +66,12 @@ def _reduce(
     if op not in _IDENTITY:
         check_kind(dtype, "biuf")
     if start is not None and op not in _IDENTITY:
-        # An extreme of nothing has no value, so each axis that may be empty gets `initial` too.
+        # An extreme of nothing has no value, so an axis that is empty gets `initial` to hold.
         for i in axes:
-            if not sizes.known(1, shape[i]):
-                value = concat([value, stretch(start, with_size(shape_of(value), i, 1))], i)
+            if (missing := 1 - sizes.minimum(shape[i], 1)) != 0:
+                value = concat([value, stretch(start, with_size(shape_of(value), i, missing))], i)
     result = strict.reduce(value, _own_op(op, value), axes) if axes else value
-    if start is not None:
+    if start is not None and not (is_number(initial) and initial == _NEUTRAL.get(op)):
         result = _COMBINE[op](result, start)
     return expand_dims(result, axes) if keepdims else result
 

@@ -1,0 +1,250 @@
+"""Functions that shift, extend or thin out an axis: by slices if they can, or else by gathers."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, ShapeError
+from tensmith.frontend import sizes
+from tensmith.frontend.ops import elementwise as e
+from tensmith.frontend.ops.creation import positions
+from tensmith.frontend.ops.indexing import take
+from tensmith.frontend.ops.manipulation import concat, moveaxis, repeat_axis, with_axis
+from tensmith.frontend.ops.promotion import (
+    ArrayLike,
+    Axes,
+    as_shape,
+    as_size,
+    as_tuple,
+    as_value,
+    cast,
+    check_option,
+    dtype_of,
+    normalise_axis,
+    shape_of,
+    stretch,
+    with_size,
+)
+from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.ops.searching import known_values
+from tensmith.frontend.ops.subscripts import as_indices, read, write
+from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.tracing import Tracer, Value
+
+__all__ = ["delete", "insert", "pad", "repeat", "roll", "sliding_window_view"]
+
+
+def _pick(value: Value, axis: int, index: Value) -> Value:
+    """Do what `take` does, for int64 indices that are known to be in range."""
+    count = index.ndim
+    return moveaxis(
+        gather(strict.moveaxis(value, axis, 0), index), range(count), range(axis, axis + count)
+    )
+
+
+def _roll_axis(value: Value, shift: Any, axis: int) -> Value:
+    size = shape_of(value)[axis]
+    if size == 0:
+        return value
+    if isinstance(shift, Tracer):
+        offset = e.remainder(cast(as_indices(shift), np.int64), size)
+        index = e.subtract(strict.iota(size), offset)
+        return _pick(value, axis, e.where(e.less(index, 0), e.add(index, size), index))
+    moved = as_size(shift, "a shift") % size
+    if moved == 0:
+        return value
+    ends = [(size - moved, moved), (0, size - moved)]
+    return strict.concatenate([strict.slice_axis(value, axis, *end) for end in ends], axis)
+
+
+@array_function("roll")
+def roll(x: ArrayLike, /, shift: Any, axis: Axes = None) -> Value:
+    """Shift the elements round, along some axes or in the flattened array. `shift` may be traced.
+
+    >>> ts.roll([1, 2, 3], 1)
+    array([3, 1, 2])
+    """
+    original = as_value(x)
+    value = with_axis(original, None)[0] if axis is None else original
+    shifts, axes = as_tuple(shift), as_tuple(0 if axis is None else axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ShapeError(f"there are {len(shifts)} shifts and {len(axes)} axes")
+    for i in range(len(axes) if len(shifts) == 1 else len(shifts)):
+        place = normalise_axis(axes[i % len(axes)], value.ndim)
+        value = _roll_axis(value, shifts[i % len(shifts)], place)
+    return strict.reshape(value, shape_of(original))
+
+
+@array_function("repeat")
+def repeat(x: ArrayLike, repeats: Any, /, axis: int | None = None) -> Value:
+    """Repeat each element. `repeats` is a size, or known counts, one for each element.
+
+    >>> ts.repeat([1, 2], [2, 3])
+    array([1, 1, 2, 2, 2])
+    """
+    value, axis = with_axis(x, axis)
+    size = shape_of(value)[axis]
+    if isinstance(repeats, Dim):
+        return repeat_axis(value, axis, sizes.plain(repeats), inner=True)
+    counts = known_values(as_indices(repeats), "pass constant counts, or use static_argnums")
+    if counts.ndim > 1 or np.any(counts < 0):
+        raise ArgumentError(f"repeats must be a count or a vector of counts, not {counts}")
+    if counts.size == 1:
+        return repeat_axis(value, axis, counts.item(), inner=True)
+    sizes.agree(size, counts.size, lambda: f"there are {counts.size} counts for {size} elements")
+    value = strict.reshape(value, with_size(shape_of(value), axis, counts.size))
+    return _pick(value, axis, np.repeat(np.arange(counts.size), counts.astype(np.int64)))
+
+
+def _pairs(given: Any, ndim: int, what: str) -> list[tuple[Any, ...]]:
+    """Return a (before, after) pair for each axis, from any form that `np.pad` takes."""
+    items = as_tuple(given)
+    nested = any(isinstance(item, (tuple, list)) or getattr(item, "ndim", 0) for item in items)
+    rows = [as_tuple(item) for item in items] if nested else [items]
+    if len(rows) not in (1, ndim) or any(len(row) not in (1, 2) for row in rows):
+        raise ShapeError(f"{what} must be a number, a pair, or a pair for each of the {ndim} axes")
+    return [(row[0], row[-1]) for row in (rows * ndim if len(rows) == 1 else rows)]
+
+
+def _fill(value: Value, axis: int, width: Size, source: Value) -> Value:
+    return stretch(source, with_size(shape_of(value), axis, width))
+
+
+def _periodic(value: Value, axis: int, before: Size, after: Size, mode: str) -> Value:
+    size, skip = shape_of(value)[axis], int(mode == "reflect")
+    if all(sizes.known(width + skip, size) for width in (before, after)):
+        ends = [(size - before, before, 1), (0, after, 1)]
+        if mode != "wrap":
+            ends = [(before - 1 + skip, before, -1), (size - 1 - skip, after, -1)]
+        head, tail = (strict.slice_axis(value, axis, *end) for end in ends)
+        return strict.concatenate([head, value, tail], axis)
+    period = size if mode == "wrap" else sizes.maximum(2 * (size - skip), 1)
+    index = e.remainder(e.subtract(strict.iota(before + size + after), before), period)
+    if mode != "wrap":
+        index = e.where(e.less(index, size), index, e.subtract(period - 1 + skip, index))
+    return _pick(value, axis, index)
+
+
+@array_function("pad")
+def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
+    """Extend each axis at both ends.
+
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+
+    >>> ts.pad([1, 2, 3], (1, 2), mode="wrap")
+    array([3, 1, 2, 3, 1, 2])
+    """
+    check_option("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    value = as_value(x)
+    if isinstance(pad_width, dict):
+        chosen = {normalise_axis(axis, value.ndim): width for axis, width in pad_width.items()}
+        pad_width = [as_tuple(chosen.get(axis, 0)) for axis in range(value.ndim)]
+    widths = [as_shape(pair) for pair in _pairs(pad_width, value.ndim, "pad_width")]
+    dtype = dtype_of(value)
+    if (
+        mode == "constant"
+        and len(fill := as_tuple(constant_values)) == 1
+        and not as_value(fill[0]).ndim
+    ):
+        shape = tuple(a + n + b for n, (a, b) in zip(shape_of(value), widths, strict=True))
+        blank = stretch(as_value(fill[0], dtype), shape)
+        return strict.update_slice(blank, value, [a for a, _ in widths], [1] * value.ndim)
+    constants = _pairs(constant_values, value.ndim, "constant_values")
+    for axis, (before, after) in enumerate(widths):
+        if before == 0 and after == 0:
+            continue
+        size = shape_of(value)[axis]
+        if mode != "constant" and size == 0:
+            raise ShapeError(
+                f"axis {axis} is empty, so mode={mode!r} has nothing to extend it with"
+            )
+        if mode == "constant":
+            first, last = (as_value(constant, dtype) for constant in constants[axis])
+        elif mode == "edge":
+            first, last = (strict.slice_axis(value, axis, i, 1) for i in (0, size - 1))
+        else:
+            value = _periodic(value, axis, before, after, mode)
+            continue
+        value = concat(
+            [_fill(value, axis, before, first), value, _fill(value, axis, after, last)], axis
+        )
+    return value
+
+
+def _constant_subscript(obj: Any) -> Any:
+    if isinstance(obj, (slice, int, list)):
+        return obj
+    return known_values(obj, "pass constant indices, or use static_argnums")
+
+
+@array_function("delete")
+def delete(x: ArrayLike, obj: Any, axis: int | None = None) -> Value:
+    """Leave out the slices that a constant index, slice, list or mask selects.
+
+    >>> ts.delete([1, 2, 3], 1)
+    array([1, 3])
+    """
+    value, axis = with_axis(x, axis)
+    size, index = shape_of(value)[axis], _constant_subscript(obj)
+    if type(index) is int:
+        start = index + size if index < 0 else index
+        read(value, (*[slice(None)] * axis, index))
+        ends = [(0, start), (start + 1, size - start - 1)]
+        return strict.concatenate([strict.slice_axis(value, axis, *end) for end in ends], axis)
+    kept = np.ones(operator.index(size), np.bool_)
+    return take(value, np.flatnonzero(known_values(write(kept, index, False, "set"), "")), axis)
+
+
+@array_function("insert")
+def insert(x: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Value:
+    """Put `values` before a constant index, or before each of several.
+
+    >>> ts.insert([1, 2, 3], 1, 9)
+    array([1, 9, 2, 3])
+    """
+    value, axis = with_axis(x, axis)
+    shape, new = shape_of(value), as_value(values, dtype_of(value))
+    where = known_values(as_indices(obj), "pass constant indices, or use static_argnums")
+    new = strict.reshape(new, (1,) * (value.ndim - new.ndim) + shape_of(new))
+    if where.size == 1:
+        new = new if where.ndim else strict.moveaxis(new, 0, axis)
+        cut = where.item() + (shape[axis] if where.item() < 0 else 0)
+        sizes.require(0, cut, outside := lambda: f"index {obj} is outside an axis of {shape[axis]}")
+        sizes.require(cut, shape[axis], outside)
+        head, tail = (
+            strict.slice_axis(value, axis, *end) for end in [(0, cut), (cut, shape[axis] - cut)]
+        )
+        return concat([head, _fill(value, axis, shape_of(new)[axis], new), tail], axis)
+    size = operator.index(shape[axis])
+    if where.ndim > 1 or np.any(np.abs(where) > size):
+        raise ShapeError(f"expected a vector of indices into an axis of {size}, and got {obj}")
+    order = np.insert(np.arange(size), where, size + np.arange(where.size))
+    return take(concat([value, _fill(value, axis, where.size, new)], axis), order, axis)
+
+
+@array_function("sliding_window_view", view=True)
+def sliding_window_view(x: ArrayLike, window_shape: Any, axis: Axes = None) -> Value:
+    """Return every window of a shape, with the window's own axes last.
+
+    >>> ts.sliding_window_view([1, 2, 3], 2)
+    array([[1, 2],
+           [2, 3]])
+    """
+    value, lengths = as_value(x), as_shape(window_shape)
+    axes = [
+        normalise_axis(i, value.ndim) for i in as_tuple(range(value.ndim) if axis is None else axis)
+    ]
+    if len(axes) != len(lengths):
+        raise ShapeError(f"the window {lengths} needs one size for each of the axes {axes}")
+    for place, length in zip(axes, lengths, strict=True):
+        size = shape_of(value)[place]
+        sizes.require(length, size, lambda: f"a window of {length} does not fit an axis of {size}")
+        shape = (size - length + 1, length)
+        windows = _pick(value, place, e.add(positions(shape, 0), positions(shape, 1)))
+        value = strict.moveaxis(windows, place + 1, -1)
+    return value

@@ -1,0 +1,300 @@
+"""Averages, quantiles and covariances, and the reductions that skip NaN."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, ShapeError
+from tensmith.frontend import sizes
+from tensmith.frontend.ops import elementwise as e
+from tensmith.frontend.ops import reductions as r
+from tensmith.frontend.ops.elementary import sqrt
+from tensmith.frontend.ops.indexing import diagonal
+from tensmith.frontend.ops.manipulation import (
+    atleast_2d,
+    concat,
+    expand_dims,
+    moveaxis,
+    squeeze,
+    transpose,
+)
+from tensmith.frontend.ops.products import matmul
+from tensmith.frontend.ops.promotion import (
+    ArrayLike,
+    Axes,
+    as_value,
+    cast,
+    check_kind,
+    check_option,
+    check_rank,
+    common_dtype,
+    dtype_of,
+    inexact_dtype,
+    is_number,
+    normalise_axes,
+    promote_inexact,
+    shape_of,
+    stretch,
+)
+from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.ops.searching import sort
+from tensmith.frontend.ops.subscripts import read
+from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.indexing import clamp, gather
+from tensmith.frontend.tracing import Value
+
+__all__ = [
+    "average", "corrcoef", "cov", "median", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd",
+    "nansum", "nanvar", "percentile", "quantile",
+]  # fmt: skip
+
+_PICKS = {"lower": e.floor, "higher": e.ceil, "nearest": e.round}
+
+
+def place_along(value: Value, axes: tuple[int, ...], ndim: int) -> Value:
+    """Give an array that has just `axes` the other axes too, with size 1."""
+    ordered = transpose(value, np.argsort(axes).tolist())
+    return expand_dims(ordered, [axis for axis in range(ndim) if axis not in axes])
+
+
+@array_function("average")
+def average(
+    x: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    """Return the weighted mean, and with `returned` the sum of the weights too.
+
+    >>> ts.average([1, 4], weights=[2, 1])
+    array(2.)
+    """
+    if weights is None:
+        (value,) = promote_inexact(x)
+        scales = strict.full_like(value, 1)
+    else:
+        value, scales = promote_inexact(x, weights)
+        if scales.ndim != value.ndim:
+            axes = normalise_axes(axis, value.ndim)
+            if len(axes) != scales.ndim:
+                raise ShapeError(
+                    f"weights of shape {shape_of(scales)} need an axis for each of theirs"
+                )
+            scales = place_along(scales, axes, value.ndim)
+    total = r.sum(stretch(scales, shape_of(value)), axis, keepdims=keepdims)
+    result = e.divide(r.sum(e.multiply(value, scales), axis, keepdims=keepdims), total)
+    return (result, total) if returned else result
+
+
+def _ranked(x: ArrayLike, axis: Axes) -> tuple[Value, tuple[int, ...]]:
+    """Merge the reduced axes into a first one, and sort along it."""
+    value = as_value(x)
+    check_kind(dtype_of(value), "biuf")
+    axes = normalise_axes(axis, value.ndim)
+    value = moveaxis(value, axes, range(len(axes)))
+    shape = shape_of(value)
+    return sort(
+        strict.reshape(value, (sizes.product(shape[: len(axes)]), *shape[len(axes) :])), 0
+    ), axes
+
+
+def _or_nan(result: Value, ranked: Value) -> Value:
+    last = read(ranked, -1)
+    return e.where(e.isnan(last), np.nan, result) if dtype_of(last).kind == "f" else result
+
+
+@array_function("median")
+def median(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """Return the middle value, or the mean of the two middle ones.
+
+    >>> ts.median([4, 1, 2, 9])
+    array(3.)
+    """
+    ranked, axes = _ranked(x, axis)
+    count = shape_of(ranked)[0]
+    middle = strict.slice_axis(ranked, 0, (count - 1) // 2, 2 - count % 2)
+    result = _or_nan(r.mean(middle, 0), ranked)
+    return expand_dims(result, axes) if keepdims else result
+
+
+@array_function("quantile")
+def quantile(
+    x: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Value:
+    """Return the values below which the fractions `q` lie.
+
+    `method` is "linear", "midpoint", "lower", "higher" or "nearest".
+
+    >>> ts.quantile([1, 2, 3, 4], [0.5, 1.0])
+    array([2.5, 4. ])
+    """
+    check_option("method", method, ("linear", "midpoint", *_PICKS))
+    (ranked, axes), fraction = _ranked(x, axis), as_value(q, np.float64)
+    if isinstance(fraction, np.ndarray) and not np.all((fraction >= 0) & (fraction <= 1)):
+        raise ArgumentError("q must lie from 0 to 1 for a quantile, or to 100 for a percentile")
+    last = shape_of(ranked)[0] - 1
+    place = e.multiply(fraction, last)
+    if method in _PICKS:
+        result = gather(ranked, cast(_PICKS[method](place), np.int64))
+    else:
+        dtype = inexact_dtype(common_dtype(ranked, q if is_number(q) else fraction))
+        below = e.floor(place)
+        index = cast(below, np.int64)
+        low, high = (cast(gather(ranked, i), dtype) for i in (index, clamp(e.add(index, 1), last)))
+        share = e.subtract(place, below)
+        share = e.multiply(e.ceil(share), 0.5) if method == "midpoint" else share
+        share = strict.reshape(cast(share, dtype), shape_of(share) + (1,) * (ranked.ndim - 1))
+        result = e.add(low, e.multiply(e.subtract(high, low), share))
+    result = _or_nan(result, ranked)
+    return expand_dims(result, [fraction.ndim + i for i in axes]) if keepdims else result
+
+
+@array_function("percentile")
+def percentile(
+    x: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Value:
+    """Do what `quantile` does, with `q` in per cent.
+
+    >>> ts.percentile([1, 2, 3, 4], 50)
+    array(2.5)
+    """
+    fraction = (q if is_number(q) else as_value(q)) / 100
+    return quantile(x, fraction, axis, method=method, keepdims=keepdims)
+
+
+@array_function("cov")
+def cov(
+    m: ArrayLike,
+    y: ArrayLike = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: ArrayLike = None,
+    aweights: ArrayLike = None,
+) -> Value:
+    """Return the covariance matrix of the rows, or with `rowvar=False` of the columns.
+
+    >>> ts.cov([[1, 2, 3], [6, 4, 2]])
+    array([[ 1., -2.],
+           [-2.,  4.]])
+    """
+    blocks = [as_value(block) for block in (m, y) if block is not None]
+    for block in blocks:
+        check_rank(block, 0, 2)
+    data = concat([atleast_2d(x) if rowvar or x.ndim < 2 else transpose(x) for x in blocks])
+    data = cast(data, common_dtype(data, np.float64(0)))
+    weights = strict.full(shape_of(data)[1:], 1, np.float64)
+    for factor in (fweights, aweights):
+        weights = weights if factor is None else e.multiply(weights, factor)
+    total, lost = r.sum(weights), int(not bias) if ddof is None else ddof
+    if aweights is not None:
+        lost = e.divide(e.multiply(lost, r.sum(e.multiply(weights, aweights))), total)
+    centred = e.subtract(data, average(data, 1, weights, keepdims=True))
+    products = matmul(centred, e.conj(transpose(e.multiply(centred, weights))))
+    return squeeze(e.divide(products, e.maximum(e.subtract(total, lost), 0)))
+
+
+@array_function("corrcoef")
+def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True) -> Value:
+    """Return the matrix of Pearson's correlation coefficients.
+
+    >>> ts.corrcoef([1, 2, 3], [6, 4, 2])
+    array([[ 1., -1.],
+           [-1.,  1.]])
+    """
+    matrix = cov(x, y, rowvar)
+    if not matrix.ndim:
+        return e.divide(matrix, matrix)
+    spread = sqrt(e.real(diagonal(matrix)))
+    scaled = e.divide(e.divide(matrix, expand_dims(spread, 1)), spread)
+    return e.by_parts(lambda part: e.clip(part, -1, 1), scaled)
+
+
+def _present(x: ArrayLike) -> Value:
+    return e.equal(x, x)
+
+
+@array_function("nansum")
+def nansum(x: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+    """Add up the elements that are not NaN.
+
+    >>> ts.nansum([1, np.nan, 2])
+    array(3.)
+    """
+    return r.sum(x, axis, dtype, keepdims=keepdims, where=_present(x))
+
+
+@array_function("nanprod")
+def nanprod(x: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+    """Multiply the elements that are not NaN.
+
+    >>> ts.nanprod([3, np.nan, 2])
+    array(6.)
+    """
+    return r.prod(x, axis, dtype, keepdims=keepdims, where=_present(x))
+
+
+@array_function("nanmean")
+def nanmean(x: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+    """Return the mean of the elements that are not NaN.
+
+    >>> ts.nanmean([1, np.nan, 2])
+    array(1.5)
+    """
+    return r.mean(x, axis, dtype, keepdims=keepdims, where=_present(x))
+
+
+@array_function("nanvar")
+def nanvar(
+    x: ArrayLike, axis: Axes = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Value:
+    """Return the variance of the elements that are not NaN.
+
+    >>> ts.nanvar([1, np.nan, 2])
+    array(0.25)
+    """
+    return r.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(x))
+
+
+@array_function("nanstd")
+def nanstd(
+    x: ArrayLike, axis: Axes = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Value:
+    """Return the standard deviation of the elements that are not NaN.
+
+    >>> ts.nanstd([1, np.nan, 2])
+    array(0.5)
+    """
+    return sqrt(nanvar(x, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _extreme(reduce: Any, worst: float, x: ArrayLike, axis: Axes, keepdims: bool) -> Value:
+    value = as_value(x)
+    if dtype_of(value).kind != "f":
+        return reduce(value, axis, keepdims=keepdims)
+    found = reduce(e.where(_present(value), value, worst), axis, keepdims=keepdims)
+    return e.where(r.any(_present(value), axis, keepdims=keepdims), found, np.nan)
+
+
+@array_function("nanmax")
+def nanmax(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """Return the largest element that is not NaN.
+
+    >>> ts.nanmax([1, np.nan, 2])
+    array(2.)
+    """
+    return _extreme(r.max, -np.inf, x, axis, keepdims)
+
+
+@array_function("nanmin")
+def nanmin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """Return the smallest element that is not NaN.
+
+    >>> ts.nanmin([1, np.nan, 2])
+    array(1.)
+    """
+    return _extreme(r.min, np.inf, x, axis, keepdims)
