@@ -86,15 +86,17 @@ def _forwards(starts: Any, shape: Any, steps: Any) -> tuple[list[int], list[int]
 
 
 def _slice(w: Writer, result: Type, x: Tensor, *, starts: Any, shape: Any, steps: Any) -> Tensor:
-    first, limits, flipped = _forwards(starts, shape, steps)
+    flipped = [axis for axis, step in enumerate(steps) if step < 0]
+    starts = [x.shape[i] - 1 - start if i in flipped else start for i, start in enumerate(starts)]
+    strides = list(map(abs, steps))
     return w.op(
         "slice",
-        [x],
+        [x.reverse(flipped)],
         result,
-        start_indices=integers(first),
-        limit_indices=integers(limits),
-        strides=integers(map(abs, steps)),
-    ).reverse(flipped)
+        start_indices=integers(starts),
+        limit_indices=integers(_forwards(starts, shape, strides)[1]),
+        strides=integers(strides),
+    )
 
 
 def _part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:

@@ -15,7 +15,7 @@ from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives.reduction import UFUNCS, mean_of_ties
+from tensmith.frontend.primitives.reduction import UFUNCS, delayed, mean_of_ties, recurrence
 from tensmith.frontend.primitives.shape import (
     Flags,
     Operands,
@@ -37,7 +37,7 @@ from tensmith.frontend.primitives.shape import (
     zeros,
 )
 from tensmith.frontend.sizes import Shape, Size
-from tensmith.frontend.tracing import Linear, Primitive, Value, size_value, type_of
+from tensmith.frontend.tracing import Linear, Primitive, Value, find_primitive, size_value, type_of
 
 # The reduction by which each mode of `scatter` but "set" combines an element with its updates.
 SCATTER_OPS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
@@ -294,23 +294,24 @@ def _scatter_numpy(x: Any, updates: Any, *indices: Any, mode: str) -> Any:
 def _other_factors(x: Value, updates: Value, indices: Operands) -> Value:
     """For each update, multiply its element of `x` by all the other updates of that element.
 
-    Zeros cannot be divided out, so they are kept apart. A product of one or two of them follows
-    from their power sums, with its derivatives; a longer one first shows at the fourth order.
+    Sorting brings the updates of an element together, so that running products from both ends
+    give this with no division, and it stays right at zeros and near them.
     """
-
-    def others(values: Value) -> Value:
-        totals = scatter(full_like(x, 0), values, *indices, mode="add")
-        return e.sub(gather(totals, *indices), values)
-
-    is_zero, nonzero = e.eq(updates, full_like(updates, 0)), e.one_for_zero(updates)
-    rest = e.div(gather(scatter(x, nonzero, *indices, mode="mul"), *indices), nonzero)
-    zero = e.masked(is_zero, updates)
-    count, single = others(e.convert(is_zero, type_of(x).dtype)), others(zero)
-    pair = e.mul(e.sub(e.mul(single, single), others(e.mul(zero, zero))), full_like(zero, 0.5))
-    product = full_like(zero, 0)
-    for n, value in enumerate([full_like(zero, 1), single, pair]):
-        product = e.select(e.eq(count, full_like(count, n)), value, product)
-    return e.scale(rest, product)
+    shape, count = type_of(x).shape, type_of(indices[0]).size
+    slots = indices[0]
+    for index, size in zip(indices[1:], shape[1:], strict=False):
+        slots = e.add(e.mul(slots, _size_like(slots, size)), index)
+    slots = reshape(e.select(_in_range(indices, shape), slots, full_like(slots, -1)), (count,))
+    order = find_primitive("argsort").bind(slots, descending=False)
+    row_shape = (count, *shape[len(indices) :])
+    slots, rows = gather(slots, order), gather(reshape(updates, row_shape), order)
+    sides = []
+    for reverse in (False, True):
+        same = broadcast(e.eq(slots, delayed(slots, 0, reverse, -2)), row_shape, (0,))
+        starts = e.convert(e.not_(same), type_of(x).dtype)
+        sides.append(recurrence(e.masked(same, delayed(rows, 0, reverse, 0)), starts, 0, reverse))
+    others = scatter(full_like(rows, 0), e.mul(*sides), order, mode="add")
+    return e.mul(gather(x, *indices), reshape(others, type_of(updates).shape))
 
 
 def _scatter_jvp(primals: Operands, tangents: Operands, *, mode: str) -> tuple[Value, Value]:

@@ -92,7 +92,7 @@ def _reduce_numpy(x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
     return UFUNCS[op].reduce(x, axes, x.dtype)
 
 
-def _delayed(x: Value, axis: int, reverse: bool, fill: Any) -> Value:
+def delayed(x: Value, axis: int, reverse: bool, fill: Any) -> Value:
     """Move each element one step along a running reduction, with `fill` entering."""
     type = type_of(x)
     edge = full((*type.shape[:axis], 1, *type.shape[axis + 1 :]), fill, type.dtype)
@@ -107,7 +107,7 @@ def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
     count = sizes.product(shape[axis] for axis in axes)
     rows = reshape(transpose(x, order), (*(shape[axis] for axis in kept), count))
     before, after = (
-        _delayed(cumulative(rows, "prod", last, reverse), last, reverse, 1)
+        delayed(cumulative(rows, "prod", last, reverse), last, reverse, 1)
         for reverse in (False, True)
     )
     others = reshape(e.mul(before, after), [shape[axis] for axis in order])
@@ -193,7 +193,7 @@ def _cumulative_numpy(x: Any, *, op: str, axis: int, reverse: bool) -> Any:
     return UFUNCS[op].accumulate(x, axis, x.dtype)
 
 
-def _recurrence(factors: Value, terms: Value, axis: int, reverse: bool) -> Value:
+def recurrence(factors: Value, terms: Value, axis: int, reverse: bool) -> Value:
     """Solve `y[i] = y[i - 1] * factors[i] + terms[i]` along an axis, from 0."""
     type = type_of(terms)
     row = Type(type.shape[:axis] + type.shape[axis + 1 :], type.dtype)
@@ -219,12 +219,12 @@ def _cumulative_jvp(
     y, dtype = cumulative(x, op, axis, reverse), type_of(x).dtype
     if op == "sum":
         return y, cumulative(t, op, axis, reverse)
-    previous = _delayed(y, axis, reverse, 1)
+    previous = delayed(y, axis, reverse, 1)
     if op == "prod":
-        return y, _recurrence(x, e.scale(t, previous), axis, reverse)
+        return y, recurrence(x, e.scale(t, previous), axis, reverse)
     hit, still = e.eq(x, y), e.convert(e.eq(y, previous), dtype)
-    count = _recurrence(still, e.convert(hit, dtype), axis, reverse)
-    return y, mean_of_ties(_recurrence(still, e.masked(hit, t), axis, reverse), count)
+    count = recurrence(still, e.convert(hit, dtype), axis, reverse)
+    return y, mean_of_ties(recurrence(still, e.masked(hit, t), axis, reverse), count)
 
 
 def _cumulative_transpose(

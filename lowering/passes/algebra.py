@@ -40,16 +40,19 @@ def _add_part(b: Builder, name: str, x: Var, part: Var) -> Var | None:
     def combined(old: Var) -> Var:
         return update if name == "add" and splat(old) == 0 else b.emit(name, old, update)
 
+    written, whole = sizes.estimate(update.type.size), sizes.estimate(x.type.size)
     if node.primitive.name == "update_slice":
+        # Windows that cover most of an array, as a stencil's do, are better added in one pass.
+        if 2 * written > whole:
+            return None
         old = b.emit("slice", x, shape=update.type.shape, **node.params)
         return b.emit("update_slice", x, combined(old), **node.params)
     if node.primitive.name == "dynamic_update_slice":
         old = b.emit("dynamic_slice", x, *indices, shape=update.type.shape)
         return b.emit("dynamic_update_slice", x, combined(old), *indices)
     # Many small updates keep their accuracy only if they are summed before they meet `x`.
-    sparse = sizes.estimate(update.type.size) <= sizes.estimate(x.type.size)
     mode = node.params["mode"]
-    if sparse and (mode == "add" or (mode == "set" and indices[0].type.size == 1)):
+    if written <= whole and (mode == "add" or (mode == "set" and indices[0].type.size == 1)):
         update = update if name == "add" else b.emit("neg", update)
         return b.emit("scatter", x, update, *indices, mode="add")
     return None
