@@ -10,8 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tensmith.frontend.transforms.custom import custom_jvp
-from tensmith.frontend.transforms.derivatives import jvp
 
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
@@ -19,6 +17,7 @@ from tensmith.frontend.ops.promotion import as_value
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives import spectral
+from tensmith.frontend.primitives.columnwise import twinned
 from tensmith.frontend.primitives.matrices import (
     adjoint,
     keep,
@@ -27,7 +26,7 @@ from tensmith.frontend.primitives.matrices import (
     on_diagonal,
     positions,
 )
-from tensmith.frontend.primitives.spectral import (
+from tensmith.frontend.primitives.spectra import (
     by_column,
     by_row,
     fill,
@@ -35,11 +34,15 @@ from tensmith.frontend.primitives.spectral import (
     is_negligible,
     largest,
     project,
+    reciprocal,
+    resolution,
     spread,
     weigh,
 )
 from tensmith.frontend.source import call_user
 from tensmith.frontend.tracing import Tracer, Value, current_scope, type_of
+from tensmith.frontend.transforms.custom import custom_jvp
+from tensmith.frontend.transforms.derivatives import jvp
 
 
 def _times(x: Value, factor: float) -> Value:
@@ -99,16 +102,17 @@ def _divided_differences(w: Value, values: Value, slopes: Value, tied: Value) ->
     return ew.select(close, mean, ew.div(rises, fill(close, 1, gaps)))
 
 
-@_function_of.defjvp
-def _(primals: Any, tangents: Any) -> tuple[Value, Value]:
-    a, w, v, values, slopes, curvatures = primals
-    da, _, _, dvalues, dslopes, _ = tangents
+def _function_tangent(*operands: Value, careful: bool) -> list[Value]:
+    """Apply the formula of Daleckii and Krein."""
+    a, w, v, values, slopes, curvatures, da, dvalues, dslopes = operands
     n, diagonal = type_of(w).shape[-1], on_diagonal(type_of(a).shape)
     gaps = gaps_between(w)
-    tied = is_negligible(gaps, spectral.resolution(w, n))
+    tied = is_negligible(gaps, resolution(w, n))
     differences = _divided_differences(w, values, slopes, tied)
     p = fill(diagonal, 0, project(v, matmul(da, v)))
     inner = ew.select(diagonal, by_column(_like(dvalues, p), n), weigh(differences, p))
+    if not careful:
+        return [matmul(v, matmul(inner, adjoint(v)))]
 
     # `v` does not turn within a set of tied vectors, so to first order `v^H a v` gains entries
     # `e` there. They are 0, and the terms in them matter only when this rule is differentiated.
@@ -123,7 +127,13 @@ def _(primals: Any, tangents: Any) -> tuple[Value, Value]:
     # The terms in `e` squared are not known here, so third derivatives at ties are NaN.
     unknown = ew.scale(sh.full_like(e, np.nan), ew.scale(e, e))
     inner = ew.add(inner, ew.scale(unknown, ew.add(p, by_column(_like(dvalues, p), n))))
-    return _function_of(*primals), matmul(v, matmul(inner, adjoint(v)))
+    return [matmul(v, matmul(inner, adjoint(v)))]
+
+
+@_function_of.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    da, _, _, dvalues, dslopes, _ = tangents
+    return _function_of(*primals), twinned(_function_tangent, *primals, da, dvalues, dslopes)[0]
 
 
 def apply_to_eigenvalues(f: Callable[[Any], Any], a: Value) -> Value:
@@ -177,7 +187,7 @@ def pseudo_inverse(a: Value, s: Value, u: Value, v: Value, kept: Value) -> Value
 def _discarded_terms(da: Value, s: Value, u: Value, v: Value, kept: Value) -> Value:
     """Return what the formula for a constant rank omits when discarded values are not zero."""
     k = type_of(s).shape[-1]
-    limit = spectral.resolution(s, type_of(u).shape[-2] + type_of(v).shape[-2] - k)
+    limit = resolution(s, type_of(u).shape[-2] + type_of(v).shape[-2] - k)
     # Where nothing of any size is discarded the terms vanish, and ties must leak nothing.
     needed = largest(ew.not_(ew.or_(kept, is_negligible(s, limit))))
     s, u, v = (
@@ -190,7 +200,7 @@ def _discarded_terms(da: Value, s: Value, u: Value, v: Value, kept: Value) -> Va
     ones = sh.full_like(large, 1)
     inverse = ew.div(ones, ew.select(across, large, ones))
     ratio = ew.mul(small, inverse)
-    cut = spectral.reciprocal(ew.sub(large, small), limit, "nan")
+    cut = reciprocal(ew.sub(large, small), limit, "nan")
     first = keep(across, ew.mul(ew.div(ratio, ew.add(ones, ratio)), cut))
     p = weigh(inverse, project(u, matmul(da, v)))
     inner = ew.add(weigh(first, p), weigh(ew.scale(first, ratio), adjoint(p)))

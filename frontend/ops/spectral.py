@@ -39,7 +39,16 @@ from tensmith.frontend.primitives.matrices import (
 )
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.sorting import argsort
-from tensmith.frontend.primitives.spectral import by_column, by_row, largest, leading, pad, spread
+from tensmith.frontend.primitives.spectra import (
+    by_column,
+    by_row,
+    largest,
+    leading,
+    pad,
+    project,
+    spread,
+    weigh,
+)
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.frontend.tracing import Tracer, Value, size_value, type_of
 
@@ -394,7 +403,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, Value, Value, Value
     # Applying the factors one by one keeps the residual small, which `pinv(a) @ b` does not.
     b, inverse = stacked(b), matrix_functions.pseudo_inverse(a, s, u, v, kept)
     weights = by_row(stacked(matrix_functions.kept_inverses(s, kept), 1), columns)
-    x = matmul(stacked(v), spectral.weigh(weights, spectral.project(stacked(u), b)))
+    x = matmul(stacked(v), weigh(weights, project(stacked(u), b)))
     x = matrix_functions.with_derivative_of(x, matmul(stacked(inverse), b))
     misfit = ew.sub(matmul(stacked(a), x), b)
     parts = (ew.real(misfit), ew.imag(misfit)) if ew.is_complex(a) else (misfit,)
