@@ -105,7 +105,9 @@ def _split(
     if all(flags):
         return cond(index, *operands, branches=branches), flags
     graphs = [graph for graph, _ in parts]
-    saved = [choose_residuals(g, hidden, chosen(g.outputs, flags), prices) for g in graphs]
+    saved = [
+        choose_residuals(g, hidden, chosen(g.outputs, flags), prices, hoists=False) for g in graphs
+    ]
     rows = list(zip(graphs, saved, strict=True))
     passed = either(hidden, *[[var in kept for var in g.inputs] for g, kept in rows])
 

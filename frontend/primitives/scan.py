@@ -162,7 +162,7 @@ def _split(
     if all(flags):
         return scan(*operands, **params), flags
     const_vars, carry_vars, x_vars = loop.groups(body.inputs)
-    saved = choose_residuals(body, hidden, chosen(body.outputs, flags), prices)
+    saved = choose_residuals(body, hidden, chosen(body.outputs, flags), prices, hoists=True)
     varying = dependents(body, [i >= loop.num_consts for i in range(len(hidden))])
     hoisted = [var for var in saved if var not in varying]
     x_read = [flag or var in saved for var, flag in zip(x_vars, in_xs, strict=True)]

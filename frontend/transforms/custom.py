@@ -11,21 +11,32 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensmith.errors import ArgumentError, InputError, ShapeError, TraceError
 from tensmith.frontend import sizes, trees
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.primitives import calls, custom
+from tensmith.frontend.primitives.elementwise import stop_gradient
 from tensmith.frontend.source import call_user, operation
-from tensmith.frontend.tracing import Closure, Scope, Tracer, Value, current_scope, stage, trace
-from tensmith.frontend.transforms.derivatives import matching, stop_gradient
+from tensmith.frontend.tracing import (
+    Closure,
+    Scope,
+    Tracer,
+    Value,
+    current_scope,
+    stage,
+    trace,
+    type_of,
+)
+from tensmith.frontend.transforms.derivatives import matching
 from tensmith.frontend.transforms.forward import is_inexact, or_zeros
 from tensmith.frontend.transforms.functions import (
     Flat,
     Function,
     Tree,
+    as_argument,
     check_callable,
     closed_over,
     conformed,
@@ -95,11 +106,11 @@ def _same_result(tree: Tree, outputs: Flat) -> list[Value]:
     outputs.check_structure(Flat(tree, "result"), "the result that the rule returns")
 
     def check(i: int, leaf: Any) -> Value:
-        name, type = outputs.leaf_name(i), outputs.types[i]
+        name, type = functools.partial(outputs.leaf_name, i), type_of(outputs.values[i])
         return conformed(
             leaf,
             type,
-            lambda found: f"{name} is {type} from the function and {found} from its rule",
+            lambda found: f"{name()} is {type} from the function and {found} from its rule",
         )
 
     return [check(i, leaf) for i, leaf in enumerate(trees.tree_leaves(tree))]
@@ -151,7 +162,7 @@ class _Custom:
         args = self._positional(args, kwargs)
         places = positions(self.nondiff_argnums, len(args), "nondiff_argnums")
         fixed = [i in places for i in range(len(args))]
-        statics = [_without_gradient(arg) for arg in chosen(args, fixed)]
+        statics = [_map_tracers(_without_gradient, arg) for arg in chosen(args, fixed)]
         inputs = Flat(tuple(others(args, fixed)), "arguments", static=True)
         found: list[Flat] = []
 
@@ -173,16 +184,15 @@ class _Custom:
         )
 
 
-def _without_gradient(tree: Tree) -> Tree:
-    def stopped(leaf: Any) -> Any:
-        if not isinstance(leaf, Tracer):
-            return leaf
-        result = stop_gradient(leaf)
-        result.weak = leaf.weak
-        return result
+def _map_tracers(function: Callable[[Tracer], Value], tree: Tree) -> Tree:
+    """Replace the tracers in `tree`. One that has none stays the same object."""
+    if not any(isinstance(leaf, Tracer) for leaf in trees.tree_leaves(tree)):
+        return tree
+    return trees.tree_map(lambda x: function(x) if isinstance(x, Tracer) else x, tree)
 
-    traced = any(isinstance(leaf, Tracer) for leaf in trees.tree_leaves(tree))
-    return trees.tree_map(stopped, tree) if traced else tree
+
+def _without_gradient(x: Tracer) -> Value:
+    return as_argument(stop_gradient(x), x.weak)
 
 
 def _defer(rule: Function, body: Closure, inputs: Flat) -> tuple[list[Value], custom.Rule]:
@@ -312,12 +322,16 @@ class custom_vjp(_Custom):
 def _checkpoint(f: Function, static_argnums: Any, args: Any, kwargs: Any) -> Tree:
     for result in _direct(f, args, kwargs):
         return result
-    positions(static_argnums, len(args), "static_argnums")
+    fixed = positions(static_argnums, len(args), "static_argnums")
     found: list[Flat] = []
+
+    def entered(tree: Tree) -> Tree:
+        return _map_tracers(lambda x: as_argument(stage(x), x.weak), tree)
 
     # Whatever `f` reads, as an argument or not, is captured and so becomes an operand.
     def function() -> list[Value]:
-        found.append(Flat(call_user(f, *args, **kwargs), "result", static=True))
+        own = [arg if i in fixed else entered(arg) for i, arg in enumerate(args)]
+        found.append(Flat(call_user(f, *own, **entered(kwargs)), "result", static=True))
         return found[0].values
 
     graph, captured = trace(function, [])

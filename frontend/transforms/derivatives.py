@@ -250,7 +250,8 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
 def _basis(types: Sequence[Type]) -> list[Value]:
     """Return an identity matrix as wide as all the values together, cut into one block for each."""
     total = sum(type.size for type in types)
-    blocks, start = [], 0
+    blocks = []
+    start: sizes.Size = 0
     for type in types:
         shape = (total, type.size)
         rows = shapes.broadcast(shapes.iota(total), shape, (0,))
@@ -260,7 +261,7 @@ def _basis(types: Sequence[Type]) -> list[Value]:
         blocks.append(
             shapes.reshape(e.convert(e.eq(rows, columns), type.dtype), (total, *type.shape))
         )
-        start += type.size  # type: ignore[assignment]
+        start += type.size
     return blocks
 
 

@@ -55,10 +55,10 @@ def push_forward(
 def jvp_graph(
     graph: Graph, nonzero: Sequence[bool], force: Sequence[bool] | None = None
 ) -> tuple[Graph, list[bool]]:
-    """Return the graph `(*primals, *tangents) -> (*outputs, *tangents)`, and which outputs have one.
+    """Return the graph `(*primals, *tangents) -> (*outputs, *tangents)`, and flags.
 
-    It takes tangents for the inputs flagged `nonzero`. An output flagged in `force` has a tangent
-    even if that is zero.
+    It takes tangents for the inputs flagged `nonzero`, and the flags tell which outputs have one.
+    An output flagged in `force` has a tangent even if that is zero.
     """
     flags: list[bool] = []
 

@@ -108,7 +108,7 @@ def as_argument(value: Value, weak: bool) -> Any:
 
 
 def conformed(leaf: Any, type: Type, message: Callable[[Type], str]) -> Value:
-    """Return `leaf` as a value of `type`. A weak one takes the dtype, if it is of a fitting kind."""
+    """Return `leaf` as a value of `type`. A weak one takes the dtype, if its kind fits."""
     value = as_value(leaf)
     found = type_of(value)
     if found.dtype != type.dtype:
@@ -175,10 +175,10 @@ def like(original: Function, operation: str) -> Callable[[F], F]:
 
 def positions(argnums: int | Sequence[int], count: int, option: str = "argnums") -> list[int]:
     """Return the distinct positions, counted from 0, that an option names among `count`."""
-    numbers = list(argnums) if isinstance(argnums, (tuple, list, range)) else [argnums]
+    numbers: list[Any] = list(argnums) if isinstance(argnums, (tuple, list, range)) else [argnums]
     if not all(isinstance(n, (int, np.integer)) and not isinstance(n, bool) for n in numbers):
         raise ArgumentError(f"{option} must be an integer or a tuple of them, not {argnums!r}")
-    found = [int(n) % count for n in numbers if -count <= n < count]  # type: ignore[operator, arg-type]
+    found = [int(n) % count for n in numbers if -count <= n < count]
     if len(found) < len(numbers):
         raise ArgumentError(
             f"{option} is {argnums}, and the function got {count} positional arguments; "

@@ -18,7 +18,7 @@ from tensmith.frontend.transforms.subgraphs import dependents, frontier
 
 # Writing a byte to a tape and reading it back, in the units of `node_cost`.
 _TAPE_COST = 0.75
-# Ties go to recomputing, so that constants and views stay where fusion can see them.
+# Not quite free, so that constants and views stay in the body, where fusion can see them.
 _HOIST_COST = 1e-3
 # Each phase of the search takes linear time. A body that needs more saves what it needs.
 _MAX_PHASES = 200
@@ -62,9 +62,18 @@ def _saturate(network: Network, levels: dict[Vertex, int]) -> None:
 
 
 def choose_residuals(
-    graph: Graph, unknown: Sequence[bool], outputs: Sequence[Var], prices: Sequence[float]
+    graph: Graph,
+    unknown: Sequence[bool],
+    outputs: Sequence[Var],
+    prices: Sequence[float],
+    *,
+    hoists: bool,
 ) -> list[Var]:
-    """Return the known values, inputs among them, from which to compute `outputs`."""
+    """Return the known values, inputs among them, from which to compute `outputs`.
+
+    A caller that `hoists` computes invariant residuals outside the loop. For any other they would
+    end up on the tape, so it gets none but inputs.
+    """
     tainted = dependents(graph, unknown)
     needed = frontier(graph, tainted, outputs)
     price = dict(zip(graph.inputs, prices, strict=True))
@@ -84,8 +93,8 @@ def choose_residuals(
     for node in reversed(graph.nodes):
         if wanted := [var for var in node.results if var in network]:
             for var in wanted:
-                connect(var, node, saving(var))
-            connect(node, "paid", node_cost(node))
+                connect(var, node, saving(var) if hoists or var in varying else math.inf)
+            connect(node, "paid", node_cost(node) if hoists or wanted[0] in varying else 0)
             for var in node.operands:
                 connect(node, var, math.inf)
     for var in graph.inputs:

@@ -1,16 +1,18 @@
-"""Remove every primitive with a body but `cond`, `while` and `scan`."""
+"""Expand the primitives that only transforms need. No body is left but those of control flow."""
 
 from __future__ import annotations
 
 from tensmith.frontend.graph import Graph
-from tensmith.frontend.primitives import custom
-from tensmith.frontend.primitives.calls import checkpoint_p, map_p, whole_batch
+from tensmith.frontend.primitives import custom, spectral_tangents
+from tensmith.frontend.primitives.calls import checkpoint_p, map_p
 from tensmith.frontend.transforms.subgraphs import expand
+from tensmith.lowering.passes.lanes import expand_map
 
 _EXPANSIONS = {
     **custom.EXPANSIONS,
+    **spectral_tangents.EXPANSIONS,
     checkpoint_p: lambda node: node.params["body"],
-    map_p: lambda node: whole_batch(**node.params),
+    map_p: expand_map,
 }
 
 
