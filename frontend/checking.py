@@ -15,9 +15,6 @@ from tensmith.errors import CheckError, IndexingError
 from tensmith.frontend.graph import Graph, Node, map_params
 from tensmith.frontend.tracing import Primitive, Value, evaluate, interpret, trace_closed, type_of
 
-# Clamping is what these operations are defined to do.
-_CLAMPING = frozenset(["dynamic_slice", "dynamic_update_slice"])
-
 
 def _find_nan(value: np.ndarray[Any, Any]) -> list[Value]:
     places = np.argwhere(np.isnan(value))
@@ -45,7 +42,7 @@ def _check_indices(node: Node, operands: list[Value]) -> None:
     if name in ("gather", "scatter"):
         indices = operands[1 if name == "gather" else 2 :]
         windows = (1,) * len(indices)
-    elif name in _CLAMPING and node.source.operation not in _CLAMPING:
+    elif name in ("dynamic_slice", "dynamic_update_slice"):
         indices = operands[1 if name == "dynamic_slice" else 2 :]
         windows = node.params["shape"] if name == "dynamic_slice" else type_of(operands[1]).shape
     else:

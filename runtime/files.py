@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
 
@@ -34,3 +35,11 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, *, durable: bool
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Raise now, and not after a long compile, if `path` is plainly no place for a file."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise FileNotFoundError(errno.ENOENT, "No such folder", os.path.dirname(path))

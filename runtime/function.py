@@ -71,7 +71,8 @@ class Function:
         """The inputs in order, each with `.name`, `.shape`, `.dtype` and `.default`."""
         return self.signature.inputs
 
-    def _runner(self, sizes: dict[str, int]) -> Runner:
+    def runner(self, sizes: dict[str, int]) -> Runner:
+        """Return the code for these sizes, which takes checked arrays and gives flat results."""
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -92,12 +93,12 @@ class Function:
 
     def _call(self, values: list[Any]) -> Any:
         arrays, sizes = self.signature.bind(values)
-        return self._nest(self._runner(sizes)(arrays))
+        return self._nest(self.runner(sizes)(arrays))
 
     def _call_and_plan(self, args: Sequence[Any], kwargs: dict[str, Any], key: Any) -> Any:
         values = self.signature.arrange(args, kwargs)
         arrays, sizes = self.signature.bind(values)
-        run = self._runner(sizes)
+        run = self.runner(sizes)
         if all(map(operator.is_, arrays, values)):
             count = len(args) + len(kwargs)
             numbered = dict(zip(kwargs, range(len(args), count), strict=True))
@@ -134,7 +135,7 @@ class Prepared(Function):
     def __repr__(self) -> str:
         return f"Prepared{self.signature} for {show_values(self._fixed) or 'any sizes'}"
 
-    def _runner(self, sizes: dict[str, int]) -> Runner:
+    def runner(self, sizes: dict[str, int]) -> Runner:
         if not self._fixed.items() <= sizes.items():
             raise ShapeError(
                 f"this function was prepared for {show_values(self._fixed)}, and the inputs have "

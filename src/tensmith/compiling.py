@@ -7,15 +7,21 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+from tensmith.errors import ArgumentError
 from tensmith.frontend.graph import Graph
 from tensmith.lowering.compiler import compile_module
 from tensmith.lowering.pipeline import lower
-from tensmith.lowering.target import resolve_target
+from tensmith.lowering.target import Target, resolve_target
 from tensmith.runtime.module import Entry
+from tensmith.runtime.threads import thread_count
 
+T = TypeVar("T")
 QUIET_SECONDS = 2.0
+_PORTABLE = {"x86_64": ("x86-64", "x86-64-v3", "x86-64-v4"), "aarch64": ("aarch64",)}
 logger = logging.getLogger("tensmith")
 
 
@@ -55,11 +61,44 @@ def reported(name: str, target: str, reason: str) -> Iterator[None]:
     logger.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
 
 
-def compile_graphs(
-    graphs: Mapping[str, Graph], target: str, name: str, reason: str
-) -> tuple[bytes, dict[str, Entry]]:
-    """Return one module with a function for each graph, and how to call each."""
-    with reported(name, target, reason):
-        machine = resolve_target(target)
-        lowered = lower(graphs, machine)
-        return compile_module(lowered.text, machine), lowered.entries
+def compile_for_host(graph: Graph, name: str, reason: str) -> tuple[bytes, Entry]:
+    """Return a module that only our runtime can call, and how to call it."""
+    with reported(name, "host", reason):
+        target = resolve_target("host")
+        lowered = lower({"main": graph}, target, public=False)
+        return compile_module(lowered.text, target), lowered.entries["main"]
+
+
+def targets_for(name: str) -> list[Target]:
+    """Return the CPUs that `name` stands for. The one that needs least comes first."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"target must be a name, such as 'portable' or 'host'; got {name!r}")
+    if name != "portable":
+        return [resolve_target(name)]
+    return [resolve_target(level) for level in _PORTABLE[resolve_target("host").architecture]]
+
+
+def for_each_target(
+    graphs: Mapping[str, Graph], targets: Sequence[Target], build: Callable[[Target], T]
+) -> list[T]:
+    """Call `build` for each target. Each has a thread, since most of the time is the compiler's."""
+    with reported(", ".join(graphs), ", ".join(t.name for t in targets), "it is being exported"):
+        if len(targets) == 1:
+            return [build(targets[0])]
+        pool = ThreadPoolExecutor(min(len(targets), thread_count()))
+        try:
+            return list(pool.map(build, targets))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def compile_variants(
+    graphs: Mapping[str, Graph], targets: Sequence[Target]
+) -> list[tuple[Target, bytes, dict[str, Entry]]]:
+    """Compile a module for each target. The first has the public functions too."""
+
+    def build(target: Target) -> tuple[Target, bytes, dict[str, Entry]]:
+        lowered = lower(graphs, target, public=target is targets[0])
+        return target, compile_module(lowered.text, target), lowered.entries
+
+    return for_each_target(graphs, targets, build)

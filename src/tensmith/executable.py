@@ -95,8 +95,8 @@ class Executable:
         return Slot(Module(blob).function(entry), entry, len(blob))
 
     def _compile(self) -> bytes:
-        from tensmith.compiling import compile_graphs
+        from tensmith.compiling import compile_for_host
 
-        blob, entries = compile_graphs({"main": self._graph}, "host", self._name, self._reason)
+        blob, entry = compile_for_host(self._graph, self._name, self._reason)
         cache.count("compiles")
-        return json.dumps(entries["main"].to_json()).encode() + b"\n" + blob
+        return json.dumps(entry.to_json()).encode() + b"\n" + blob

@@ -200,7 +200,7 @@ class Program(Function):
             remember(self._executables, key, found)
         return found
 
-    def _runner(self, sizes: dict[str, int]) -> Runner:
+    def runner(self, sizes: dict[str, int]) -> Runner:
         return self._executable(sizes).run
 
     def _call(self, values: list[Any]) -> Any:

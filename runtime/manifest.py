@@ -1,0 +1,233 @@
+"""The manifest of an artifact: its functions' signatures, and the code that it holds for them.
+
+It is JSON, and reading it unpickles and evaluates nothing. Whatever is wrong with it is an
+`ArtifactError` at once, not at the first call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tensmith.errors import ArtifactError
+from tensmith.runtime import container, layout, nesting, sizes
+from tensmith.runtime.signature import Input, Signature, show_type
+from tensmith.runtime.sizes import Expression
+
+T = TypeVar("T")
+FORMAT = 1
+_DTYPES = {
+    dtype.name: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f d F D".split())
+}
+_MAX_RANK = 64
+
+
+class Output(NamedTuple):
+    """The type of one result."""
+
+    dtype: np.dtype[Any]
+    shape: Sequence[Expression]
+
+    def __str__(self) -> str:
+        return show_type(self.dtype, map(sizes.show, self.shape))
+
+
+class Stored(NamedTuple):
+    """One function. `specialisations` maps the name of each in the module to the sizes it fixes."""
+
+    signature: Signature
+    outputs: Sequence[Output]
+    results: Any
+    graph: int
+    specialisations: Mapping[str, dict[str, int]]
+
+
+class Variant(NamedTuple):
+    """The code for one kind of CPU. Its `member` is None if it is the file itself."""
+
+    target: str
+    architecture: str
+    features: Sequence[str]
+    member: str | None
+    entries: Mapping[str, Any]
+
+
+class Manifest(NamedTuple):
+    """`variants` go from the CPU that needs least to the one that needs most."""
+
+    made_by: Mapping[str, str]
+    target: str
+    convention: str
+    functions: Mapping[str, Stored]
+    variants: Sequence[Variant]
+    constants: Sequence[bytes]
+
+
+def convention() -> str:
+    """Identify how compiled code is called. Code made for another convention must not be run."""
+    numbers = {name: value for name, value in vars(layout).items() if name.isupper()}
+    return hashlib.sha256(repr(sorted(numbers.items())).encode()).hexdigest()[:16]
+
+
+def runtime_version() -> str:
+    """Return the version of the installed iree-base-runtime, without a pre-release suffix."""
+    version: str = importlib.import_module("iree._runtime_libs.version").VERSION
+    return version.partition("rc")[0]
+
+
+def members(manifest: Manifest) -> dict[str, bytes]:
+    """Return the manifest and the constants as an artifact holds them. Defaults join the latter."""
+    constants = list(manifest.constants)
+
+    def input(declared: Input, shape: Sequence[Expression]) -> dict[str, Any]:
+        default = None
+        if declared.default is not None:
+            default = {"constant": len(constants), "shape": declared.default.shape}
+            constants.append(declared.default.astype(declared.dtype.newbyteorder("<")).tobytes())
+        dtype = declared.dtype.name
+        return {"name": declared.name, "dtype": dtype, "shape": shape, "default": default}
+
+    functions = {
+        name: {
+            "inputs": list(map(input, signature.inputs, signature.shapes)),
+            "parameters": {key: nesting.to_json(s) for key, s in signature.parameters.items()},
+            "outputs": [{"dtype": dtype.name, "shape": shape} for dtype, shape in outputs],
+            "results": nesting.to_json(results),
+            "graph": graph,
+            "specialisations": specialisations,
+        }
+        for name, (
+            signature,
+            outputs,
+            results,
+            graph,
+            specialisations,
+        ) in manifest.functions.items()
+    }
+    document = {
+        "format": FORMAT,
+        **manifest._asdict(),
+        "functions": functions,
+        "variants": [variant._asdict() for variant in manifest.variants],
+        "constants": [len(data) for data in constants],
+    }
+    return {
+        container.MANIFEST: json.dumps(document, separators=(",", ":")).encode(),
+        container.CONSTANTS: b"".join(constants),
+    }
+
+
+@contextlib.contextmanager
+def malformed(label: str, part: str) -> Iterator[None]:
+    """Report whatever goes wrong while a part of an artifact is read as an `ArtifactError`."""
+    try:
+        yield
+    except ArtifactError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise ArtifactError(f"{label} has a malformed {part} ({cause}); export it again") from None
+
+
+def expect(value: Any, kind: type[T]) -> T:
+    """Return `value` if it is exactly a `kind`, and if it is an integer, not negative."""
+    if type(value) is not kind or isinstance(value, int) and not 0 <= value < 1 << 63:
+        raise ValueError(f"expected a {kind.__name__}, and found {value!r:.40}")
+    return value
+
+
+def check_expression(expression: Any, symbols: Sequence[str]) -> Expression:
+    """Return `expression` if it is well formed, and names nothing but `symbols`."""
+    if type(expression) is list and len(expression) >= 3 and expression[0] in sizes.OPERATORS:
+        return [expression[0], *(check_expression(item, symbols) for item in expression[1:])]
+    if type(expression) is int or type(expression) is str and expression in symbols:
+        return expression
+    raise ValueError(f"{expression!r:.40} is not a size")
+
+
+def _shape(document: Any, symbols: Sequence[str]) -> list[Expression]:
+    if len(expect(document, list)) > _MAX_RANK:
+        raise ValueError(f"a shape has more than {_MAX_RANK} axes")
+    return [expect(s, int) if type(s) is int else check_expression(s, symbols) for s in document]
+
+
+def _input(document: Any, symbols: Sequence[str], constants: Sequence[bytes]) -> Input:
+    dtype, default = _DTYPES[document["dtype"]], document["default"]
+    if default is not None:
+        data = np.frombuffer(constants[expect(default["constant"], int)], dtype.newbyteorder("<"))
+        default = data.reshape(_shape(default["shape"], [])).astype(dtype)
+        default.flags.writeable = False
+    shape = [s if type(s) is int else sizes.show(s) for s in _shape(document["shape"], symbols)]
+    return Input(expect(document["name"], str), tuple(shape), dtype, default)
+
+
+def _nested(documents: Sequence[Any], count: int) -> list[Any]:
+    positions: list[int] = []
+    skeletons = [nesting.from_json(document, positions) for document in documents]
+    if sorted(positions) != list(range(count)):
+        raise ValueError("a nesting does not hold each array once")
+    return skeletons
+
+
+def _function(document: Any, constants: Sequence[bytes]) -> Stored:
+    shapes = [input["shape"] for input in expect(document["inputs"], list)]
+    symbols = sizes.names(size for shape in shapes for size in shape if type(size) is str)
+    inputs = [_input(input, symbols, constants) for input in document["inputs"]]
+    if len({input.name for input in inputs}) < len(inputs):
+        raise ValueError("two inputs have one name")
+    outputs = [
+        Output(_DTYPES[output["dtype"]], _shape(output["shape"], symbols))
+        for output in expect(document["outputs"], list)
+    ]
+    skeletons = _nested(list(document["parameters"].values()), len(inputs))
+    signature = Signature(inputs, shapes, dict(zip(document["parameters"], skeletons, strict=True)))
+    specialisations = {
+        name: signature.check_sizes(fixed, complete=bool(expect(fixed, dict)))
+        for name, fixed in document["specialisations"].items()
+    }
+    if not specialisations:
+        raise ValueError("a function has no code")
+    [results] = _nested([document["results"]], len(outputs))
+    return Stored(signature, outputs, results, expect(document["graph"], int), specialisations)
+
+
+def _variant(document: Any) -> Variant:
+    text = functools.partial(expect, kind=str)
+    return Variant(
+        text(document["target"]),
+        text(document["architecture"]),
+        list(map(text, expect(document["features"], list))),
+        None if document["member"] is None else text(document["member"]),
+        expect(document["entries"], dict),
+    )
+
+
+def read(data: bytes, label: str) -> Manifest:
+    """Return the manifest of an artifact whose checksum is right."""
+    with malformed(label, "manifest"):
+        document = json.loads(container.member(data, container.MANIFEST))
+        if expect(document["format"], int) != FORMAT:
+            raise ArtifactError(
+                f"{label} has format version {document['format']}, and this tensmith reads "
+                f"version {FORMAT}; upgrade tensmith, or export it again"
+            )
+        joined = container.member(data, container.CONSTANTS)
+        ends = [0, *itertools.accumulate(expect(n, int) for n in document["constants"])]
+        if ends[-1] != len(joined):
+            raise ValueError("the constants have the wrong length")
+        constants = [joined[start:end] for start, end in itertools.pairwise(ends)]
+        functions = {name: _function(f, constants) for name, f in document["functions"].items()}
+        variants = [_variant(variant) for variant in document["variants"]]
+        if not functions or not variants:
+            raise ValueError("it lists no function or no code")
+        made_by = {name: expect(document["made_by"][name], str) for name in ("tensmith", "iree")}
+        target, called = expect(document["target"], str), expect(document["convention"], str)
+        return Manifest(made_by, target, called, functions, variants, constants)

@@ -1,0 +1,108 @@
+"""The arrays that `tensmith run` reads and writes. No file is ever unpickled."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, InputError
+from tensmith.runtime import files
+from tensmith.runtime.signature import Array
+
+
+def _read_file(path: str) -> Array | dict[str, Array]:
+    with open(os.path.expanduser(path), "rb") as file:
+        if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
+            raise ArgumentError(f"{path!r} is not a .npy or .npz file; write one with numpy.save")
+        try:
+            content = np.load(file if file.seekable() else io.BytesIO(file.read()))
+            return content if isinstance(content, np.ndarray) else dict(content)
+        except Exception as error:
+            raise ArgumentError(f"{path!r} cannot be read as arrays of numbers: {error}") from None
+
+
+def _literal(text: str) -> Any:
+    """Return the number, or the JSON list of numbers, that `text` spells, or else None."""
+    for parse in (json.loads, float, complex):
+        try:
+            value = parse(text)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(value, (int, float, complex, list)):
+            return value
+    return {"True": True, "False": False}.get(text)
+
+
+def _entries(word: str, names: Sequence[str]) -> Mapping[str, Any]:
+    # The longest match, since a name may hold "=" itself.
+    name = max((name for name in names if word.startswith(f"{name}=")), key=len, default=None)
+    if name is None:
+        if "=" in word and not os.path.exists(word):
+            raise InputError(
+                f"there is no input {word.partition('=')[0]!r}; the inputs are {names}"
+            )
+        content = _read_file(word)
+        if not isinstance(content, dict):
+            raise InputError(f"say which input {word!r} is, as NAME={word}; the inputs are {names}")
+        return content
+    text = word[len(name) + 1 :]
+    if not os.path.exists(text) and (value := _literal(text)) is not None:
+        return {name: value}
+    content = _read_file(text)
+    if not isinstance(content, dict):
+        return {name: content}
+    if name not in content and len(content) != 1:
+        raise InputError(f"{text!r} holds the arrays {list(content)}, and none is named {name!r}")
+    return {name: content[name] if name in content else next(iter(content.values()))}
+
+
+def read_inputs(words: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    """Return the inputs that `NAME=FILE`, `NAME=NUMBER` and `FILE.npz` give, in any order."""
+    found: dict[str, Any] = {}
+    for word in words:
+        for name, value in _entries(word, names).items():
+            if name in found:
+                raise InputError(f"the input {name!r} was given twice")
+            found[name] = value
+    return found
+
+
+def _paths(result: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Array]]:
+    if isinstance(result, np.ndarray):
+        yield path, result
+    elif isinstance(result, dict) or hasattr(result, "_asdict"):
+        for key, item in (result if isinstance(result, dict) else result._asdict()).items():
+            yield from _paths(item, (*path, str(key)))
+    elif isinstance(result, (tuple, list)):
+        for i, item in enumerate(result):
+            yield from _paths(item, (*path, str(i)) if path else (f"output_{i}",))
+
+
+def named_results(result: Any) -> dict[str, Array]:
+    """Name each array: `output`, `output_0`, `output_1`, ..., or its keys joined by dots."""
+    found = [(".".join(path) or "output", array) for path, array in _paths(result, ())]
+    if len(dict(found)) < len(found):
+        return {f"output_{i}": array for i, (_, array) in enumerate(found)}
+    return dict(found)
+
+
+def write_results(path: str, results: Mapping[str, Array]) -> None:
+    """Write a .npy file if `path` ends so, and otherwise a .npz file."""
+    buffer = io.BytesIO()
+    if not path.lower().endswith(".npy"):
+        # Not through numpy.savez, whose own keywords a result may be named after.
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, array in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    elif len(results) == 1:
+        np.save(buffer, *results.values())
+    else:
+        raise ArgumentError(f"a .npy file holds one array, and there are {len(results)}; use .npz")
+    files.write_atomically(path, buffer.getvalue())

@@ -1,0 +1,214 @@
+"""`export` and `export_c`: Programs as files that run without the compiler.
+
+A file is replaced only once its new content is complete.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from tensmith import __version__
+from tensmith.errors import ArgumentError, LimitError, ShapeError
+from tensmith.executable import Executable
+from tensmith.frontend import serialise, tracing
+from tensmith.frontend.graph import Graph
+from tensmith.frontend.primitives.custom import drop_rules
+from tensmith.frontend.source import operation
+from tensmith.program import Program
+from tensmith.runtime import container, files, manifest
+from tensmith.runtime.manifest import Manifest, Output, Stored, Variant
+
+if TYPE_CHECKING:
+    from tensmith.runtime.model import Binder
+
+Programs: TypeAlias = Program | Mapping[str, Program]
+Sizes: TypeAlias = Iterable[Mapping[str, int]] | Mapping[str, int] | None
+
+
+class _Exported(NamedTuple):
+    """What a file holds: signatures, the graph of each specialisation, and the graphs as data."""
+
+    functions: dict[str, Stored]
+    graphs: dict[str, Graph]
+    writer: serialise.Writer
+
+
+def _named(programs: Programs) -> dict[str, Program]:
+    named = dict(programs) if isinstance(programs, Mapping) else {"main": programs}
+    if not named:
+        raise ArgumentError("there is nothing to export; pass a Program, or a dict of them")
+    for name, program in named.items():
+        if not isinstance(program, Program):
+            raise ArgumentError(
+                f"{name!r} is a {type(program).__name__}, not a Program; make one of a function "
+                "with ts.jit(f).trace(ts.Spec(shape), ...)"
+            )
+        text = isinstance(name, str) and not any(
+            c == "\0" or "\ud800" <= c <= "\udfff" for c in name
+        )
+        if not text or not name or name.startswith("__"):
+            raise ArgumentError(
+                f"a function cannot be named {name!r}; use text that does not start with '__'"
+            )
+    return named
+
+
+def _size_choices(sizes: Sizes, programs: Iterable[Program]) -> list[Mapping[str, int]] | None:
+    if sizes is None:
+        return None
+    choices = (
+        list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, Mapping) else [sizes]
+    )
+    if not choices or not all(isinstance(choice, Mapping) for choice in choices):
+        raise ArgumentError(f"sizes must be None, or a list such as [{{'n': 8}}]; got {sizes!r}")
+    symbols = dict.fromkeys(name for program in programs for name in program.signature.symbols)
+    for name in (name for choice in choices for name in choice if name not in symbols):
+        known = ", ".join(symbols) or "none"
+        raise ShapeError(f"there is no size {name!r}; the symbolic sizes are: {known}")
+    return choices
+
+
+def _specialisations(
+    name: str, program: Program, choices: list[Mapping[str, int]] | None
+) -> dict[str, dict[str, int]]:
+    """Name each specialisation in the module. A lone one has the name of its function."""
+    signature = program.signature
+    found = {}
+    for choice in choices or []:
+        fixed = signature.check_sizes({s: choice[s] for s in signature.symbols if s in choice})
+        found["".join([name, *(f"__{size}_{value}" for size, value in fixed.items())])] = fixed
+    return found if len(found) > 1 else {name: next(iter(found.values()), {})}
+
+
+def _collect(programs: Programs, sizes: Sizes) -> _Exported:
+    named = _named(programs)
+    choices = _size_choices(sizes, named.values())
+    result = _Exported({}, {}, serialise.Writer(sources=True))
+    for name, program in named.items():
+        graph = drop_rules(program.graph)
+        specialisations = _specialisations(name, program, choices)
+        for symbol, fixed in specialisations.items():
+            if symbol in result.graphs:
+                raise ArgumentError(f"two functions would be named {symbol!r}; rename one")
+            result.graphs[symbol] = tracing.specialise(graph, fixed) if fixed else graph
+        outputs = [
+            Output(type.dtype, list(map(serialise.size_to_json, type.shape)))
+            for type in graph.output_types
+        ]
+        number = result.writer.add(graph)
+        result.functions[name] = Stored(
+            program.signature, outputs, program.result_skeleton, number, specialisations
+        )
+    return result
+
+
+def _artifact(exported: _Exported, target: str) -> bytes:
+    from tensmith.compiling import compile_variants, targets_for
+
+    variants: list[Variant] = []
+    blobs = {}
+    for machine, blob, entries in compile_variants(exported.graphs, targets_for(target)):
+        member = f"tensmith/{machine.name}.vmfb" if variants else None
+        calls = {name: entry.to_json() for name, entry in entries.items()}
+        variants.append(
+            Variant(machine.name, machine.architecture, machine.features, member, calls)
+        )
+        blobs[member or ""] = blob
+    made_by = {"tensmith": __version__, "iree": manifest.runtime_version()}
+    constants = list(exported.writer.constants)
+    members = manifest.members(
+        Manifest(made_by, target, manifest.convention(), exported.functions, variants, constants)
+    )
+    members[container.GRAPHS] = json.dumps(exported.writer.document()).encode()
+    for name, limit in container.LIMITS.items():
+        if len(members[name]) > limit:
+            raise LimitError(
+                f"{name} would have {len(members[name]):,} bytes, and the limit is {limit:,}; "
+                "put fewer functions or sizes in one file"
+            )
+    return container.pack(blobs.pop(""), members | blobs)
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, (str, os.PathLike)):
+        raise ArgumentError(f"the first argument must be a path; got a {type(path).__name__}")
+
+
+@operation("export")
+def export(
+    path: str | os.PathLike[str], programs: Programs, sizes: Sizes = None, target: str = "portable"
+) -> None:
+    """Write one Program, named "main", or a dict of them to a file for `tensmith.runtime.load`.
+
+    `sizes` lists the specialisations to store, and None stores one module for all sizes. `target`
+    is "portable" (every CPU of this architecture), "host", or a name such as "aarch64".
+
+    >>> import pathlib, tempfile
+    >>> x = ts.placeholder("x", ("n",))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.vmfb")
+    ...     ts.export(path, {"total": ts.Program(ts.sum(x))}, target="host")
+    ...     ts.runtime.load(path)["total"]([1.0, 2.0])
+    array(3.)
+    """
+    _check_path(path)
+    files.check_destination(path)
+    files.write_atomically(path, _artifact(_collect(programs, sizes), target))
+
+
+@operation("export_c")
+def export_c(
+    directory: str | os.PathLike[str],
+    programs: Programs,
+    name: str = "model",
+    sizes: Sizes = None,
+    target: str = "portable",
+) -> None:
+    """Write `<name>.h` and `lib<name>.a`, a C library that needs only libc and libm.
+
+    It runs `cc` and `ar`, or what `CC` and `AR` name. `sizes` and `target` are as for `export`.
+
+    >>> import os, tempfile
+    >>> x = ts.placeholder("x", ("n",))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ts.export_c(folder, {"total": ts.Program(ts.sum(x))}, name="sums", target="host")
+    ...     sorted(os.listdir(folder))
+    ['libsums.a', 'sums.h']
+    """
+    from tensmith.c_library import build_library
+
+    _check_path(directory)
+    exported = _collect(programs, sizes)
+    built = build_library(
+        name, exported.functions, exported.graphs, target, lambda level: _artifact(exported, level)
+    )
+    os.makedirs(directory, exist_ok=True)
+    for file, data in built.items():
+        files.write_atomically(os.path.join(directory, file), data)
+
+
+def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, Binder]:
+    """Compile the graphs of an artifact for this machine, through the module cache."""
+    with manifest.malformed(label, "graph"):
+        document = json.loads(container.member(data, container.GRAPHS))
+        stored_graphs = serialise.read(document, contents.constants)
+        graphs = {}
+        for signature, _, _, number, specialisations in contents.functions.values():
+            graph = stored_graphs[number]
+            types = [
+                (t.dtype, list(map(serialise.size_to_json, t.shape))) for t in graph.input_types
+            ]
+            if types != [
+                (x.dtype, s) for x, s in zip(signature.inputs, signature.shapes, strict=True)
+            ]:
+                raise ValueError("it does not take the inputs in the manifest")
+            graphs |= {name: tracing.specialise(graph, s) for name, s in specialisations.items()}
+    code = {}
+    for name, graph in graphs.items():
+        executable = Executable(graph, name, f"this runtime cannot load the code in {label}")
+        executable.load()
+        code[name] = executable.bind
+    return dict(code)
