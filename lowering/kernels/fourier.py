@@ -1,0 +1,241 @@
+"""The kernel of `fft`: copy sequences into scratch memory, transform them there, and copy them out.
+
+Long rows go one at a time, with vectors along the row. Columns and short rows go several at a
+time, one to a lane. The choice depends on sizes alone, so results do not depend on the threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.frontend import sizes
+from tensmith.frontend.sizes import Size
+from tensmith.lowering.codegen.builder import (
+    Buffer,
+    Builder,
+    Complex,
+    Index,
+    Number,
+    Pointer,
+    kernel,
+)
+from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.kernels.fourier_passes import PADDING, lanes_for
+from tensmith.lowering.kernels.fourier_plan import Plan, capacity, make_plan, root_table, run_passes
+
+# Rows up to this length do not fill the vectors of their own passes.
+_SHORT_ROW = 32
+_POINTS_PER_TASK = 1 << 13
+_PAGE, _CACHE_LINE = 4096, 64
+
+
+class Lines(NamedTuple):
+    """`width` sequences whose elements are `step` apart, and which start `across` apart."""
+
+    pointer: Pointer
+    step: Index
+    across: Index
+    width: int
+
+    @property
+    def real(self) -> Lines:
+        return self._replace(pointer=self.pointer.real)
+
+    def every(self, start: Index, step: int) -> Lines:
+        """Return the elements `start`, `start + step` and so on."""
+        return self._replace(pointer=self.pointer + start * self.step, step=self.step * step)
+
+    def swapped(self) -> Lines:
+        """Exchange real and imaginary parts, which makes a forward transform a backward one."""
+        return self._replace(pointer=Pointer(self.pointer.planes[::-1], self.pointer.dtype))
+
+    def load(self, i: Index, lanes: int) -> Number:
+        """Read element `i` of each sequence, or `lanes` elements of the only one."""
+        stride = self.step if self.width == 1 else self.across
+        return self.pointer.load(i * self.step, max(lanes, self.width), stride=stride)
+
+    def store(self, i: Index, value: Number) -> None:
+        stride = self.step if self.width == 1 else self.across
+        self.pointer.store(value.splat(max(value.lanes, self.width)), i * self.step, stride=stride)
+
+
+def _sweep(k: Builder, lines: Lines, count: Index) -> Iterator[tuple[Index, int]]:
+    """Emit the loops over `count` elements, and yield each loop's index and step."""
+    lanes = lanes_for(k, lines.pointer.dtype) if lines.width == 1 else 1
+    whole = count - count % lanes if lanes > 1 else count
+    for start, stop, step in [(0, whole, lanes), (whole, count, 1)]:
+        if start is not stop and not (isinstance(stop, int) and start == stop):
+            with k.loop(start, stop, step) as i:
+                yield i, step
+
+
+def _copy(k: Builder, source: Lines, destination: Lines, count: Index) -> None:
+    for i, lanes in _sweep(k, source, count):
+        value = source.load(i, lanes)
+        is_complex = destination.pointer.dtype.kind == "c"
+        destination.store(i, Complex(value.real, value.imag) if is_complex else value.real)
+
+
+def _multiply(k: Builder, x: Lines, factors: Pointer, count: Index) -> None:
+    for i, lanes in _sweep(k, x, count):
+        x.store(i, x.load(i, lanes) * factors.load(i, lanes))
+
+
+def _passes(k: Builder, plan: Plan, a: Lines, b: Lines) -> tuple[Lines, Lines]:
+    first, second = run_passes(k, plan.passes, a.pointer, b.pointer, a.width)
+    return a._replace(pointer=first), b._replace(pointer=second)
+
+
+def _convolve(k: Builder, plan: Plan, a: Lines, b: Lines) -> None:
+    """Transform `a` in place, by `i * j = (i**2 + j**2 - (i - j)**2) / 2`."""
+    _multiply(k, a, plan.chirp, plan.length)
+    for i, lanes in _sweep(k, a, plan.passes.length - plan.length):
+        a.store(plan.length + i, k.constant(0, a.pointer.dtype, lanes))
+    spectrum, spare = _passes(k, plan, a, b)
+    _multiply(k, spectrum, plan.response, plan.passes.length)
+    _passes(k, plan, spectrum.swapped(), spare.swapped())
+    _multiply(k, a, plan.chirp, plan.length)
+
+
+def _forward(k: Builder, plan: Plan, a: Lines, b: Lines) -> Lines:
+    """Transform `a`, with `b` as room to work in, and return whichever has the result."""
+    if plan.convolves is False:
+        return _passes(k, plan, a, b)[0]
+    with k.when(plan.convolves):
+        _convolve(k, plan, a, b)
+    if plan.convolves is True:
+        return a
+    with k.otherwise():
+        _passes(k, plan, a, b)
+    in_place = plan.convolves | (plan.passes.number & 1 == 0)
+    return a._replace(pointer=k.select(in_place, a.pointer, b.pointer))
+
+
+def _backward(k: Builder, plan: Plan, a: Lines, b: Lines) -> Lines:
+    return _forward(k, plan, a.swapped(), b.swapped()).swapped()
+
+
+def _mirrored(z: Lines, last: Index, i: Index, lanes: int) -> tuple[Complex, Complex]:
+    """Return the sum and the difference of `z[i]` and the conjugate of `z[last - i]`."""
+    own, image = z.load(i, lanes), z.every(last, -1).load(i, lanes).conj()
+    return own + image, own - image
+
+
+def _real_by_halves(
+    k: Builder, plan: Plan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
+) -> None:
+    """Transform even and odd samples as the two parts of one sequence, then separate them."""
+    half = plan.length
+    for i, lanes in _sweep(k, x, half):
+        a.store(i, Complex(*(x.every(start, 2).load(i, lanes) for start in (0, 1))))
+    z = _forward(k, plan, a, b)
+    z.store(half, z.load(0, 1))
+    for i, lanes in _sweep(k, y, half + 1):
+        even, odd = _mirrored(z, half, i, lanes)
+        odd *= w.load(i, lanes)
+        y.store(i, Complex(even.real + odd.imag, even.imag - odd.real) * 0.5)
+
+
+def _make_real(z: Lines, i: Index) -> None:
+    value = z.load(i, 1).real
+    z.store(i, Complex(value, value.imag))
+
+
+def _hermitian_by_halves(
+    k: Builder, plan: Plan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
+) -> None:
+    """Undo `_real_by_halves`."""
+    half = plan.length
+    _copy(k, x, b, half + 1)
+    _make_real(b, 0)
+    _make_real(b, half)
+    for i, lanes in _sweep(k, a, half):
+        even, odd = _mirrored(b, half, i, lanes)
+        odd *= w.load(i, lanes).conj()
+        a.store(i, Complex(even.real - odd.imag, even.imag + odd.real))
+    z = _backward(k, plan, a, b)
+    for i, lanes in _sweep(k, z, half):
+        pair = z.load(i, lanes)
+        if y.width == 1:
+            picks = [j // 2 + j % 2 * lanes for j in range(2 * lanes)]
+            y.store(2 * i, pair.real.shuffle(picks, pair.imag))
+        else:
+            y.store(2 * i, pair.real)
+            y.store(2 * i + 1, pair.imag)
+
+
+@kernel()
+def _transform(
+    k: Builder, kind: str, plan: Plan, w: Pointer | None, x: Lines, y: Lines, a: Lines, b: Lines
+) -> None:
+    n = plan.length
+    if w is not None:
+        (_real_by_halves if kind == "real" else _hermitian_by_halves)(k, plan, w, x, y, a, b)
+        return
+    _copy(k, x, a, n // 2 + 1 if kind == "hermitian" else n)
+    if kind == "hermitian":
+        _make_real(a, 0)
+        _make_real(a, k.select(n % 2 == 0, n // 2, 0))
+        for i, lanes in _sweep(k, a, (n - 1) // 2):
+            a.store(n // 2 + 1 + i, a.every((n - 1) // 2, -1).load(i, lanes).conj())
+    z = (_forward if kind in ("forward", "real") else _backward)(k, plan, a, b)
+    if kind == "real":
+        _make_real(z, 0)
+        _make_real(z, k.select(n % 2 == 0, n // 2, 0))
+    _copy(k, z, y, n // 2 + 1 if kind == "real" else n)
+
+
+def _workspace(k: Builder, dtype: np.dtype[Any], points: Size, width: int) -> list[Lines]:
+    """Return two arrays whose four planes start in different sets of the cache."""
+    page, line = (2 * size // dtype.itemsize for size in (_PAGE, _CACHE_LINE))
+    plane = ((points + 1) * width + PADDING + page - 1) // page * page + 5 * line
+    memory = k.scratch(np.dtype(f"f{dtype.itemsize // 2}"), 4 * plane).pointer
+    planes = [(memory + k.size(i * plane)).planes[0] for i in range(4)]
+    return [Lines(Pointer(tuple(planes[i : i + 2]), dtype), width, 1, width) for i in (0, 2)]
+
+
+@kernel_rule("fft", strided=True)
+def _fft(
+    k: Builder, operands: list[Buffer], results: list[Buffer], *, kind: str, axis: int, length: Size
+) -> None:
+    (x,), (y,) = operands, results
+    dtype = x.dtype if x.dtype.kind == "c" else y.dtype
+    others = [i for i in range(y.ndim) if i != axis and y.sizes[i] != 1]
+    width = lanes_for(k, dtype)
+    if not (
+        others
+        and sizes.known(width, y.sizes[others[-1]])
+        and (others[-1] > axis or sizes.known(length, _SHORT_ROW))
+    ):
+        width = 1
+    halved = kind in ("real", "hermitian") and isinstance(length, int) and length % 2 == 0
+    points = length // 2 if halved else length
+    plan = make_plan(k, points, dtype)
+    w = root_table(k, points + 1, length, dtype) if halved else None
+
+    counts = [(y.shape[i] + width - 1) // width if i == others[-1] else y.shape[i] for i in others]
+    groups: Index = 1
+    for count in counts:
+        groups *= count
+    share = _POINTS_PER_TASK // (plan.length * width) + 1
+    with k.parallel((groups + share - 1) // share) as task:
+        a, b = _workspace(k, dtype, capacity(points), width)
+        with k.loop(task * share, k.minimum((task + 1) * share, groups)) as group:
+            index: list[Index] = [0] * y.ndim
+            for i, count in zip(others[::-1], counts[::-1], strict=True):
+                group, index[i] = group // count, group % count
+            if width > 1:
+                # The last group overlaps the one before, and writes the same values there.
+                index[others[-1]] = k.minimum(
+                    index[others[-1]] * width, y.shape[others[-1]] - width
+                )
+            lines = [
+                Lines(
+                    z.at(*index), z.strides[axis], z.strides[others[-1]] if width > 1 else 0, width
+                )
+                for z in (x, y)
+            ]
+            _transform(k, kind, plan, w, *lines, a, b)

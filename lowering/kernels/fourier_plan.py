@@ -1,0 +1,233 @@
+"""How a complex transform of one length is done: its radices and its tables.
+
+A length with a large prime factor becomes a convolution of a smooth length (Bluestein). The plan
+of a short, known length is stored in the module. Any other is computed by each call, in linear
+time but for one more transform.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.frontend.sizes import Size
+from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, Value, kernel
+from tensmith.lowering.kernels.fourier_passes import (
+    MAX_RADIX,
+    PADDING,
+    first_pass,
+    lanes_for,
+    later_pass,
+    roots,
+)
+
+# Tables for longer transforms would weigh on the module and on its compile time.
+STORED_LENGTH = 1 << 14
+_RUN_TIME_RADICES = (8, 4, 2, 3, 5, 7)
+_MAX_PASSES = 64
+
+
+class Passes(NamedTuple):
+    """A transform of `length` points. Each pass has `(radix - 1) * m` of the `twiddles`."""
+
+    length: Index
+    radices: tuple[int, ...] | Pointer
+    number: Index
+    twiddles: Pointer
+
+
+class Plan(NamedTuple):
+    """If `convolves`, `passes` are those of the convolution of a `chirp` with its conjugate.
+
+    `response` is the transform of that conjugate, over its length.
+    """
+
+    length: Index
+    passes: Passes
+    convolves: bool | Value
+    chirp: Pointer
+    response: Pointer
+
+
+def _radices(length: int, largest: int = MAX_RADIX) -> tuple[int, ...] | None:
+    """Return the radices of a length, or None if it has a prime factor above `largest`."""
+    twos = (length & -length).bit_length() - 1
+    eights, rest = divmod(twos, 3)
+    found = [8] * eights + [[], [2], [4]][rest]
+    if rest == 1 and eights:
+        found[-2:] = [4, 4]
+    length >>= twos
+    for prime in range(3, largest + 1, 2):
+        while length % prime == 0:
+            found.append(prime)
+            length //= prime
+    # The sooner that `s` is a multiple of the vector width, or large, the fewer lanes are idle.
+    return tuple(sorted(found, key=lambda r: (r < 4 or r % 2, -r))) if length == 1 else None
+
+
+def _convolution_length(length: int) -> int:
+    return min(odd << (-(-(2 * length - 1) // odd) - 1).bit_length() for odd in (1, 3, 5))
+
+
+def capacity(length: Size) -> Size:
+    """Return a bound on the points that the passes for `length` work on."""
+    if not isinstance(length, int):
+        return 3 * length + 8
+    largest = MAX_RADIX if length <= STORED_LENGTH else max(r for r in _RUN_TIME_RADICES if r % 2)
+    return length if _radices(length, largest) is not None else _convolution_length(length)
+
+
+def _table(k: Builder, values: Any, dtype: Any) -> Pointer:
+    return k.table(np.concatenate([values, np.zeros(lanes_for(k, dtype))]).astype(dtype)).pointer
+
+
+def _stored_plan(k: Builder, length: int, dtype: Any) -> Plan:
+    points: Any = capacity(length)
+    radices = _radices(points) or ()
+    parts, rest = [np.zeros(0)], points
+    for radix in radices:
+        parts.append(roots(np.outer(range(1, radix), range(rest // radix)), rest).ravel())
+        rest //= radix
+    passes = Passes(points, radices, len(radices), _table(k, np.concatenate(parts), dtype))
+    if points == length:
+        return Plan(length, passes, False, passes.twiddles, passes.twiddles)
+    chirp = roots(np.arange(length) ** 2, 2 * length)
+    wrapped = np.concatenate([chirp, np.zeros(points - 2 * length + 1), chirp[:0:-1]]).conj()
+    response = np.fft.fft(wrapped) / points
+    return Plan(length, passes, True, _table(k, chirp, dtype), _table(k, response, dtype))
+
+
+def _root(numerator: Value, denominator: Value) -> Complex:
+    """Do what `roots` does, for whole float64 numerators from 0 up to the denominator."""
+    k, quarters = numerator.k, numerator * 4
+    turns = (quarters * (1 / denominator) + 2.0**52) - 2.0**52
+    angle = (quarters - turns * denominator) / denominator * (math.pi / 2)
+    square, series = angle * angle, []
+    for first in (2, 3):
+        total: Any = 0.0
+        for n in range(first + 14, first - 1, -2):
+            total = square * total + (-1) ** (n // 2) / math.factorial(n)
+        series.append(square * total)
+    cos, sin = series[0] + 1, series[1] * angle + angle
+    z = k.select((turns == 1) | (turns == 3), Complex(-sin, -cos), Complex(cos, -sin))
+    result: Complex = k.select((turns == 2) | (turns == 3), -z, z)
+    return result
+
+
+@kernel()
+def _fill_roots(k: Builder, out: Pointer, count: Value, step: Value, denominator: Value) -> None:
+    """Write `w(denominator) ** (step * i)`, and up to a vector more."""
+    lanes = lanes_for(k, np.float64)
+    with k.loop(0, count, lanes) as start:
+        numerator = (k.iota(lanes, np.float64) + start.astype(np.float64)) * step.astype(np.float64)
+        out.store(_root(numerator, denominator.astype(np.float64)).astype(out.dtype), start)
+
+
+def root_table(k: Builder, count: int, denominator: int, dtype: Any) -> Pointer:
+    """Return the first `count` powers of `w(denominator)`."""
+    if count <= STORED_LENGTH + 1:
+        return _table(k, roots(np.arange(count), denominator), dtype)
+    out = k.scratch(dtype, count + PADDING).pointer
+    _fill_roots(k, out, k.value(count), k.value(1), k.value(denominator))
+    return out
+
+
+@kernel()
+def _factor(k: Builder, length: Value, radices: Pointer) -> tuple[Value, Value]:
+    """Write the radices of `length`, and return their number and what is left of it."""
+    count, rest = k.variable(0), k.variable(length)
+    for radix in _RUN_TIME_RADICES:
+        with k.forever():
+            k.leave(rest.value % radix != 0)
+            radices[count.value] = radix
+            count.value += 1
+            rest.value //= radix
+    return count.value, rest.value
+
+
+def _least_smooth(k: Builder, bound: Value) -> Value:
+    """Do what `_convolution_length` does."""
+    best = k.variable(4 * bound)
+    for odd in (1, 3, 5):
+        size = k.variable(odd)
+        with k.forever():
+            k.leave(size.value >= bound)
+            size.value *= 2
+        best.value = k.minimum(best.value, size.value)
+    return best.value  # type: ignore[no-any-return]
+
+
+def _computed_plan(k: Builder, length: Size, dtype: Any) -> Plan:
+    room, n = capacity(length) + PADDING, k.value(length)
+    radices, twiddles = k.scratch(np.int64, _MAX_PASSES).pointer, k.scratch(dtype, room).pointer
+    convolves = capacity(length) != length and _factor(k, n, radices)[1] != 1
+    points = k.select(convolves, _least_smooth(k, 2 * n - 1), n)
+    passes = Passes(points, radices, _factor(k, points, radices)[0], twiddles)
+    rest = k.variable(points)
+    with k.loop(passes.number) as i:
+        whole, radix = rest.value, radices[i]
+        m = rest.value = whole // radix
+        with k.loop(1, radix) as j:
+            _fill_roots(k, twiddles + (points - whole + (j - 1) * m), m, j, whole)
+    if convolves is False:
+        return Plan(n, passes, False, twiddles, twiddles)
+    chirp, response = k.scratch(dtype, length + PADDING).pointer, k.scratch(dtype, room).pointer
+    with k.when(convolves), k.frame():
+        a, b = (k.scratch(dtype, room).pointer for _ in range(2))
+        with k.loop(points) as i:
+            a[i] = 0
+        with k.loop(n) as i:
+            turn = (i * i % (2 * n)).astype(np.float64)
+            chirp[i] = root = _root(turn, (2 * n).astype(np.float64)).astype(dtype)
+            a[i] = a[k.select(i == 0, 0, points - i)] = root.conj()
+        spectrum = run_passes(k, passes, a, b, 1)[0]
+        with k.loop(points) as i:
+            response[i] = spectrum[i] / points.astype(a.real.dtype)
+    return Plan(n, passes, convolves, chirp, response)
+
+
+def make_plan(k: Builder, length: Size, dtype: Any) -> Plan:
+    """Return the plan for a length of at least 1. It lives in the caller's scratch memory."""
+    if isinstance(length, int) and length <= STORED_LENGTH:
+        return _stored_plan(k, length, dtype)
+    return _computed_plan(k, length, dtype)
+
+
+@kernel()
+def _run_computed(k: Builder, passes: Passes, a: Pointer, b: Pointer, width: int) -> None:
+    assert isinstance(passes.radices, Pointer)
+    rest, stride = k.variable(passes.length), k.variable(width)
+    with k.loop(passes.number) as i:
+        whole, s, chosen = rest.value, stride.value, passes.radices[i]
+        x, y = k.select(i & 1 == 0, a, b), k.select(i & 1 == 0, b, a)
+        m, twiddles = whole // chosen, passes.twiddles + (passes.length - whole)
+        rest.value, stride.value = m, s * chosen
+        for radix, first in itertools.product(_RUN_TIME_RADICES, {False, width == 1}):
+            with k.when((chosen == radix) & ((s == 1) == first)):
+                if first:
+                    first_pass(k, x, y, twiddles, radix, m)
+                else:
+                    later_pass(k, x, y, twiddles, radix, m, s)
+
+
+def run_passes(
+    k: Builder, passes: Passes, a: Pointer, b: Pointer, width: int
+) -> tuple[Pointer, Pointer]:
+    """Transform `width` interleaved rows in `a`. Return the array with them, then the other."""
+    if isinstance(passes.radices, Pointer):
+        _run_computed(k, passes, a, b, width)
+        even = passes.number & 1 == 0
+        return k.select(even, a, b), k.select(even, b, a)
+    rest, s = passes.length, width
+    for radix in passes.radices:
+        twiddles = passes.twiddles + (passes.length - rest)
+        rest //= radix
+        if s == 1:
+            first_pass(k, a, b, twiddles, radix, rest)
+        else:
+            later_pass(k, a, b, twiddles, radix, rest, s)
+        a, b, s = b, a, s * radix
+    return a, b
