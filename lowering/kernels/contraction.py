@@ -22,7 +22,7 @@ from tensmith.lowering.codegen.builder import (
 )
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels import product_plan
+from tensmith.lowering.kernels import product_search
 from tensmith.lowering.kernels.product_blocks import Extent, describe, run_blocks, run_threaded
 from tensmith.lowering.kernels.product_plan import SUMMED, TASK_CYCLES, Axis, Group, Kind, Plan
 from tensmith.lowering.target import Target
@@ -88,7 +88,7 @@ def estimate(
     extent = {label: max(size, 1) for label, size in extent.items()}
     strides = [row_major([extent[label] for label in own]) for own in labels]
     _, axes = _prepare(_grouped(labels, extent, strides))
-    return product_plan.least_cycles(axes, dtype, target)
+    return product_search.least_cycles(axes, dtype, target)
 
 
 def _choose(k: Builder, groups: Sequence[Group], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
@@ -100,7 +100,9 @@ def _choose(k: Builder, groups: Sequence[Group], dtype: Any, conjugate: tuple[bo
         new = (dtype, plan.kind) not in emitted
         return plan.cycles + new * crowd * (300 + 0.01 * plan.cycles)
 
-    plans = product_plan.candidates(tuple(groups), dtype, k.target, threaded=k.threaded)
+    plans = product_search.candidates(tuple(groups), dtype, k.target, k.threaded)
+    if crowd:
+        plans = [*plans, product_search.scalar_plan(groups, dtype, k.target)]
     plan = min((_conjugated(plan, conjugate) for plan in plans), key=cost)
     emitted.add((dtype, plan.kind))
     return plan
@@ -180,7 +182,8 @@ def contract(
                 run(plan, threaded)
             with k.otherwise():
                 run(
-                    _conjugated(product_plan.scalar_plan(axes, c.dtype, k.target), conjugate), False
+                    _conjugated(product_search.scalar_plan(axes, c.dtype, k.target), conjugate),
+                    False,
                 )
 
 

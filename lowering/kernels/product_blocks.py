@@ -19,6 +19,7 @@ from tensmith.lowering.codegen.builder import (
     Number,
     Pointer,
     Value,
+    is_constant,
     kernel,
     real_dtype,
 )
@@ -39,15 +40,16 @@ from tensmith.lowering.kernels.product_plan import (
     packed_bytes,
     panel_bytes,
 )
-from tensmith.lowering.kernels.product_tiles import Walk, multiply, pack
+from tensmith.lowering.kernels.product_tiles import Ahead, Walk, multiply, pack
 
 # A description starts with the first and the end of each group's blocks. Then come the `depth` for
 # packing a and b; the elements in a packed block of a, and how many of those there is room for;
-# the cycles for one block's product, for packing one of a, and one of b; and each group's fields.
-_DEPTHS, _SLOT_LENGTH, _SLOTS, _CYCLES, _FIELDS = 8, 10, 11, 12, 15
+# the cycles for one block's product, for packing one of a, and one of b; the plan's foresight; the
+# strips in a block of rows; and each group's fields.
+_DEPTHS, _SLOT_LENGTH, _SLOTS, _CYCLES, _FORESIGHT, _STRIPS, _FIELDS = 8, 10, 11, 12, 15, 16, 17
 # Where the group's axes are, how many there are, how many lie whole in a block and their product,
-# and the length and number of the pieces of the next one.
-_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _GROUP_WORDS = range(7)
+# the length and number of the pieces of the next one, and how far b's second block is from its first.
+_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _ADVANCE, _GROUP_WORDS = range(8)
 # An axis is its size and three strides.
 _AXIS_WORDS = 4
 
@@ -78,7 +80,10 @@ def describe(
         pieces = _ceiling(own[cut.inner].size - spare, cut.chunk)
         blocks.append(math.prod([x.size for x in own[cut.inner + 1 :]], start=pieces))
         start = _FIELDS + 4 * _GROUP_WORDS + len(axes)
-        fields += [start, len(own), cut.inner, cut.unit, cut.chunk, pieces]
+        strides = [x.strides[A if plan.swapped else B] for x in own[cut.inner :]]
+        whole = is_constant(pieces, 1) and len(strides) > 1
+        advance = strides[1] if whole else strides[0] * cut.chunk
+        fields += [start, len(own), cut.inner, cut.unit, cut.chunk, pieces, advance]
         for size, (a, b, c) in own:
             axes += [size, b, a, c] if plan.swapped else [size, a, b, c]
     slot = max(packed_bytes(kind, plan.cuts, A, itemsize), itemsize)
@@ -87,7 +92,8 @@ def describe(
     packing = [plan.packing_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
     words = [word for count in blocks for word in (0, count)]
     words += [*plan.depths, slot // itemsize, panel_bytes(k.target, A) // slot]
-    words += [*map(math.ceil, (product, *packing)), *fields, *axes]
+    words += [*map(math.ceil, (product, *packing)), plan.foresight]
+    words += [_ceiling(plan.cuts[ROWS].count, kind.height), *fields, *axes]
     if all(isinstance(word, int) for word in words):
         return k.table(np.array(words, INDEX)).pointer, blocks
     description = k.local(INDEX, len(words)).pointer
@@ -177,6 +183,9 @@ def run_blocks(
         pack(k, start(operand), panel, own, depth, width=width, lanes=lanes, method=method)
 
     first, end = ([ranges[2 * group + i] for group in range(4)] for i in (0, 1))
+    distance = fields[BATCH][_ADVANCE]
+    for group in (SUMMED, COLUMNS):
+        distance = k.select(end[group] - first[group] > 1, fields[group][_ADVANCE], distance)
     # Packed blocks of a serve all columns, so only so many rows are taken at once.
     slots = description[_SLOTS] if kind.packing[A] else end[ROWS]
     with k.loop(first[BATCH], end[BATCH]) as batch, k.loop(first[ROWS], end[ROWS], slots) as top:
@@ -198,7 +207,11 @@ def run_blocks(
                         left = start(A)
                     operands = left, panels[B] if kind.packing[B] else start(B), start(C)
                     adding = k.value(True) if accumulate else summed != first[SUMMED]
-                    multiply(k, kind, operands, tuple(walks[g] for g in range(4)), adding, alpha)
+                    ahead = Ahead(
+                        distance, description[_FORESIGHT], (row - top) * description[_STRIPS]
+                    )
+                    block = tuple(walks[group] for group in range(4))
+                    multiply(k, kind, operands, block, adding, alpha, ahead)
 
 
 @kernel()

@@ -26,6 +26,7 @@ from tensmith.lowering.codegen.team import address
 from tensmith.lowering.kernels.product_plan import (
     BATCH,
     COLUMNS,
+    LINE_BYTES,
     ROWS,
     SUMMED,
     TABLE_LENGTH,
@@ -60,6 +61,14 @@ class Walk(NamedTuple):
             k.minimum(first + i * lanes, self.count - lanes) if i or lanes > 1 else first
             for i in range(number)
         ]
+
+
+class Ahead(NamedTuple):
+    """The next block of b is `distance` away. From `strip` on, each strip fetches a `share` of it."""
+
+    distance: Value
+    share: Value
+    strip: Value
 
 
 def panel_length(count: Value, depth: Value, width: int) -> Value:
@@ -192,6 +201,22 @@ def _sums(
     return [[total.value.sum() if step > 1 else total.value for total in line] for line in sums]
 
 
+def _prefetch(
+    k: Builder, kind: Kind, dtype: np.dtype[Any], b: _Side, summed: Walk, ahead: Ahead, strip: Value
+) -> None:
+    """Fetch this strip's share of a tile's columns in the next block, so that misses are spread."""
+    line = LINE_BYTES // real_dtype(dtype).itemsize
+    every, step = (
+        (1, line) if kind.vector == SUMMED else (max(line // kind.lanes_of(COLUMNS), 1), 1)
+    )
+    first = (ahead.strip + strip) * ahead.share
+    with k.loop(first, k.minimum(first + ahead.share, summed.count), step) as s:
+        offset = summed.offset(s, B) + ahead.distance
+        for pointer in b.lines[::every]:
+            for gap in (0, b.gap) if dtype.kind == "c" else (0,):
+                pointer.prefetch(offset + gap)
+
+
 def _add_product(k: Builder, x: Value, y: Number, total: Number) -> Number:
     if isinstance(y, Complex):
         return Complex(k.fma(x, y.real, total.real), k.fma(x, y.imag, total.imag))
@@ -253,6 +278,7 @@ def multiply(
     walks: tuple[Walk, Walk, Walk, Walk],
     accumulate: Value,
     alpha: Number,
+    ahead: Ahead,
 ) -> None:
     """Multiply two blocks tile by tile. A packed operand's pointer is that of its panels."""
     batch, rows, columns, summed = walks
@@ -284,7 +310,10 @@ def multiply(
             targets = [result + rows.offset(start, C) for start in row_starts]
             with k.loop(0, columns.count, kind.panel(B)) as j:
                 starts = columns.starts(j, kind.width, kind.lanes_of(COLUMNS))
-                sums = _sums(k, kind, dtype, (left, side(B, columns, j, starts)), summed)
+                right = side(B, columns, j, starts)
+                if not kind.packing[B]:
+                    _prefetch(k, kind, dtype, right, summed, ahead, i // kind.height)
+                sums = _sums(k, kind, dtype, (left, right), summed)
                 if alpha is not None:
                     sums = [[total * alpha for total in line] for line in sums]
                 if kind.scattered:

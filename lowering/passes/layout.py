@@ -21,15 +21,15 @@ from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, transpose
 from tensmith.frontend.tracing import Value, interpret, replay, trace_closed, type_of
 from tensmith.lowering.kernels.contraction import estimate
+from tensmith.lowering.kernels.product_plan import LINE_BYTES
 from tensmith.lowering.target import TARGETS, Target
 
 # Fused code is compiled for each product, and a kernel for each kind, so only so many are fused.
 _MOST_FUSED = 48
 # Up to this many multiply-adds, a kernel's call costs more than the product.
 _TINY = 128
-# Layouts are searched for products of at least this many multiply-adds, and for only so many.
-_WORTH_SEARCHING, _MOST_SEARCHES = 100_000, 40
-_LINE_BYTES = 64
+# Layouts are searched for products of at least this effort, and this fraction of the program's.
+_WORTH_SEARCHING, _MOST_SEARCHES = 100_000, 200
 
 
 def choose_layouts(graph: Graph, target: Target = TARGETS["x86-64-v3"]) -> Graph:
@@ -40,9 +40,9 @@ def choose_layouts(graph: Graph, target: Target = TARGETS["x86-64-v3"]) -> Graph
         # The overhead of a call counts only where it is repeated.
         fusible = [item for item in fusible if item[1] or _work(item[0]) > _WORTH_SEARCHING]
         fusible.sort(key=lambda item: (-item[1], -_work(item[0])))
-    costly = sorted((_work(node) for node, _ in products), reverse=True)[:_MOST_SEARCHES]
+    total = sum(_effort(node) for node, _ in products)
     fused = {node for node, _ in fusible[:_MOST_FUSED]}
-    return _Pass(target, fused, max(min(costly, default=0), _WORTH_SEARCHING)).run(graph)
+    return _Pass(target, fused, max(total // _MOST_SEARCHES, _WORTH_SEARCHING)).run(graph)
 
 
 def _with_depth(graph: Graph, depth: int) -> Iterator[tuple[Node, int]]:
@@ -65,6 +65,11 @@ def _extents(node: Node) -> dict[int, int]:
 
 def _work(node: Node) -> int:
     return math.prod(_extents(node).values())
+
+
+def _effort(node: Node) -> int:
+    """Count the multiply-adds, and several more for each element that is read or written."""
+    return _work(node) + 8 * sum(sizes.estimate(x.type.size) for x in node.operands + node.results)
 
 
 def _is_better_fused(node: Node) -> bool:
@@ -219,7 +224,7 @@ class _Pass:
         order = orders.get(reader.operands[1 - side], range(len(axes[1 - side])))
         other, extent = tuple(axes[1 - side][i] for i in order), _extents(reader)
         following = _Product(axes[side], other, out, extent)
-        candidates = _candidates(product, following, theirs, _LINE_BYTES // dtype.itemsize)
+        candidates = _candidates(product, following, theirs, LINE_BYTES // dtype.itemsize)
         rough = [size.bit_length() // 3 for size in (*product.extent.values(), *extent.values())]
         pattern = tuple(candidates), product.a, product.b, following[:3], tuple(rough)
 
@@ -233,7 +238,7 @@ class _Pass:
             return first + min(cycles(then._replace(out=end)) for end in ends)
 
         if pattern not in self.winners:
-            if max(_work(node), _work(reader)) < self.threshold or len(candidates) == 1:
+            if max(_effort(node), _effort(reader)) < self.threshold or len(candidates) == 1:
                 return candidates[0]
             self.winners[pattern] = min(range(len(candidates)), key=total)
         return candidates[self.winners[pattern]]

@@ -1,0 +1,358 @@
+"""The search for a product's plan, over a model of its cycles on a core with two FMA units.
+
+The model only ranks plans: each one that is offered is right for the sizes it was made for.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.lowering.kernels.product_plan import (
+    BATCH,
+    COLUMNS,
+    GROUPS,
+    LINE_BYTES,
+    MOST_TABLED,
+    ROWS,
+    SUMMED,
+    A,
+    Axis,
+    B,
+    C,
+    Cut,
+    Group,
+    Kind,
+    Plan,
+    packed_bytes,
+    panel_bytes,
+)
+from tensmith.lowering.target import Target
+
+# Addresses this far apart compete for the ways of one set in the first cache.
+_WAY_BYTES, _WAYS = 4096, 8
+# A block is made just long enough to hide its overhead, so that threads share blocks evenly.
+_BLOCK_CYCLES, _BLOCK_OVERHEAD = 4000, 60
+# For each vector, or each element where there are none.
+_PACKING_CYCLES = {"": 0.0, "copy": 1.3, "transpose": 2.5}
+
+
+class _Vectors(NamedTuple):
+    """A way to vectorise: along which group, in which order of its axes, and on how many of them."""
+
+    group: int
+    order: Group
+    most: int
+    lanes: int
+
+
+def _cut(axes: Group, limit: int, side: int, most: int) -> Cut:
+    """Cut into even blocks of about `limit` indices on `most` axes, in whole tiles if possible."""
+    inner, unit, limit = 0, 1, max(limit, side)
+    while inner < min(len(axes), most) - 1 and axes[inner].known:
+        grown = unit * axes[inner].size
+        if 2 * grown > min(limit, MOST_TABLED) and grown >= side:
+            break
+        inner, unit = inner + 1, grown
+    size, known = axes[inner].size, axes[inner].known
+    room = max((min(limit, MOST_TABLED) if inner else limit) // unit, -(-side // unit))
+    if known and size <= room:
+        return Cut(axes, inner, size)
+    step = side // math.gcd(unit, side)
+    step = step if step <= room else 1
+    room -= room % step
+    even = -(-size // -(-size // room)) if known else room
+    chunk = max(-(-even // step) * step, -(-side // unit))
+    return Cut(axes, inner, min(chunk, size) if known else chunk)
+
+
+@functools.cache
+def _tile_shapes(registers: int, planes: int) -> list[tuple[int, int]]:
+    """List the tiles whose sums, shorter side and one more factor fit in the registers."""
+    shapes = itertools.product((1, 2, 3, 4, 5, 6, 8), (1, 2, 3, 4, 5, 7, 8))
+    # Each row and each column has a pointer, and general registers are few.
+    return [
+        (height, width)
+        for height, width in shapes
+        if height + width <= 11 and planes * (height * width + min(height, width)) < registers
+    ]
+
+
+def _step_cycles(height: int, width: int, planes: int) -> float:
+    """Cost one summed index of a tile: by its multiply-adds, its loads, or their latency."""
+    products, loads = height * width * planes**2, (height + width) * planes
+    return max(products / 2, (loads + 1.5) / 2, 4.5 * planes) + 0.03 * loads + 0.06 * width * planes
+
+
+def _tile_cycles(vector: int, height: int, width: int, planes: int) -> float:
+    """Cost the start and the end of a tile."""
+    return 8 + height * width * planes * (3.5 if vector == SUMMED else 1.0)
+
+
+@functools.lru_cache(4096)
+def _best_tiles(
+    vector: int, counts: tuple[int, ...], registers: int, planes: int
+) -> list[tuple[float, tuple[int, int]]]:
+    """Return a few good tiles and their cycles, given the vectors or indices in each group."""
+
+    def cycles(height: int, width: int) -> float:
+        each = counts[SUMMED] * _step_cycles(height, width, planes)
+        each += _tile_cycles(vector, height, width, planes)
+        return counts[BATCH] * -(-counts[ROWS] // height) * -(-counts[COLUMNS] // width) * each
+
+    ranked = sorted((cycles(*shape), shape) for shape in _tile_shapes(registers, planes))
+    return [tile for tile in ranked[:3] if tile[0] < 1.15 * ranked[0][0]]
+
+
+def _run(spans: Sequence[tuple[int, int]]) -> int:
+    """Return how many elements of a block lie side by side."""
+    run = 1
+    for stride, size in sorted(spans):
+        if stride == run:
+            run *= size
+    return run
+
+
+def _swap(groups: Sequence[Group]) -> tuple[Group, ...]:
+    batch, rows, columns, summed = (
+        tuple([Axis(size, (s[B], s[A], s[C]), known, label) for size, s, known, label in group])
+        for group in groups
+    )
+    return batch, columns, rows, summed
+
+
+class _Search:
+    """The plans for one orientation of one product."""
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        dtype: np.dtype[Any],
+        target: Target,
+        threaded: bool,
+        swapped: bool,
+    ) -> None:
+        groups = _swap(groups) if swapped else groups
+        self.target, self.threaded, self.swapped = target, threaded, swapped
+        self.item, self.planes = dtype.itemsize, 2 if dtype.kind == "c" else 1
+        self.lanes, self.line = target.lanes(dtype), LINE_BYTES * self.planes // self.item
+        self.totals = [math.prod([axis.size for axis in group]) for group in groups]
+        self.bytes = [math.prod([self.totals[g] for g in own]) * self.item for own in GROUPS]
+        self.groups = [self.in_memory_order(number, group) for number, group in enumerate(groups)]
+        self.cuts: dict[tuple[int, ...], Cut] = {}
+
+    def in_memory_order(self, number: int, group: Group) -> Group:
+        """Put first the axes that are fast in some operand, and most of all in a large one."""
+        weights = [(x, self.bytes[x] ** -0.5) for x in (A, B, C) if number in GROUPS[x]]
+
+        def slowness(axis: Axis) -> float:
+            return float(min([abs(axis.strides[x]) * weight for x, weight in weights]))
+
+        return tuple(sorted(group, key=slowness)) or (Axis(1, (0, 0, 0)),)
+
+    def vectorisations(self) -> Iterator[_Vectors]:
+        for group, operand in ((COLUMNS, C), (COLUMNS, B), (SUMMED, A), (BATCH, A)):
+            first, rest, run = [], list(self.groups[group]), 1
+            while run < 4 * self.line and (found := [x for x in rest if x.strides[operand] == run]):
+                first.append(found[0])
+                rest.remove(found[0])
+                run *= found[0].size
+            order = (*first, *rest)
+            options = [(len(first), run), (len(order), run)] if first else []
+            options += [(len(order), self.totals[group])] if group == COLUMNS else []
+            for most, length in options:
+                lanes = min(self.lanes, 1 << length.bit_length() - 1)
+                yield _Vectors(group, order, most, lanes)
+
+    def tiles(self, vectors: _Vectors) -> list[tuple[float, tuple[int, int]]]:
+        counts = list(self.totals)
+        counts[vectors.group] = -(-counts[vectors.group] // vectors.lanes)
+        registers = self.target.registers - (not self.target.fma)
+        return _best_tiles(vectors.group, tuple(counts), registers, self.planes)
+
+    def plans(self, vectors: _Vectors, shape: tuple[int, int]) -> Iterator[Plan]:
+        """Yield the plans with one tile: each operand packed or not, where that may pay."""
+        packable = vectors.group == COLUMNS
+        for pack_b in (False, True) if packable and vectors.lanes > 1 else (False,):
+            kind = Kind(vectors.group, vectors.lanes, *shape, ("", "copy" * pack_b), False, ())
+            cuts = self.blocks(kind, vectors)
+            if not (plan := self.complete(kind, cuts)):
+                continue
+            yield plan
+            if packable and self.totals[COLUMNS] > 2 * kind.panel(B) and self.stall(kind, cuts, A):
+                kind = kind._replace(packing=("rows", kind.packing[B]))
+                if plan := self.complete(kind, self.blocks(kind, vectors)):
+                    yield plan
+
+    def blocks(self, kind: Kind, vectors: _Vectors) -> tuple[Cut, ...]:
+        """Keep a strip of a in the first cache, while a block of b streams from the second."""
+        l1, l2, item = self.target.l1_bytes, self.target.l2_bytes, self.item
+
+        def cut(group: int, limit: float, side: int) -> Cut:
+            axes, most = vectors[1:3] if group == kind.vector else (self.groups[group], 64)
+            key = id(axes), min(int(limit), 1 << 20), side, most
+            if key not in self.cuts:
+                self.cuts[key] = _cut(axes, *key[1:])
+            return self.cuts[key]
+
+        depth, room = min(l1 * 3 // 8 // (max(kind.height, 6) * item), 384), l2 // 2
+        if kind.vector == SUMMED:
+            reused = self.totals[COLUMNS] > kind.width and self.totals[ROWS] > kind.height
+            depth = l1 // 2 // item // (kind.height if reused else 1)
+            room = l2 // 8 if reused else room
+        elif not kind.packing[B] and self.bytes[B] // self.totals[BATCH] > l2 // 2:
+            # Read in place, a large b goes by in a few long rows at a time.
+            depth = max(
+                8 if self.totals[ROWS] <= 2 else 32, l1 // 2 // item // self.totals[COLUMNS]
+            )
+            room = l2 // 4
+        summed = cut(SUMMED, depth, kind.lanes_of(SUMMED))
+        tile = _step_cycles(kind.height, kind.width, self.planes) * summed.count
+        tile /= kind.lanes_of(SUMMED)
+        tile += _tile_cycles(kind.vector, kind.height, kind.width, self.planes)
+        length = min(room // (summed.count * item), 4096)
+        if self.threaded and self.totals[BATCH] * self.totals[ROWS] < 8 * kind.height:
+            length = min(length, max(self.totals[COLUMNS] // 4, 2048 // item))
+        columns = cut(COLUMNS, length, kind.panel(B))
+        strip = tile * -(-columns.count // kind.panel(B))
+        fewest = 8 if kind.packing[A] or len(self.groups[ROWS]) > 1 else 1
+        rows = cut(ROWS, min(max(_BLOCK_CYCLES // strip, fewest) * kind.height, 1024), kind.height)
+        length = min(int(_BLOCK_CYCLES / strip / -(-rows.count // kind.height)), 1024)
+        for operand, across in ((A, rows), (B, columns)):
+            if kind.packing[operand]:
+                size = (across.count + 2 * kind.panel(operand)) * summed.count * item
+                length = min(length, l1 // 2 // size)
+        side = kind.lanes_of(BATCH)
+        return cut(BATCH, max(length, 16 if side > 1 else 1) * side, side), rows, columns, summed
+
+    def complete(self, kind: Kind, cuts: tuple[Cut, ...]) -> Plan | None:
+        """Settle how the operands are reached, if they can be, and cost the result."""
+        vector, lanes, method = kind.vector, kind.lanes, kind.packing[B]
+        fits = [vector not in GROUPS[x] or cuts[vector].holds_vectors(x, lanes) for x in (A, B, C)]
+        reachable = fits[A] and (fits[B] or method) and (fits[C] or vector == COLUMNS)
+        if not reachable or cuts[vector].count < lanes:
+            return None
+        if not fits[B]:
+            square = cuts[SUMMED].count >= lanes <= 16 and cuts[SUMMED].holds_vectors(B, lanes)
+            method = "transpose" if square else "gather"
+        tabled = tuple([cut.inner > 0 for cut in cuts])
+        if any(tabled):
+            # A short table costs less than another kind of code.
+            tabled = tuple([cut.inner > 0 or cut.count <= 64 for cut in cuts])
+        kind = Kind(*kind[:4], (kind.packing[A], method), not fits[C], tabled)
+        if any(flag and cut.count > MOST_TABLED for flag, cut in zip(tabled, cuts, strict=True)):
+            return None
+        depths, packing = [0, 0], [0.0, 0.0]
+        for x, across in ((A, ROWS), (B, COLUMNS)):
+            if packed_bytes(kind, cuts, x, self.item) > panel_bytes(self.target, x):
+                return None
+            if kind.packing[x]:
+                fastest = [min(cuts[g].spans[x], default=(1 << 62, 1)) for g in (SUMMED, across)]
+                at_once = fastest[0] < fastest[1] or self.bytes[x] < self.target.l1_bytes
+                depths[x] = cuts[SUMMED].count if at_once else 16
+                each = _PACKING_CYCLES.get(kind.packing[x], lanes) / lanes
+                packing[x] = self.bytes[x] // self.item * self.planes * each
+                packing[x] += self.traffic(cuts, x)
+        cycles = self.cycles(kind, cuts) + sum(packing)
+        strips, foresight = -(-self.totals[ROWS] // kind.height), 0
+        if self.bytes[B] > self.target.l2_bytes / 2 and strips * self.totals[BATCH] > 1:
+            unit = self.line if vector == SUMMED else 1
+            foresight = -(-cuts[SUMMED].count // (strips * unit)) * unit
+        pairs = (depths[A], depths[B]), (packing[A], packing[B])
+        return Plan(cycles, self.swapped, kind, cuts, *pairs, foresight)
+
+    def cycles(self, kind: Kind, cuts: tuple[Cut, ...]) -> float:
+        """Cost all but the packing."""
+        sides = kind.lanes_of(BATCH), kind.height, kind.panel(B), kind.lanes_of(SUMMED)
+        batch, rows, columns, steps = [c.tiles(side) for c, side in zip(cuts, sides, strict=True)]
+        blocks = [cut.blocks for cut in cuts]
+        step = _step_cycles(kind.height, kind.width, self.planes)
+        step += sum([self.stall(kind, cuts, x) for x in (A, B) if not kind.packing[x]])
+        tile = _tile_cycles(kind.vector, kind.height, kind.width, self.planes)
+        tile += kind.scattered * 1.2 * kind.height * kind.panel(B) * self.planes
+        cycles = batch * rows * columns * (steps * step + blocks[SUMMED] * tile)
+        cycles += batch * rows * blocks[COLUMNS] * blocks[SUMMED] * (6 + 2 * kind.height)
+        cycles += (_BLOCK_OVERHEAD + 20 * sum(map(bool, kind.packing))) * math.prod(blocks)
+        cycles += sum([10 + cut.count for cut, flag in zip(cuts, kind.tabled, strict=True) if flag])
+        traffic = self.traffic(cuts, C) * blocks[SUMMED]
+        traffic += 0 if kind.packing[A] else self.traffic(cuts, A) * blocks[COLUMNS]
+        traffic += 0 if kind.packing[B] else self.traffic(cuts, B)
+        # What is read in place arrives, for the most part, while the sums go on.
+        return max(cycles, traffic) + 0.4 * min(cycles, traffic)
+
+    def traffic(self, cuts: tuple[Cut, ...], operand: int) -> float:
+        """Cost one pass over an operand's memory. Prefetchers take some lines to get going."""
+        size = self.bytes[operand]
+        if size <= self.target.l2_bytes / 2:
+            return 0
+        run = _run([span for group in GROUPS[operand] for span in cuts[group].spans[operand]])
+        rate, start = (1 / 20, 4) if size < self.target.l3_bytes else (1 / 9, 12)
+        return size * rate * (1 + start * self.line / max(run, self.line) + self.line / run)
+
+    def stall(self, kind: Kind, cuts: tuple[Cut, ...], operand: int) -> float:
+        """Cost, for each summed index, the cache misses of an operand that is read in place."""
+        across, side = cuts[ROWS if operand == A else COLUMNS].spans[operand], kind.panel(operand)
+        lines = -(-side // min(_run(across), side, self.line)) * self.planes
+        plane = self.item // self.planes
+        # A tile's lines can all fall in one set, and push each other out.
+        aligned = across and math.gcd(*[stride * plane for stride, _ in across]) % _WAY_BYTES == 0
+        conflict = 1.0 * lines if aligned and lines > _WAYS else 0
+        far = [
+            (stride * plane, n) for stride, n in cuts[SUMMED].spans[operand] if stride >= self.line
+        ]
+        if not far or kind.vector == SUMMED:
+            return conflict
+        fetched = lines * math.prod([n for _, n in far])
+        # Strides that share a power of two reach only a part of a cache's sets.
+        crowding = max(math.gcd(16 * _WAY_BYTES, *[stride for stride, _ in far]) // LINE_BYTES, 1)
+        size, share = fetched * LINE_BYTES, fetched / cuts[SUMMED].count
+        if size * min(crowding, _WAY_BYTES // LINE_BYTES) <= self.target.l1_bytes / 2:
+            return conflict + 0.15 * share * (self.bytes[operand] > self.target.l1_bytes)
+        if self.totals[COLUMNS if operand == A else ROWS] == 1 and cuts[SUMMED].count <= 16:
+            return conflict
+        return conflict + share * (0.4 if size * crowding <= self.target.l2_bytes / 2 else 4)
+
+
+def _search(
+    groups: Sequence[Group], dtype: np.dtype[Any], target: Target, threaded: bool, tiles: int
+) -> list[Plan]:
+    """Try so many `tiles` of each vectorisation, until their arithmetic alone costs too much."""
+    options = []
+    for swapped in (False, True):
+        search = _Search(groups, dtype, target, threaded, swapped)
+        for vectors in dict.fromkeys(search.vectorisations()):
+            options += [(*tile, search, vectors) for tile in search.tiles(vectors)[:tiles]]
+    plans, least = list[Plan](), math.inf
+    for arithmetic, shape, search, vectors in sorted(options, key=lambda option: option[0]):
+        if arithmetic > (1.1 * least + 1000 if tiles > 1 else 0.95 * least):
+            break
+        plans += search.plans(vectors, shape)
+        least = min([plan.cycles for plan in plans], default=least)
+    return plans or [scalar_plan(groups, dtype, target)]
+
+
+@functools.lru_cache(256)
+def candidates(
+    groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target, threaded: bool
+) -> Sequence[Plan]:
+    """Return the plans that are worth comparing."""
+    return _search(groups, dtype, target, threaded, 3)
+
+
+@functools.lru_cache(1024)
+def least_cycles(groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target) -> float:
+    """Return about the cost of the best plan on one thread."""
+    return min(plan.cycles for plan in _search(groups, dtype, target, False, 1))
+
+
+def scalar_plan(groups: Sequence[Group], dtype: np.dtype[Any], target: Target) -> Plan:
+    """Return a plan that is right for all sizes, as it has no vectors. Its kind is always the same."""
+    search = _Search(groups, dtype, target, False, False)
+    cuts = tuple(_cut(group, 64, 4, 64) for group in search.groups)
+    kind = Kind(COLUMNS, 1, 4 // search.planes, 2, ("", ""), False, (True,) * 4)
+    return Plan(search.cycles(kind, cuts), False, kind, cuts, (0, 0), (0, 0), 0)
