@@ -28,7 +28,7 @@ def triangular_solve(a: NDArray, b: NDArray, *, lower: bool, unit_diagonal: bool
     """Substitute with BLAS, which divides by a zero pivot where LAPACK would stop."""
     from scipy.linalg import get_blas_funcs
 
-    (trsm,) = get_blas_funcs(("trsm",), dtype=b.dtype)
+    trsm: Any = get_blas_funcs("trsm", dtype=b.dtype)
     x = np.empty(b.shape, b.dtype)
     for index in np.ndindex(b.shape[:-2]) if b.size else ():
         x[index] = trsm(1, a[index], b[index], lower=lower, diag=unit_diagonal)
@@ -55,7 +55,7 @@ def lu(a: NDArray) -> list[NDArray]:
     """Factor with partial pivoting."""
     from scipy.linalg import get_lapack_funcs
 
-    (getrf,) = get_lapack_funcs(("getrf",), dtype=a.dtype)
+    getrf: Any = get_lapack_funcs("getrf", dtype=a.dtype)
     *batch, m, n = a.shape
     packed, pivots = np.empty(a.shape, a.dtype), np.empty((*batch, min(m, n)), np.int64)
     for index in np.ndindex(*batch) if a.size else ():
@@ -95,4 +95,5 @@ def solve(a: NDArray, packed: NDArray, rows: NDArray, b: NDArray, *, transpose: 
 
 def qr(a: NDArray, *, mode: Any) -> list[NDArray]:
     """Factor with Householder reflectors."""
-    return [np.linalg.qr(a, "r")] if mode == "r" else list(np.linalg.qr(a, mode))
+    factors: Any = np.linalg.qr(a, mode)
+    return [factors] if mode == "r" else list(factors)

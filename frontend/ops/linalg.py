@@ -167,7 +167,7 @@ def inv(x: ArrayLike, /) -> Value:
     [[1.5, -0.5], [-2.0, 1.0]]
     """
     a = square_matrices(x)
-    return linear_solve.solve(*linear_solve.factor_for_solve(a), identity(shape_of(a), dtype_of(a)))
+    return solve(a, identity(shape_of(a), dtype_of(a)))
 
 
 @array_function("linalg.solve_triangular")

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from tensmith.frontend.transforms.custom import custom_jvp
 
 from tensmith.frontend.ops import elementwise as ops
 from tensmith.frontend.ops.linalg import inv
@@ -24,6 +23,7 @@ from tensmith.frontend.primitives import linear_solve, matrices, shape
 from tensmith.frontend.primitives.matrices import matrix_transpose
 from tensmith.frontend.primitives.reduction import cumulative, reduce
 from tensmith.frontend.tracing import Value
+from tensmith.frontend.transforms.custom import custom_jvp
 
 __all__ = ["det", "slogdet"]
 

@@ -11,7 +11,6 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from tensmith.frontend.transforms.loops import while_loop
 
 from tensmith.frontend.ops import elementwise as ops
 from tensmith.frontend.ops.linalg import solve
@@ -24,6 +23,7 @@ from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import matrices, shape
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Value
+from tensmith.frontend.transforms.loops import while_loop
 
 __all__ = ["expm"]
 

@@ -18,8 +18,9 @@ def any_matrices(x: ArrayLike, *, square: bool = False) -> Value:
         raise ShapeError(f"expected a matrix or a stack of matrices, and got the shape {found}")
     if not square:
         return a
-    n = sizes.agree(*found[-2:], lambda: f"expected square matrices, and got the shape {found}")
-    return shape.reshape(a, (*found[:-2], n, n))
+    *batch, m, n = found
+    n = sizes.agree(m, n, lambda: f"expected square matrices, and got the shape {found}")
+    return shape.reshape(a, (*batch, n, n))
 
 
 def matrices(x: ArrayLike) -> Value:

@@ -15,9 +15,10 @@ import numpy as np
 
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Value, kernel
+from tensmith.lowering.kernels.matmul import matmul
 from tensmith.lowering.kernels.stacks import TASK_WORK
 
-BLOCK = 8
+BLOCK, PACKED_SIDE = 8, 128
 # One task of a product: rows, columns, and how much of the inner axis it takes at a time.
 _TASK_ROWS, _TASK_COLUMNS, _DEPTH = 64, 128, 128
 _EVERY_ROW = 1 << 60
@@ -27,7 +28,7 @@ def workspace(k: Builder, dtype: Any, rows: Size, columns: Size) -> Buffer:
     """Reserve a padded matrix, with run-time sizes so that kernels are shared between sizes."""
     # With an odd number of blocks to a row, a column is spread over all the sets of a cache.
     whole = k.scratch(dtype, rows, (columns + (BLOCK - 1)) // (2 * BLOCK) * (2 * BLOCK) + BLOCK)
-    return whole[:, : k.size(columns)].dynamic()
+    return Buffer(whole.pointer, (k.size(rows), k.size(columns)), whole.strides).dynamic()
 
 
 def shared(a: Buffer) -> Buffer:
@@ -58,14 +59,14 @@ def pieces(k: Builder, size: Index, piece: Index) -> Iterator[slice]:
         yield slice(task * piece, k.minimum(task * piece + piece, size))
 
 
-def merges(k: Builder, size: Index) -> Iterator[tuple[slice, slice, slice]]:
+def merges(k: Builder, size: Index, block: int = BLOCK) -> Iterator[tuple[slice, slice, slice]]:
     """Walk a recursion that halves `size` down to blocks, as one loop.
 
     Each step gives a block to finish. That ends a first half of the recursion, the `done` range,
     and the `due` second half that follows it must then be updated with it.
     """
-    with k.loop(0, size, BLOCK) as start:
-        end = start + BLOCK
+    with k.loop(0, size, block) as start:
+        end = start + block
         half, stop = end & -end, k.minimum(end, size)
         yield slice(start, stop), slice(end - half, stop), slice(stop, k.minimum(end + half, size))
 
@@ -184,6 +185,13 @@ def _add_product(
     k: Builder, c: Buffer, a: Buffer, b: Buffer, sign: Value, band: Value, conjugate: bool
 ) -> None:
     (m, n), depth = c.shape, a.shape[1]
+    # The general product packs its operands, which pays once every side is long. It takes the
+    # columns in which all rows are wanted.
+    first = k.maximum(m - band + (BLOCK - 1) & -BLOCK, 0)
+    packs = k.minimum(k.minimum(m, n - first), depth) >= PACKED_SIDE
+    with k.when(packs):
+        matmul(k, a, b[:, first:], c[:, first:], alpha=sign, accumulate=True, conjugate_a=conjugate)
+    n = k.select(packs, first, n)
     whole = m * n * depth < 4 * TASK_WORK
     height = k.select(whole, m + 1, _TASK_ROWS)
     width = k.select(whole, n + 1, _TASK_COLUMNS)

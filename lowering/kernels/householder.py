@@ -113,7 +113,7 @@ def _apply_panel(
         blocks.subtract_product(k, strip, v, w)
 
 
-def _strips(k: Builder, size: Index, few: Value) -> Iterator[slice]:
+def _strips(k: Builder, size: Index, few: Value | bool) -> Iterator[slice]:
     for share in blocks.pieces(k, size, k.select(few, size + 1, _STRIP)):
         with k.loop(share.start, share.stop, _STRIP) as left:
             yield slice(left, k.minimum(left + _STRIP, share.stop))

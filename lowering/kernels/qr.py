@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensmith.frontend import sizes
-from tensmith.lowering.codegen.builder import Buffer, Builder, Value, kernel
+from tensmith.lowering.codegen.builder import Buffer, Builder, Index, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels import blocks, householder
 from tensmith.lowering.kernels.blocks import BLOCK
@@ -74,7 +74,7 @@ def factor_blocked(k: Builder, work: Buffer, tau: Buffer, space: Buffer) -> None
     """
     count, n = tau.shape[0], work.shape[1]
 
-    def apply(first: Value, stop: Value, left: Value, right: Value) -> None:
+    def apply(first: Index, stop: Index, left: Index, right: Index) -> None:
         packed, c = work[first:, first:stop], work[first:, left:right]
         householder.apply_panel(k, packed, tau[first:stop], c, space, adjoint=True)
 

@@ -20,8 +20,8 @@ from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, ke
 SMALL, UNROLLED_ALONE, UNROLLED_GROUP = 16, 6, 4
 # The multiply-adds that make a task worth handing to another thread.
 TASK_WORK = 1 << 14
-# From this side up, one matrix can keep several threads busy.
-THREADED_SIDE = 96
+# Above this side, one matrix can keep several threads busy.
+THREADED_SIDE = 128
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ class Group(NamedTuple):
 
     k: Builder
     first: Index
-    count: Index
+    total: Index
     lanes: int
     unrolled: bool
 
@@ -106,7 +106,7 @@ class Group(NamedTuple):
             yield 0, self.first
             return
         with self.k.loop(self.lanes) as lane:
-            yield lane, self.k.minimum(self.first + lane, self.count - 1)
+            yield lane, self.k.minimum(self.first + lane, self.total - 1)
 
     def load(self, stack: Buffer) -> Tile:
         """Copy the group's matrices into a new tile."""

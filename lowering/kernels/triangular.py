@@ -129,10 +129,13 @@ def _solve_blocked_alone(k: Builder, a: Buffer, x: Buffer, triangle: Triangle) -
 
 @kernel()
 def _solve_strips(k: Builder, a: Buffer, x: Buffer, triangle: Triangle) -> None:
-    n = a.shape[0]
-    strip = k.maximum(4 * TASK_WORK // (n * n + 1) & -BLOCK, 4 * BLOCK)
-    for columns in blocks.pieces(k, x.shape[1], strip):
-        _solve_blocked_alone(k, a, x[:, columns], triangle)
+    """Threads share the columns of `x` for each large block, and then the product that follows."""
+    for block, done, due in blocks.merges(k, a.shape[0], blocks.PACKED_SIDE):
+        side = block.stop - block.start
+        strip = k.maximum(4 * TASK_WORK // (side * side) & -BLOCK, 4 * BLOCK)
+        for columns in blocks.pieces(k, x.shape[1], strip):
+            _solve_blocked_alone(k, a[block, block], x[block, columns], triangle)
+        blocks.subtract_product(k, x[due], a[due, done], x[done], conjugate=triangle.conjugate)
 
 
 def solve_blocked(k: Builder, a: Buffer, x: Buffer, triangle: Triangle) -> None:
