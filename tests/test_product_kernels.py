@@ -1,0 +1,177 @@
+"""The contraction kernel below the graph: every kind of plan, on any strides and sizes.
+
+Operands hold small whole numbers, so every order of summation gives exactly NumPy's result. They
+are views into NaN, so an element that is read by mistake spoils it.
+"""
+
+import dataclasses
+import itertools
+import math
+import string
+
+import numpy as np
+import pytest
+
+from tensmith.frontend.graph import Type
+from tensmith.frontend.sizes import symbol
+from tensmith.lowering.codegen.builder import Buffer
+from tensmith.lowering.compiler import compile_module
+from tensmith.lowering.kernels import contraction, product_search
+from tensmith.lowering.kernels.matmul import matmul
+from tensmith.lowering.kernels.product_plan import BATCH, COLUMNS, SUMMED, A, B
+from tensmith.lowering.target import resolve_target
+from tests import compiled
+
+HOST = resolve_target("host")
+# Tiny caches make many blocks of small operands. LLVM splits vectors that are too wide for the host.
+CRAMPED = dataclasses.replace(HOST, l1_bytes=4096, l2_bytes=32768, l3_bytes=65536)
+GEOMETRIES = {
+    "host": CRAMPED,
+    "sse2": dataclasses.replace(CRAMPED, vector_bytes=16, registers=16, fma=False),
+    "neon": dataclasses.replace(CRAMPED, vector_bytes=16, registers=32),
+    "avx512": dataclasses.replace(CRAMPED, vector_bytes=64, registers=32),
+}
+
+
+def whole_numbers(rng, shape, dtype):
+    parts = rng.integers(-4, 5, (2, *shape))
+    return np.asarray(parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0]).astype(
+        dtype
+    )
+
+
+def random_view(rng, shape, dtype):
+    """Return a flat array, and a view of it that may be padded, reversed or broadcast."""
+    odd = rng.random() < 0.3
+    padded = [size + int(odd and rng.random() < 0.4) for size in shape]
+    flat = np.full(math.prod(padded) + 64, np.nan if np.dtype(dtype).kind in "fc" else 99, dtype)
+    view = flat[32:-32].reshape(padded)[(*map(slice, shape), ...)]
+    view[...] = whole_numbers(rng, shape, dtype)
+    if odd and shape:
+        axis = rng.integers(len(shape))
+        view = np.flip(view, axis) if rng.random() < 0.5 else np.broadcast_to(view[:1], shape)
+    return flat, view
+
+
+def random_product(rng, dtype):
+    """Return the labels of a, b and the result, and `random_view`s of a and b."""
+    pool = [(2,), (1, 2, 3, 4), (3, 5, 8, 16), (2, 9, 33, 70, 130)][rng.integers(4)]
+    labels, extent = itertools.count(), {}
+    while not 0 < math.prod(extent.values()) < 1_500_000 or not extent:
+        most = {1: 7, 4: 4, 5: 3}[len(pool)]
+        groups = [[next(labels) for _ in range(rng.integers(n))] for n in (3, most, most, most)]
+        extent = {label: int(rng.choice(pool)) for group in groups for label in group}
+    axes, last = [], rng.integers(8)
+    for own in ((0, 1, 3), (0, 2, 3), (0, 1, 2)):
+        order = sorted(rng.permutation(own), key=lambda group: group == last)
+        term = [label for group in order for label in groups[group]]
+        axes.append(tuple(map(int, rng.permutation(term) if last > 5 else term)))
+    return axes, [random_view(rng, [extent[label] for label in term], dtype) for term in axes[:2]]
+
+
+def reference(axes, views):
+    letter = dict(zip({*axes[0], *axes[1]}, string.ascii_letters, strict=False))
+    a, b, out = ("".join(letter[label] for label in term) for term in axes)
+    return np.einsum(f"{a},{b}->{out}", *views, optimize=True)
+
+
+def features(kind):
+    return {
+        ("vector", kind.vector),
+        ("a", kind.packing[A]),
+        ("b", kind.packing[B]),
+        ("scattered", kind.scattered),
+        *(("tabled", group, flag) for group, flag in enumerate(kind.tabled)),
+    }
+
+
+def check_random_products(monkeypatch, geometry, dtype, count, seed=0):
+    """Compile products with plans that are new rather than best, and return what those used."""
+    rng, seen = np.random.default_rng([seed, count, np.dtype(dtype).num]), set()
+    products = [random_product(rng, dtype) for _ in range(count)]
+    expected = [reference(axes, [view for _, view in views]) for axes, views in products]
+
+    def choose(k, groups, dtype, conjugate):
+        plans = product_search.candidates(groups, dtype, k.target, k.threaded)
+        plan = max(plans, key=lambda plan: (len(features(plan.kind) - seen), rng.random()))
+        seen.update(features(plan.kind))
+        return plan
+
+    def write(k, operands, results):
+        flats = iter(operands)
+        for (axes, views), result in zip(products, results, strict=True):
+            buffers = []
+            for flat, view in views:
+                start = (view.ctypes.data - flat.ctypes.data) // flat.itemsize
+                strides = tuple(stride // flat.itemsize for stride in view.strides)
+                buffers.append(Buffer(next(flats).pointer + start, view.shape, strides))
+            contraction.dot(k, buffers, [result], a_axes=axes[0], b_axes=axes[1], out_axes=axes[2])
+
+    monkeypatch.setattr(contraction, "_choose", choose)
+    monkeypatch.setattr(compiled, "resolve_target", GEOMETRIES.get)
+    arrays = [flat for _, views in products for flat, _ in views]
+    found = compiled.run_kernel(write, arrays, [Type(x.shape, dtype) for x in expected], geometry)
+    for (axes, views), ours, theirs in zip(products, found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, f"{axes} {[view.shape for _, view in views]}")
+    return seen
+
+
+def test_every_kind_of_plan(monkeypatch):
+    seen = check_random_products(monkeypatch, "host", np.float64, 60)
+    assert seen >= {("vector", group) for group in (BATCH, COLUMNS, SUMMED)}
+    assert seen >= {("a", "rows"), ("b", "copy"), ("b", "transpose"), ("b", "gather")}
+    assert seen >= {("scattered", True), *(("tabled", group, True) for group in range(4))}
+
+
+@pytest.mark.parametrize(
+    ("geometry", "dtype"),
+    [
+        ("host", np.complex128),
+        ("host", np.float32),
+        ("host", np.int8),
+        ("sse2", np.uint64),
+        ("neon", np.complex64),
+        ("avx512", np.float32),
+    ],
+)
+def test_other_dtypes_and_vector_widths(monkeypatch, geometry, dtype):
+    assert check_random_products(monkeypatch, geometry, dtype, 10)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_matmul_with_run_time_sizes(dtype):
+    def write(k, operands, results):
+        a, b, at, bt, start = operands
+        for c in results:
+            with k.loop(c.shape[0]) as i, k.loop(c.shape[1]) as j:
+                c[i, j] = start[i, j]
+        matmul(k, a, b, results[0])
+        matmul(k, at.T, b, results[1], alpha=-1, accumulate=True, conjugate_a=True)
+        with k.parallel(2) as task, k.when(task == 1):
+            matmul(k, bt, at, results[2].T, alpha=start[0, 0], accumulate=True, conjugate_b=True)
+
+    m, n, depth = map(symbol, "mnk")
+    shapes = (m, depth), (depth, n), (depth, m), (n, depth), (m, n)
+    types = [Type(shape, dtype) for shape in shapes]
+    run, rng = compiled.compile_kernel(write, types, types[-1:] * 3), np.random.default_rng(0)
+    for m, n, depth in [(1, 1, 1), (3, 3, 0), (5, 2, 7), (7, 13, 5), (131, 517, 300), (700, 9, 40)]:
+        a, b, c = (whole_numbers(rng, shape, dtype) for shape in [(m, depth), (depth, n), (m, n)])
+        expected = [a @ b, c - a.conj() @ b, c + c[0, 0] * a.conj() @ b]
+        for ours, theirs in zip(run(a, b, a.T, b.T, c), expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v4", "aarch64"])
+def test_other_cpus_compile(monkeypatch, target):
+    class Compiled(Exception):
+        pass
+
+    def stop(text, target):
+        raise Compiled(compile_module(text, target))
+
+    monkeypatch.setattr(compiled, "compile_module", stop)
+    types = [Type((300, 300), np.float32)] * 2
+    with pytest.raises(Compiled, match="ELF"):
+        compiled.compile_kernel(
+            lambda k, xs, ys: matmul(k, xs[0].T, xs[1].T, ys[0]), types, types[:1], target
+        )
