@@ -161,7 +161,6 @@ class Dim:
     """A size that is not a constant. Arithmetic with anything but sizes gives a traced number."""
 
     __slots__ = ("_hash", "terms")
-    __array_ufunc__ = None
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
@@ -169,6 +168,11 @@ class Dim:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.terms,)
+
+    def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
+        from tensmith.frontend.dispatch import array_ufunc
+
+        return array_ufunc(self, *args, **kwargs)
 
     def __hash__(self) -> int:
         return self._hash

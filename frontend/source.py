@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
-from tensmith.errors import TensmithError
+from tensmith.errors import TensmithError, TraceError
 from tensmith.frontend.graph import Source
 
 P = ParamSpec("P")
@@ -71,5 +71,10 @@ def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     saved, current.source = current.source, None
     try:
         return function(*args, **kwargs)
+    except ValueError as error:
+        # NumPy wraps what `ndarray[i] = traced` raises in an error that does not name the cure.
+        if isinstance(error.__cause__, TraceError) and not isinstance(error, TensmithError):
+            raise error.__cause__ from None
+        raise
     finally:
         current.source = saved

@@ -2,26 +2,103 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Graph, map_params
 from tensmith.frontend.serialise import size_to_json
-from tensmith.frontend.sizes import Size
-from tensmith.lowering.codegen.module import Routine
+from tensmith.frontend.sizes import Requirement, Size
+from tensmith.lowering.codegen.builder import Builder
+from tensmith.lowering.codegen.functions import Function
+from tensmith.lowering.codegen.module import LIBRARY, Routine, argument, module_text
+from tensmith.lowering.codegen.program import Record, emit_plan, reserved_bytes
+from tensmith.lowering.codegen.storage import Plan
+from tensmith.lowering.explain import explain
+from tensmith.lowering.passes.complex import split_complex
+from tensmith.lowering.passes.inline import inline
+from tensmith.lowering.passes.layout import choose_layouts
+from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
+
+
+class Lowered(NamedTuple):
+    """A module's text, and for each function how to call it and what went into it."""
+
+    text: str
+    entries: dict[str, Entry]
+    accounts: Sequence[tuple[Routine, Sequence[Record]]]
+
+    def explain(self) -> str:
+        return "\n\n".join(explain(*account) for account in self.accounts)
 
 
 def make_entry(number: int, routine: Routine, *, threaded: bool, reserved: Size = 0) -> Entry:
     """Describe a routine to the runtime."""
-    outputs: Sequence[tuple[list[object], str]] = [
-        ([size_to_json(size) for size in type.shape], type.dtype.name) for type in routine.outputs
-    ]
     return Entry(
         number,
         list(routine.symbols),
         len(routine.inputs),
-        outputs,
+        [([*map(size_to_json, type.shape)], type.dtype.name) for type in routine.outputs],
         [(size_to_json(margin), message) for margin, message in routine.requirements],
         size_to_json(routine.callee.need),
         size_to_json(reserved),
         threaded,
     )
+
+
+def _symbols(graph: Graph) -> list[str]:
+    found = [size for type in graph.input_types for size in type.shape]
+    for node in graph.walk():
+        map_params(node.params, lambda item: isinstance(item, Graph) or found.append(item))
+    return sizes.names(found)
+
+
+def _requirements(graph: Graph) -> list[Requirement]:
+    """Run the type rules again, for the conditions that they could not decide."""
+    found: dict[Size, Requirement] = {}
+    for node in graph.walk():
+        with sizes.collect_requirements() as needed:
+            node.primitive.result_types([var.type for var in node.operands], node.params)
+            for var in node.results:
+                for size in var.type.shape:
+                    sizes.require(0, size, lambda: f"the size {size} is negative")
+        prefix = f"{node.source.operation}: " if node.source.operation else ""
+        for margin, message in needed:
+            found.setdefault(margin, Requirement(margin, prefix + message))
+    return list(found.values())
+
+
+def optimise(graph: Graph) -> Graph:
+    """Run the passes that come before code generation."""
+    graph = choose_layouts(simplify(inline(graph)))
+    return simplify(split_complex(graph))
+
+
+def lower(
+    functions: Mapping[str, Graph], target: Target, *, public: bool = True, library: str = LIBRARY
+) -> Lowered:
+    """Generate a module. Symbolic sizes become run-time values.
+
+    With `public`, each function can also be called under its name by any IREE runtime.
+    """
+    k, entries, accounts = Builder(target), dict[str, Entry](), []
+    for name, graph in functions.items():
+        k.symbols = _symbols(graph)
+        requirements = _requirements(graph) if k.symbols else []
+        real = optimise(graph)
+        with k.writing(Function(k, threaded=True)):
+            types = [*real.input_types, *real.output_types]
+            arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]
+            split = len(real.inputs)
+            records = emit_plan(k, Plan(real), arrays[:split], arrays[split:])
+            callee = k.finish("main", [], inline=False)
+        signature = graph.input_types, graph.output_types
+        routine = Routine(name, callee, *signature, k.symbols, requirements)
+        entries[name] = make_entry(
+            len(entries), routine, threaded=callee.forks, reserved=reserved_bytes(real)
+        )
+        accounts.append((routine, records))
+    text = module_text(k, [account[0] for account in accounts], public=public, library=library)
+    return Lowered(text, entries, accounts)

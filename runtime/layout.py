@@ -5,6 +5,9 @@ function's symbolic sizes, then one word for each input and each output. Such a 
 `INDIRECTION` is the address where the array's data pointer is kept.
 """
 
+# Rises when the meaning of anything here, or of an `Entry`, changes.
+VERSION = 1
+
 FUNCTION, TEAM, WORKERS, ARENA, INDIRECTION, HEADER = range(6)
 # As `FUNCTION`, asks for the address of the helper threads' loop, which comes back in `ARENA`.
 FIND_HELPER = -1

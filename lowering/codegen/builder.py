@@ -83,6 +83,7 @@ class Builder:
         self.definitions: list[str] = []
         self.names: dict[str, str] = {}
         self.kernels: dict[Any, tuple[Callee, Any]] = {}
+        # Rises whenever a parallel region is emitted, or a function that has one is called.
         self.regions = 0
 
     # Instructions
@@ -328,22 +329,36 @@ class Builder:
             with self.loop(count) as task, self.frame():
                 yield task
             return
-        outer = self.function
-        with self.writing(Function(self, threaded=False, parent=outer)) as inner:
+        with self.writing(Function(self, threaded=False, parent=self.function)) as inner:
             inner.slots = inner.parameter(ADDRESS)
             yield inner.parameter(INDEX)
             callee = self.finish("task", [], inline=False)
-        slots = Pointer((outer.slot("i64", inner.captured_bytes // 8 + 1),), BYTE)
+        slots = self._hand_over(inner)
+        self.regions += 1
+        self.function.forks = True
+        share = (callee.need + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        with self.frame():
+            stacks = self._reserve(share * sizes.symbol(layout.WORKERS_SYMBOL))
+            job = self.address_of(callee.name), slots, stacks.planes[0]
+            team.share_out(self, *job, self.value(share), self.value(count))
+
+    @contextlib.contextmanager
+    def outlined(self) -> Iterator[None]:
+        """Put the block in a function of its own, which keeps LLVM's time linear."""
+        with self.writing(Function(self, threaded=self.threaded, parent=self.function)) as inner:
+            inner.slots = inner.parameter(ADDRESS)
+            yield
+            callee = self.finish("section", [], inline=False)
+        self.call(callee, [self._hand_over(inner)])
+
+    def _hand_over(self, inner: Function) -> Value:
+        """Store the values that an inner function took from outside, and return their address."""
+        slots = Pointer((self.function.slot("i64", inner.captured_bytes // 8 + 1),), BYTE)
         for value, offset, _ in inner.captured.values():
             operands = f"({value.name}, {(slots + offset).planes[0].name})"
             types = f"({value.type}, !llvm.ptr) -> ()"
             self.emit(f'"llvm.store"{operands} <{{alignment = 8 : i64}}> : {types}')
-        self.regions += 1
-        share = (callee.need + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
-        with self.frame():
-            stacks = self._reserve(share * sizes.symbol(layout.WORKERS_SYMBOL))
-            job = self.address_of(callee.name), slots.planes[0], stacks.planes[0]
-            team.share_out(self, *job, self.value(share), self.value(count))
+        return slots.planes[0]
 
     # Memory
 
@@ -428,7 +443,8 @@ class Builder:
         attributes = {None: "", True: "always_inline, ", False: "no_inline, "}[inline]
         attributes += 'sym_visibility = "private"'
         text = self.function.text(results, attributes, distinct=distinct)
-        return Callee(self.define("llvm.func internal", hint, text), results, self.function.need)
+        name, forks = self.define("llvm.func internal", hint, text), self.function.forks
+        return Callee(name, results, self.function.need, forks)
 
     def call(self, callee: Callee, arguments: Sequence[Value]) -> list[Value]:
         """Call a finished function, and return its results."""
@@ -436,6 +452,8 @@ class Builder:
             stack = (
                 self.function.stack if callee.need == 0 else self._reserve(callee.need).planes[0]
             )
+        self.regions += callee.forks
+        self.function.forks |= callee.forks
         passed = [self.function.context, stack, *arguments]
         names, types = ", ".join(v.name for v in passed), ", ".join(v.type for v in passed)
         returned = result_type(callee.results)

@@ -62,6 +62,8 @@ class Function:
         self.exits: list[str] = []
         self.captured: dict[int, tuple[Value, int, Value]] = {}
         self.captured_bytes = 0
+        self.local_bytes = 0
+        self.forks = False
         self.top: Size = 0
         self.need: Size = 0
 
@@ -133,6 +135,7 @@ class Callee(NamedTuple):
     name: str
     results: Sequence[Value]
     need: Size
+    forks: bool
 
 
 def _rebuild(item: Any, replace: Callable[[Value], Any]) -> Any:
@@ -180,7 +183,7 @@ def kernel(*, inline: bool | None = False, distinct: bool = False) -> Callable[[
         @functools.wraps(write)
         def call(k: Builder, *args: Any, **kwargs: Any) -> Any:
             arguments, values = (args, tuple(kwargs.items())), list[Value]()
-            key = write, k.threaded, _describe(arguments, values)
+            key = write, k.threaded, tuple(k.symbols), _describe(arguments, values)
             if key not in k.kernels:
                 with k.writing(Function(k, threaded=k.threaded)) as function:
                     inner, options = _rebuild(

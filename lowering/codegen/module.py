@@ -26,6 +26,8 @@ from tensmith.runtime import layout
 
 # The exports of the executable, with their numbers of constants and of bindings.
 _EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (2, 1), "seal": (0, 2)}
+# The name of the executable. A C library, which has no public functions, gives it its own.
+LIBRARY = "__tensmith"
 _MOST_BYTES = float(1 << 47)
 
 
@@ -216,7 +218,7 @@ def _public_function(number: int, routine: Routine) -> str:
         pairs = [(arena, arena_type), array][: 1 + tied]
         results = ", ".join(f"{value} as {type}" for value, type in pairs)
         arena, other = f"%arena{len(host.lines)}", f"%array{len(host.lines)}"
-        call = f"flow.dispatch @program::@native::@{name}({operands}) : ({types}) -> ({results})"
+        call = f"flow.dispatch @{LIBRARY}::@native::@{name}({operands}) : ({types}) -> ({results})"
         host.lines.append(f"{', '.join([arena, other][: 1 + tied])} = {call}")
         return other
 
@@ -244,7 +246,9 @@ def _public_function(number: int, routine: Routine) -> str:
     return f"func.func @{quoted(routine.name)}({parameters}) -> ({types}) {{\n  {body}\n}}"
 
 
-def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str:
+def module_text(
+    k: Builder, routines: Sequence[Routine], *, public: bool, library: str = LIBRARY
+) -> str:
     """Return the whole module. `public` adds a function under each routine's name."""
     exports = []
     for ordinal, name in enumerate(_write_exports(k, routines, public=public)):
@@ -266,13 +270,14 @@ def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str
             f'target_triple = "{architecture}-unknown-unknown-eabi-elf"}}>',
             'module attributes {hal.device.targets = [#hal.device.target<"local", [#target]> '
             ": !hal.device]} {",
-            "hal.executable private @program {\nhal.executable.variant public @native target(#target) {",
+            f"hal.executable private @{library} {{",
+            "hal.executable.variant public @native target(#target) {",
             *exports,
             "builtin.module {",
             *k.definitions,
             "}\n}\n}",
             f"func.func @{layout.PRIVATE_ENTRY}(%cell: tensor<1xi64>) -> tensor<1xi64> {{",
-            "  %done = flow.dispatch @program::@native::@call(%cell) : (tensor<1xi64>) -> %cell",
+            f"  %done = flow.dispatch @{library}::@native::@call(%cell) : (tensor<1xi64>) -> %cell",
             "  return %done : tensor<1xi64>\n}",
             *(_public_function(i, routine) for i, routine in enumerate(routines) if public),
             "}\n",

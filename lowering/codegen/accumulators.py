@@ -1,0 +1,105 @@
+"""The running state of a reduction, lane by lane.
+
+A long float sum is kept in two levels: short runs are added plainly, and the runs' sums with their
+rounding errors carried along. The error then does not grow with the length.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.lowering.codegen import elements
+from tensmith.lowering.codegen.builder import Builder, Number, Value
+from tensmith.lowering.codegen.values import BOOL, INDEX
+
+RUN = 16
+
+
+def combiner(k: Builder, op: str) -> Callable[[Value, Value], Number]:
+    """Return how a reduction or a scatter combines two values."""
+    name = {"sum": "add", "dot": "add", "prod": "mul"}.get(op, op)
+    return functools.partial(elements.OPERATIONS[name], k)
+
+
+def identity(op: str, dtype: np.dtype[Any]) -> Any:
+    """Return the value that leaves a reduction unchanged."""
+    if not op.endswith(("max", "min")):
+        return int(op == "prod")
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if op.endswith("max") else np.iinfo(dtype).max
+    return op.endswith("min") if dtype == BOOL else np.inf if op.endswith("min") else -np.inf
+
+
+class Accumulator:
+    """Reduces vectors of up to `lanes`. With `folds`, the lanes are reduced at the end too."""
+
+    def __init__(
+        self, k: Builder, op: str, dtype: np.dtype[Any], lanes: int, *, folds: bool, long: bool
+    ) -> None:
+        self.k, self.op, self.lanes, self.folds = k, op, lanes, folds
+        self.start = k.constant(identity(op, dtype), dtype)
+        self.best = k.variable(self.start, lanes=lanes)
+        self.place = k.variable(0, INDEX, lanes) if op.startswith("arg") else None
+        width = k.target.lanes(dtype)
+        self.width = width if folds and lanes % width == 0 else lanes
+        compensated = long and op in ("sum", "dot") and dtype.kind == "f"
+        self.runs = [k.variable(0, dtype, self.width) for _ in range(2 * compensated)]
+
+    def _widen(self, value: Value, present: int, filler: Value) -> Value:
+        value = value.splat(present)
+        if present == self.lanes:
+            return value
+        return value.shuffle([min(i, present) for i in range(self.lanes)], filler.splat(present))
+
+    def _wins(self, value: Value, best: Value) -> Number:
+        low, high = (best, value) if self.op == "argmax" else (value, best)
+        return (low < high) | (value != value) & (best == best)
+
+    def add(self, values: Sequence[Value], present: int) -> None:
+        """Take `present` lanes of: a value; two factors, for "dot"; or a value and its place."""
+        k = self.k
+        value, *other = (
+            self._widen(v, present, k.constant(0, v.dtype) if i else self.start)
+            for i, v in enumerate(values)
+        )
+        if self.place is not None:
+            wins = self._wins(value, self.best.value)
+            self.best.value = k.select(wins, value, self.best.value)
+            self.place.value = k.select(wins, other[0], self.place.value)
+        elif other:
+            self.best.value = k.fma(value, other[0], self.best.value)
+        else:
+            self.best.value = combiner(k, self.op)(self.best.value, value)
+
+    def end_run(self) -> None:
+        """Move the plain sum into the compensated one."""
+        if not self.runs:
+            return
+        (total, error), run = self.runs, self.best.value
+        parts = [run.shuffle(range(i, i + self.width)) for i in range(0, self.lanes, self.width)]
+        while len(parts) > 1:
+            parts = [*parts[2:], parts[0] + parts[1]]
+        old = total.value
+        new = total.value = old + parts[0]
+        taken = new - old
+        error.value += (old - (new - taken)) + (parts[0] - taken)
+        self.best.value = self.start
+
+    def result(self) -> Number:
+        k = self.k
+        if self.place is not None:
+            best, place = self.best.value, self.place.value
+            if not self.folds:
+                return place
+            top = best.fold(combiner(k, self.op[3:]))
+            return k.select((best == top) | (best != best), place, 1 << 62).fold(k.minimum)
+        self.end_run()
+        value = self.best.value
+        if self.runs:
+            total, error = (variable.value for variable in self.runs)
+            value = k.select(abs(total) < np.inf, total + error, total)
+        return value.fold(combiner(k, self.op)) if self.folds else value

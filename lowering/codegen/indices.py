@@ -1,0 +1,158 @@
+"""Indices as affine functions of loop counters, and how views map one index to another.
+
+A term's key is a loop axis, or from `DATA` up a number that is read from an array.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Node, Var
+from tensmith.frontend.sizes import Shape, Size
+
+DATA = 1000
+VIEWS = frozenset(["broadcast", "transpose", "reshape", "slice", "dynamic_slice", "barrier"])
+PIECEWISE = frozenset(["concatenate", "update_slice"])
+
+
+class Affine(NamedTuple):
+    constant: Size = 0
+    terms: tuple[tuple[int, Size], ...] = ()
+
+    def coefficient(self, key: int) -> Size:
+        return next((scale for term, scale in self.terms if term == key), 0)
+
+    def shifted(self, amount: Size) -> Affine:
+        return Affine(self.constant + amount, self.terms)
+
+    def limits(self, extents: Mapping[int, Size]) -> tuple[Size, Size] | None:
+        """Return the least and the greatest value, if the loop counters alone decide them."""
+        low = high = self.constant
+        for key, scale in self.terms:
+            if key >= DATA or not isinstance(scale, int):
+                return None
+            reach = scale * (extents[key] - 1)
+            low, high = (low, high + reach) if scale > 0 else (low + reach, high)
+        return low, high
+
+
+Point: TypeAlias = tuple[Affine, ...]
+# Gives `clip(var[point], 0, highest)` as an index.
+Clamp: TypeAlias = Callable[[Var, Point, Size], Affine]
+
+
+def counter(key: int, start: Size = 0) -> Affine:
+    return Affine(start, ((key, 1),))
+
+
+def combine(parts: Iterable[tuple[Affine, Size]], constant: Size = 0) -> Affine:
+    """Return a weighted sum."""
+    terms: dict[int, Size] = {}
+    for part, weight in parts:
+        constant += part.constant * weight
+        for key, scale in part.terms:
+            terms[key] = terms.get(key, 0) + scale * weight
+    return Affine(constant, tuple((key, terms[key]) for key in sorted(terms) if terms[key] != 0))
+
+
+@functools.lru_cache(1024)
+def axis_groups(old: Shape, new: Shape) -> list[list[tuple[int, Size]]] | None:
+    """For a reshape that only splits axes, give each old axis its new axes and their weights."""
+    waiting = [axis for axis in reversed(range(len(new))) if new[axis] != 1]
+    groups = []
+    for size in old:
+        group: list[tuple[int, Size]] = []
+        covered: Size = 1
+        while covered != size:
+            if not waiting:
+                return None
+            axis = waiting.pop()
+            group = [*((a, weight * new[axis]) for a, weight in group), (axis, 1)]
+            covered *= new[axis]
+        groups.append(group)
+    return None if waiting else groups
+
+
+def merges_axes(node: Node) -> bool:
+    """Tell whether `node` is a reshape that no affine index can see through."""
+    shapes = (var.type.shape for var in (*node.operands, *node.results))
+    return node.primitive.name == "reshape" and axis_groups(*shapes) is None
+
+
+def placed(point: Point, starts: Sequence[Size], steps: Sequence[int]) -> Point:
+    """Map an index into a slice to an index into the whole."""
+    return tuple(combine([(i, t)], s) for i, s, t in zip(point, starts, steps, strict=True))
+
+
+def placed_dynamically(
+    point: Point, starts: Sequence[Var], whole: Shape, part: Shape, clamp: Clamp
+) -> Point:
+    """Do what `placed` does, for starts that are read at run time."""
+    return tuple(
+        i if size == kept else combine([(i, 1), (clamp(start, (), size - kept), 1)])
+        for i, start, size, kept in zip(point, starts, whole, part, strict=True)
+    )
+
+
+def source_point(node: Node, point: Point, clamp: Clamp) -> Point:
+    """Return where in its first operand a view or a gather finds its element `point`."""
+    name, params = node.primitive.name, node.params
+    old, new = node.operands[0].type.shape, node.results[0].type.shape
+    if name == "broadcast":
+        return tuple(point[axis] for axis in params["axes"])
+    if name == "transpose":
+        return tuple(point[params["permutation"].index(axis)] for axis in range(len(old)))
+    if name == "reshape":
+        groups = axis_groups(old, new)
+        assert groups is not None
+        return tuple(combine((point[a], weight) for a, weight in group) for group in groups)
+    if name == "slice":
+        return placed(point, params["starts"], params["steps"])
+    if name == "dynamic_slice":
+        return placed_dynamically(point, node.operands[1:], old, new, clamp)
+    if name == "gather":
+        rank = node.operands[1].type.ndim
+        picks = zip(node.operands[1:], old, strict=False)
+        return (*(clamp(var, point[:rank], size - 1) for var, size in picks), *point[rank:])
+    return point
+
+
+class Piece(NamedTuple):
+    """An operand of a piecewise node, and where it lies in the result. Earlier pieces win."""
+
+    var: Var
+    starts: Shape
+
+    def covers(self, point: Point, extents: Mapping[int, Size], whole: Shape) -> bool | None:
+        """Tell whether `point` is in this piece: None if that differs between iterations."""
+        verdict: bool | None = True
+        for i, start, end in self.edges(point, whole):
+            low, high = i.limits(extents) or (-1, end)
+            if sizes.known(high + 1, start) or sizes.known(end, low):
+                return False
+            if not (sizes.known(start, low) and sizes.known(high + 1, end)):
+                verdict = None
+        return verdict
+
+    def edges(self, point: Point, whole: Shape) -> list[tuple[Affine, Size, Size]]:
+        """List the index, start and end on each axis that the piece does not span."""
+        axes = zip(point, self.starts, self.var.type.shape, whole, strict=True)
+        return [(i, start, start + size) for i, start, size, full in axes if size != full]
+
+    def local(self, point: Point) -> Point:
+        return tuple(i.shifted(-start) for i, start in zip(point, self.starts, strict=True))
+
+
+def pieces(node: Node) -> list[Piece]:
+    """List the pieces of a concatenation, or of an update with steps of 1."""
+    corner: list[Size] = [0] * node.results[0].type.ndim
+    if node.primitive.name == "update_slice":
+        return [Piece(node.operands[1], node.params["starts"]), Piece(node.operands[0], (*corner,))]
+    found = []
+    for var in node.operands:
+        found.append(Piece(var, (*corner,)))
+        corner[node.params["axis"]] += var.type.shape[node.params["axis"]]
+    return found
