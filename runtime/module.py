@@ -116,6 +116,11 @@ def _process() -> _Process:
         return _processes[0]
 
 
+def release_scratch() -> None:
+    """Give back the scratch memory that is kept between calls."""
+    _frames.clear()
+
+
 def _after_fork() -> None:
     """Threads do not survive a fork, so the child starts its own when it needs them."""
     global _lock

@@ -1,0 +1,1 @@
+"""Tensmith beside its peers. `python -m benchmarks GROUP` prints a table."""
