@@ -129,11 +129,13 @@ class _Custom:
     """A function with a derivative of the user's. `_apply_rule` tells the two kinds apart."""
 
     def __init__(self, f: Function, nondiff_argnums: Sequence[int] = ()) -> None:
-        check_callable(f, type(self).__name__)
-        functools.update_wrapper(self, f, updated=())
+        like(f, type(self).__name__)(self)
         self.f = f
         self.nondiff_argnums = nondiff_argnums
         self.rules: tuple[Function, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Tree:
+        raise NotImplementedError
 
     def _apply_rule(
         self, fixed: list[bool], args: list[Any], inputs: Flat, tangents: list[Value], outputs: Flat

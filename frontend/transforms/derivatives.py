@@ -27,6 +27,7 @@ from tensmith.frontend.transforms.functions import (
     check_callable,
     conformed,
     like,
+    owned,
     positions,
     trace_known,
 )
@@ -235,7 +236,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     check_callable(f, "f")
     inputs = Flat(primals, "primals")
     # The pullback may run after the caller has written to an argument.
-    inputs.values = [x if isinstance(x, Tracer) else np.array(x) for x in inputs.values]
+    inputs.values = list(map(owned, inputs.values))
     traced = _trace(lambda args: call_user(f, *args), inputs, has_aux)
     results, backward = traced.reverse()
 

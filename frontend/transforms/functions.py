@@ -11,7 +11,7 @@ import numpy as np
 from tensmith.errors import ArgumentError, DTypeError, ShapeError
 from tensmith.frontend import sizes, trees
 from tensmith.frontend.aliasing import fresh
-from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.graph import Graph, Type, Var
 from tensmith.frontend.ops.promotion import as_value, common_dtype, is_weak
 from tensmith.frontend.primitives.elementwise import stop_gradient
 from tensmith.frontend.primitives.shape import reshape
@@ -131,7 +131,7 @@ def trace_known(
     traced = [isinstance(value, Tracer) for value in values]
     aliases = [stop_gradient(value) for value in chosen(values, traced)]
     arrays = others(values, traced)
-    inputs = []
+    inputs: list[Var] = []
 
     def enter(*own: Value) -> Iterable[Value]:
         arguments = merge(traced, map(stage, aliases), own) + list(own[len(arrays) :])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
 from tensmith.frontend.transforms.lists import chosen, others
-from tensmith.frontend.transforms.subgraphs import dependents, extract, frontier
+from tensmith.frontend.transforms.subgraphs import dependents, frontier
 
 # What it costs to keep a known value for the unknown part, relative to its size.
 INVARIANT = 0.0  # The same in every step of the enclosing loop.
@@ -68,14 +68,21 @@ def separate(
 
 
 def partition(graph: Graph, unknown: Sequence[bool], force: Sequence[bool] | None = None) -> Split:
-    """Split by data dependence alone. The outputs flagged in `force` count as unknown."""
+    """Split by data dependence alone. The outputs flagged in `force` count as unknown.
+
+    The parts share the nodes of `graph`, so `extract` the unknown one before making it a body.
+    """
     tainted = dependents(graph, unknown)
     flags = [var in tainted or bool(force and force[i]) for i, var in enumerate(graph.outputs)]
     outputs = chosen(graph.outputs, flags)
     residuals = frontier(graph, tainted, outputs)
+    hidden = [node.results[0] in tainted for node in graph.nodes]
+    results = others(graph.outputs, flags) + residuals
     return Split(
-        extract(graph, others(graph.inputs, unknown), others(graph.outputs, flags) + residuals),
-        extract(graph, residuals + chosen(graph.inputs, unknown), outputs),
+        Graph(others(graph.inputs, unknown), others(graph.nodes, hidden), results).pruned(),
+        Graph(
+            residuals + chosen(graph.inputs, unknown), chosen(graph.nodes, hidden), outputs
+        ).pruned(),
         flags,
     )
 

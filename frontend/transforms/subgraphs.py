@@ -1,4 +1,4 @@
-"""Taking parts of graphs. A part is a copy: no two graphs share a node."""
+"""Finding, copying and inlining parts of graphs, each in one pass over the nodes."""
 
 from __future__ import annotations
 

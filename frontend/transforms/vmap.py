@@ -24,7 +24,7 @@ from tensmith.frontend.transforms.costs import node_cost
 from tensmith.frontend.transforms.functions import Flat, Function, Tree, is_data, like
 from tensmith.frontend.transforms.lists import chosen, cut, merge, others, present
 from tensmith.frontend.transforms.split import partition
-from tensmith.frontend.transforms.subgraphs import call
+from tensmith.frontend.transforms.subgraphs import call, extract
 
 # A larger product gains more from becoming one matrix product than its loop does from threads.
 _SMALL_PRODUCT = 1024
@@ -46,6 +46,7 @@ def run_lanes(
         shared, lane, have = partition(graph, batched)
         if _is_small_loop(lane):
             same, inputs = cut(call(shared, others(arguments, batched)), have.count(False))
+            lane = extract(lane, lane.inputs, lane.outputs)
             flags = [False] * len(inputs) + [True] * sum(batched)
             own = map_(*inputs, *chosen(arguments, batched), body=lane, batched=flags, size=size)
             return add_batch(merge(have, own, same), have, [True] * len(have), size)

@@ -20,7 +20,7 @@ from tensmith.frontend.transforms.subgraphs import extract
 _LANES = 8
 # A lane whose loops work on this many elements fills registers by itself.
 _WIDE = 32
-# With this many it also has enough work for threads, which then need no batch to share.
+# With this many it also has enough work for threads, which a small batch would leave idle.
 _THREADED = 1 << 15
 
 
@@ -36,7 +36,7 @@ def expand_map(node: Node) -> Graph:
     body, batched, size = (node.params[name] for name in ("body", "batched", "size"))
     width = _width(body)
     lanes = 1 if width >= _WIDE else _LANES
-    if width >= _THREADED or sizes.known(size, lanes):
+    if sizes.known(size, _LANES if width >= _THREADED else lanes):
         return whole_batch(body, batched, size)
     groups = (size + lanes - 1) // lanes
     group = body if lanes == 1 else whole_batch(body, batched, lanes)
