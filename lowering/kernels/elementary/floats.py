@@ -17,8 +17,20 @@ import numpy as np
 from tensmith.lowering.codegen.builder import Number, kernel
 from tensmith.lowering.kernels.elementary.coefficients import FITS
 
-# One function for each type, which LLVM inlines where it is short or has one caller.
-function = kernel(inline=None)
+_LONGEST_CHAIN = 5
+
+
+def function(write: Callable[..., Number]) -> Callable[..., Number]:
+    """Emit `write` once for each type. LLVM inlines it where it is short or has one caller.
+
+    The result is rounded, so that it has the same bits whether or not it was inlined.
+    """
+
+    @functools.wraps(write)
+    def finished(*args: Any, **kwargs: Any) -> Number:
+        return write(*args, **kwargs).rounded()
+
+    return kernel(inline=None)(finished)
 
 
 class Format(NamedTuple):
@@ -122,16 +134,11 @@ def exact_sum(large: Any, small: Number) -> tuple[Number, Number]:
 
 
 def polynomial(x: Number, coefficients: Sequence[Any]) -> Number:
-    """Evaluate by Estrin's scheme, which has a short chain of dependent steps.
-
-    The constant term is added last, so that the result is rounded about once where it dominates.
-    """
-    k, terms, power = x.k, list(coefficients[1:]), x
-    while len(terms) > 1:
-        pairs = [k.fma(power, terms[i + 1], terms[i]) for i in range(0, len(terms) - 1, 2)]
-        terms = pairs + terms[2 * len(pairs) :]
-        power = power * power if len(terms) > 1 else power
-    return k.fma(x, terms[0], coefficients[0])
+    """Evaluate by Horner's rule. A long one pairs its terms first, for a shorter chain."""
+    if len(coefficients) > _LONGEST_CHAIN:
+        pairs = [polynomial(x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
+        return polynomial(x * x, pairs)
+    return functools.reduce(lambda total, c: x.k.fma(x, total, c), reversed(coefficients))
 
 
 def fitted(name: str, x: Number) -> Number:

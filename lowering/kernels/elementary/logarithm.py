@@ -65,7 +65,10 @@ def _assemble(n: Number, f: Number) -> Number:
 
 
 def _is_irregular(x: Number) -> Number:
-    return ~((x >= format_of(x).tiny) & (x < math.inf))
+    """Tell, with one comparison, whether `x` is other than positive, finite and normal."""
+    f = format_of(x)
+    unit = 1 << f.mantissa
+    return x.view(f.signed) + unit < 2 * unit
 
 
 def _guarded(result: Number, x: Number) -> Number:

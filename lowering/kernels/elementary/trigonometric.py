@@ -100,7 +100,7 @@ def _bit_as_sign(integer: Number, bit: int, x: Number) -> Number:
     return (integer << format_of(x).bits - 1 - bit).view(x.dtype)
 
 
-@function
+@kernel(inline=None)
 def _sine_and_cosine(k: Builder, x: Number) -> tuple[Number, Number]:
     quadrant, r = _reduce(abs(x))
     sine, cosine = odd_series("sin", r), k.fma(r * r, fitted("cos", r * r), 1.0)
