@@ -197,6 +197,9 @@ class Array(Writable):
     __invert__ = _operator("~", e.bitwise_invert)
     __abs__ = _operator("abs", e.abs)
 
+    def __round__(self, ndigits: int | None = None) -> Value:
+        return e.round(self, ndigits) if ndigits is not None else e.round(self).astype(np.int64)
+
     @operation("indexing")
     def __getitem__(self, index: Any) -> Value:
         result = fresh(subscripts.read(self, index))

@@ -97,11 +97,10 @@ def _hermitian(name: str) -> Function:
     return function
 
 
-@public("cholesky")
 def _cholesky(a: Any, *, upper: bool = False) -> Value:
-    from tensmith.frontend.ops.linalg_operands import mirror, square_matrices
+    from tensmith.frontend.ops.linalg import numpy_cholesky
 
-    return _find("numpy.linalg", "cholesky")(mirror(square_matrices(a), not upper), upper=upper)
+    return numpy_cholesky(a, upper=upper)
 
 
 def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Value:

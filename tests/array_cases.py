@@ -344,7 +344,7 @@ SORTING = [
         V,
         reference=lambda x: -np.sort(-x),
     ),
-    row("lexsort", lambda xp, x, y: xp.lexsort([x, y]), INT, COUNT),
+    row("lexsort", lambda xp, x, y: xp.lexsort((x, y)), INT, COUNT),
     row(
         "partition",
         lambda xp, x: [xp.partition(x, 1)[:, 1], xp.argpartition(x, 1)[:, 1]],
@@ -515,7 +515,11 @@ CREATION = [
         V,
     ),
     *[
-        row(name, lambda xp, x, name=name: [x + 1, getattr(xp, name)([[0, 2, 2], [3, 0, 7]])], S)
+        row(
+            name,
+            lambda xp, x, name=name: [xp.copy(x), getattr(xp, name)([[0, 2, 2], [3, 0, 7]])],
+            S,
+        )
         for name in (
             "nonzero flatnonzero argwhere unique unique_all unique_counts unique_inverse"
         ).split()

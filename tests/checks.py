@@ -4,6 +4,7 @@ A case is written once, against a namespace `xp`, and is compared with the same 
 """
 
 import dataclasses
+import warnings
 import zlib
 from collections.abc import Callable
 
@@ -64,8 +65,8 @@ class Case:
 
     def expected(self, *arrays):
         arrays = [x.copy() for x in arrays]
-        with np.errstate(all="ignore"), np.testing.suppress_warnings() as ignored:
-            ignored.filter(RuntimeWarning)
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
             result = self.reference(*arrays) if self.reference else self.function(np, *arrays)
         return [np.asarray(x) for x in leaves(result)]
 

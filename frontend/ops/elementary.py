@@ -53,6 +53,7 @@ def _step(x: Value, at_zero: Value) -> Value:
     )
 
 
+# fmt: off
 sqrt = _any("sqrt", strict.sqrt, "the square root", "[4, 9]", "array([2., 3.])")
 cbrt = _real("cbrt", strict.cbrt, "the real cube root", "[-8, 27]", "array([-2.,  3.])")
 exp = _any("exp", strict.exp, "`e**x`", "[0, 1]", "array([1.        , 2.71828183])")
@@ -69,66 +70,31 @@ asin = _any("asin", strict.asin, "the inverse sine", "[0, 1]", "array([0.       
 acos = _any("acos", strict.acos, "the inverse cosine", "[0, 1]", "array([1.57079633, 0.        ])")
 atan = _any("atan", strict.atan, "the inverse tangent", "[0, 1]", "array([0.        , 0.78539816])")
 sinh = _any("sinh", strict.sinh, "the hyperbolic sine", "[0, 1]", "array([0.        , 1.17520119])")
-cosh = _any(
-    "cosh", strict.cosh, "the hyperbolic cosine", "[0, 1]", "array([1.        , 1.54308063])"
-)
-tanh = _any(
-    "tanh", strict.tanh, "the hyperbolic tangent", "[0, 1]", "array([0.        , 0.76159416])"
-)
-asinh = _any(
-    "asinh", strict.asinh, "the inverse of `sinh`", "[0, 1]", "array([0.        , 0.88137359])"
-)
-acosh = _any(
-    "acosh", strict.acosh, "the inverse of `cosh`", "[1, 2]", "array([0.       , 1.3169579])"
-)
-atanh = _any(
-    "atanh", strict.atanh, "the inverse of `tanh`", "[0, 0.5]", "array([0.        , 0.54930614])"
-)
-atan2 = _real(
-    "atan2",
-    strict.atan2,
-    "the angle of the point `(x2, x1)`",
-    "0, [1, -1]",
-    "array([0.        , 3.14159265])",
-    arity=2,
-)
-hypot = _real(
-    "hypot", strict.hypot, "`sqrt(x1**2 + x2**2)`, without overflow", "3, 4", "array(5.)", arity=2
-)
-logaddexp = _real(
-    "logaddexp",
-    _log_of_sum(strict.exp, 1),
-    "`log(exp(x1) + exp(x2))`",
-    "1000, 0",
-    "array(1000.)",
-    arity=2,
-)
-logaddexp2 = _real(
-    "logaddexp2",
-    _log_of_sum(strict.exp2, 1 / math.log(2)),
-    "`log2(2**x1 + 2**x2)`",
-    "3, 3",
-    "array(4.)",
-    arity=2,
-)
-heaviside = _real(
-    "heaviside",
-    _step,
-    "0 below zero, `x2` at it and 1 above",
-    "[-1, 0, 2], 0.5",
-    "array([0. , 0.5, 1. ])",
-    arity=2,
-)
-deg2rad = _real(
-    "deg2rad",
-    lambda x: multiply(x, math.pi / 180),
-    "degrees as radians",
-    "180",
-    "array(3.14159265)",
-)
-rad2deg = _real(
-    "rad2deg", lambda x: multiply(x, 180 / math.pi), "radians as degrees", "np.pi", "array(180.)"
-)
+cosh = _any("cosh", strict.cosh, "the hyperbolic cosine", "[0, 1]",
+    "array([1.        , 1.54308063])")
+tanh = _any("tanh", strict.tanh, "the hyperbolic tangent", "[0, 1]",
+    "array([0.        , 0.76159416])")
+asinh = _any("asinh", strict.asinh, "the inverse of `sinh`", "[0, 1]",
+    "array([0.        , 0.88137359])")
+acosh = _any("acosh", strict.acosh, "the inverse of `cosh`", "[1, 2]",
+    "array([0.       , 1.3169579])")
+atanh = _any("atanh", strict.atanh, "the inverse of `tanh`", "[0, 0.5]",
+    "array([0.        , 0.54930614])")
+atan2 = _real("atan2", strict.atan2, "the angle of the point `(x2, x1)`", "0, [1, -1]",
+    "array([0.        , 3.14159265])", arity=2)
+hypot = _real("hypot", strict.hypot, "`sqrt(x1**2 + x2**2)`, without overflow", "3, 4", "array(5.)",
+    arity=2)
+logaddexp = _real("logaddexp", _log_of_sum(strict.exp, 1), "`log(exp(x1) + exp(x2))`", "1000, 0",
+    "array(1000.)", arity=2)
+logaddexp2 = _real("logaddexp2", _log_of_sum(strict.exp2, 1 / math.log(2)), "`log2(2**x1 + 2**x2)`",
+    "3, 3", "array(4.)", arity=2)
+heaviside = _real("heaviside", _step, "0 below zero, `x2` at it and 1 above", "[-1, 0, 2], 0.5",
+    "array([0. , 0.5, 1. ])", arity=2)
+deg2rad = _real("deg2rad", lambda x: multiply(x, math.pi / 180), "degrees as radians", "180",
+    "array(3.14159265)")
+rad2deg = _real("rad2deg", lambda x: multiply(x, 180 / math.pi), "radians as degrees", "np.pi",
+    "array(180.)")
+# fmt: on
 
 arcsin = renamed("arcsin", asin)
 arccos = renamed("arccos", acos)

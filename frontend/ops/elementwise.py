@@ -133,8 +133,16 @@ def _either_part(test: Unary, join: Binary) -> Unary:
 
 def _complex_sign(z: Value) -> Value:
     modulus = strict.abs_(z)
-    divisor = where(equal(modulus, 0), 1, modulus)
-    return strict.complex_(strict.div(strict.real(z), divisor), strict.div(strict.imag(z), divisor))
+    zero = equal(modulus, 0)
+    return by_parts(lambda part: where(zero, 0, strict.div(part, where(zero, 1, modulus))), z)
+
+
+def _whole_reciprocal(x: Value) -> Value:
+    return where(equal(abs(x), 1), x, 0)
+
+
+def _double_power(x1: ArrayLike, x2: ArrayLike) -> Value:
+    return _power(as_value(x1, common_dtype(x1, x2, np.float64(0))), x2)
 
 
 def _whole_exponent(exponent: Any, dtype: DType) -> int | None:
@@ -217,320 +225,108 @@ def _ignoring_nan(rule: Binary) -> Binary:
 
 _REAL, _BITS, _NUMBERS = "biuf", "biu", "iufc"
 
-add = _binary(
-    "add", _by_kind(strict.add, b=strict.or_), "the sum", "[1, 2], 0.5", "array([1.5, 2.5])"
-)
-subtract = _binary(
-    "subtract", strict.sub, "the difference", "[1, 2], 3", "array([-2, -1])", kinds=_NUMBERS
-)
-multiply = _binary(
-    "multiply", _by_kind(strict.mul, b=strict.and_), "the product", "[1, 2], 3", "array([3, 6])"
-)
-divide = _binary(
-    "divide", strict.div, "the quotient", "[1, 2], 4", "array([0.25, 0.5 ])", widen=inexact_dtype
-)
-floor_divide = _binary(
-    "floor_divide",
-    strict.floor_divide,
-    "the quotient rounded down",
-    "[7, -7], 2",
-    "array([ 3, -4])",
-    kinds=_REAL,
-    widen=_counting,
-)
-remainder = _binary(
-    "remainder",
-    strict.remainder,
-    "the remainder with the sign of `x2`",
-    "[7, -7], 3",
-    "array([1, 2])",
-    kinds=_REAL,
-    widen=_counting,
-)
-fmod = _binary(
-    "fmod",
-    _truncated_remainder,
-    "the remainder with the sign of `x1`",
-    "[7, -7], 3",
-    "array([ 1, -1])",
-    kinds=_REAL,
-    widen=_counting,
-)
-pow = _binary(
-    "pow", _power, "`x1` to the power `x2`", "[-2.0, 3.0], 3", "array([-8., 27.])", widen=None
-)
-float_power = _binary(
-    "float_power",
-    lambda a, b: _power(as_value(a, common_dtype(a, b, np.float64(0))), b),
-    "the power in double precision",
-    "[2, 4], -1",
-    "array([0.5 , 0.25])",
-    widen=None,
-)
-maximum = _binary(
-    "maximum", strict.max_, "the larger value, or NaN", "[1, 5], 3", "array([3, 5])", kinds=_REAL
-)
-minimum = _binary(
-    "minimum", strict.min_, "the smaller value, or NaN", "[1, 5], 3", "array([1, 3])", kinds=_REAL
-)
-fmax = _binary(
-    "fmax",
-    _ignoring_nan(strict.max_),
-    "the larger value, ignoring NaN",
-    "[np.nan, 5], 3",
-    "array([3., 5.])",
-    kinds=_REAL,
-)
-fmin = _binary(
-    "fmin",
-    _ignoring_nan(strict.min_),
-    "the smaller value, ignoring NaN",
-    "[np.nan, 1], 3",
-    "array([3., 1.])",
-    kinds=_REAL,
-)
-copysign = _binary(
-    "copysign",
-    strict.copysign,
-    "`x1` with the sign of `x2`",
-    "2.0, [-1, 1]",
-    "array([-2.,  2.])",
-    kinds=_REAL,
-    widen=floating,
-)
-nextafter = _binary(
-    "nextafter",
-    strict.nextafter,
-    "the float after `x1` towards `x2`",
-    "2.0**52, np.inf",
-    "array(4.50359963e+15)",
-    kinds=_REAL,
-    widen=floating,
-)
+# fmt: off
+add = _binary("add", _by_kind(strict.add, b=strict.or_), "the sum", "[1, 2], 0.5",
+    "array([1.5, 2.5])")
+subtract = _binary("subtract", strict.sub, "the difference", "[1, 2], 3", "array([-2, -1])",
+    kinds=_NUMBERS)
+multiply = _binary("multiply", _by_kind(strict.mul, b=strict.and_), "the product", "[1, 2], 3",
+    "array([3, 6])")
+divide = _binary("divide", strict.div, "the quotient", "[1, 2], 4", "array([0.25, 0.5 ])",
+    widen=inexact_dtype)
+floor_divide = _binary("floor_divide", strict.floor_divide, "the quotient rounded down",
+    "[7, -7], 2", "array([ 3, -4])", kinds=_REAL, widen=_counting)
+remainder = _binary("remainder", strict.remainder, "the remainder with the sign of `x2`",
+    "[7, -7], 3", "array([1, 2])", kinds=_REAL, widen=_counting)
+fmod = _binary("fmod", _truncated_remainder, "the remainder with the sign of `x1`", "[7, -7], 3",
+    "array([ 1, -1])", kinds=_REAL, widen=_counting)
+pow = _binary("pow", _power, "`x1` to the power `x2`", "[-2.0, 3.0], 3", "array([-8., 27.])",
+    widen=None)
+float_power = _binary("float_power", _double_power, "the power in double precision", "[2, 4], -1",
+    "array([0.5 , 0.25])", widen=None)
+maximum = _binary("maximum", strict.max_, "the larger value, or NaN", "[1, 5], 3", "array([3, 5])",
+    kinds=_REAL)
+minimum = _binary("minimum", strict.min_, "the smaller value, or NaN", "[1, 5], 3", "array([1, 3])",
+    kinds=_REAL)
+fmax = _binary("fmax", _ignoring_nan(strict.max_), "the larger value, ignoring NaN",
+    "[np.nan, 5], 3", "array([3., 5.])", kinds=_REAL)
+fmin = _binary("fmin", _ignoring_nan(strict.min_), "the smaller value, ignoring NaN",
+    "[np.nan, 1], 3", "array([3., 1.])", kinds=_REAL)
+copysign = _binary("copysign", strict.copysign, "`x1` with the sign of `x2`", "2.0, [-1, 1]",
+    "array([-2.,  2.])", kinds=_REAL, widen=floating)
+nextafter = _binary("nextafter", strict.nextafter, "the float after `x1` towards `x2`",
+    "2.0**52, np.inf", "array(4.50359963e+15)", kinds=_REAL, widen=floating)
 
 negative = ufunc("negative", strict.neg, "`-x`", "[1, -2]", "array([-1,  2])", kinds=_NUMBERS)
 positive = ufunc("positive", _identity, "`+x`", "[1, -2]", "array([ 1, -2])", kinds=_NUMBERS)
-abs = ufunc(
-    "abs",
-    _by_kind(strict.abs_, b=_identity, u=_identity),
-    "the modulus",
-    "[-2, 3 + 4j]",
-    "array([2., 5.])",
-)
-fabs = ufunc(
-    "fabs",
-    strict.abs_,
-    "the absolute value as a float",
-    "[-2, 3]",
-    "array([2., 3.])",
-    kinds=_REAL,
-    widen=floating,
-)
-sign = ufunc(
-    "sign",
-    _by_kind(strict.sign, c=_complex_sign),
-    "`x / abs(x)`, or 0",
-    "[-2, 0, 3]",
-    "array([-1,  0,  1])",
-    kinds=_NUMBERS,
-)
-square = ufunc(
-    "square",
-    lambda x: strict.integer_pow(x, 2),
-    "`x * x`",
-    "[-2, 3]",
-    "array([4, 9])",
-    widen=_counting,
-)
-reciprocal = ufunc(
-    "reciprocal",
-    _by_kind(lambda x: divide(1, x), exact=lambda x: where(equal(abs(x), 1), x, 0)),
-    "`1 / x` in the dtype of `x`",
-    "[2.0, 4.0]",
-    "array([0.5 , 0.25])",
-    widen=_counting,
-)
-conj = ufunc(
-    "conj", _by_kind(_identity, c=strict.conj), "the complex conjugate", "1 + 2j", "array(1.-2.j)"
-)
-floor = ufunc(
-    "floor",
-    _by_kind(strict.floor, exact=_identity),
-    "`x` rounded down",
-    "[-1.5, 1.5]",
-    "array([-2.,  1.])",
-    kinds=_REAL,
-)
-ceil = ufunc(
-    "ceil",
-    _by_kind(strict.ceil, exact=_identity),
-    "`x` rounded up",
-    "[-1.5, 1.5]",
-    "array([-1.,  2.])",
-    kinds=_REAL,
-)
-trunc = ufunc(
-    "trunc",
-    _by_kind(strict.trunc, exact=_identity),
-    "`x` rounded towards zero",
-    "[-1.5, 1.5]",
-    "array([-1.,  1.])",
-    kinds=_REAL,
-)
+abs = ufunc("abs", _by_kind(strict.abs_, b=_identity, u=_identity), "the modulus", "[-2, 3 + 4j]",
+    "array([2., 5.])")
+fabs = ufunc("fabs", strict.abs_, "the absolute value as a float", "[-2, 3]", "array([2., 3.])",
+    kinds=_REAL, widen=floating)
+sign = ufunc("sign", _by_kind(strict.sign, c=_complex_sign), "`x / abs(x)`, or 0", "[-2, 0, 3]",
+    "array([-1,  0,  1])", kinds=_NUMBERS)
+square = ufunc("square", lambda x: strict.integer_pow(x, 2), "`x * x`", "[-2, 3]", "array([4, 9])",
+    widen=_counting)
+reciprocal = ufunc("reciprocal", _by_kind(lambda x: divide(1, x), exact=_whole_reciprocal),
+    "`1 / x` in the dtype of `x`", "[2.0, 4.0]", "array([0.5 , 0.25])", widen=_counting)
+conj = ufunc("conj", _by_kind(_identity, c=strict.conj), "the complex conjugate", "1 + 2j",
+    "array(1.-2.j)")
+floor = ufunc("floor", _by_kind(strict.floor, exact=_identity), "`x` rounded down", "[-1.5, 1.5]",
+    "array([-2.,  1.])", kinds=_REAL)
+ceil = ufunc("ceil", _by_kind(strict.ceil, exact=_identity), "`x` rounded up", "[-1.5, 1.5]",
+    "array([-1.,  2.])", kinds=_REAL)
+trunc = ufunc("trunc", _by_kind(strict.trunc, exact=_identity), "`x` rounded towards zero",
+    "[-1.5, 1.5]", "array([-1.,  1.])", kinds=_REAL)
 
-equal = _binary(
-    "equal",
-    _comparison(strict.eq, ordered=False),
-    "`x1 == x2`",
-    "[1, 2], 2",
-    "array([False,  True])",
-    widen=None,
-)
-not_equal = _binary(
-    "not_equal",
-    _comparison(strict.ne, ordered=False),
-    "`x1 != x2`",
-    "[1, 2], 2",
-    "array([ True, False])",
-    widen=None,
-)
-less = _binary(
-    "less", _comparison(strict.lt), "`x1 < x2`", "[1, 2], 2", "array([ True, False])", widen=None
-)
-less_equal = _binary(
-    "less_equal",
-    _comparison(strict.le),
-    "`x1 <= x2`",
-    "[2, 3], 2",
-    "array([ True, False])",
-    widen=None,
-)
-greater = _binary(
-    "greater",
-    _comparison(strict.lt, swap=True),
-    "`x1 > x2`",
-    "[2, 3], 2",
-    "array([False,  True])",
-    widen=None,
-)
-greater_equal = _binary(
-    "greater_equal",
-    _comparison(strict.le, swap=True),
-    "`x1 >= x2`",
-    "[1, 2], 2",
-    "array([False,  True])",
-    widen=None,
-)
+equal = _binary("equal", _comparison(strict.eq, ordered=False), "`x1 == x2`", "[1, 2], 2",
+    "array([False,  True])", widen=None)
+not_equal = _binary("not_equal", _comparison(strict.ne, ordered=False), "`x1 != x2`", "[1, 2], 2",
+    "array([ True, False])", widen=None)
+less = _binary("less", _comparison(strict.lt), "`x1 < x2`", "[1, 2], 2", "array([ True, False])",
+    widen=None)
+less_equal = _binary("less_equal", _comparison(strict.le), "`x1 <= x2`", "[2, 3], 2",
+    "array([ True, False])", widen=None)
+greater = _binary("greater", _comparison(strict.lt, swap=True), "`x1 > x2`", "[2, 3], 2",
+    "array([False,  True])", widen=None)
+greater_equal = _binary("greater_equal", _comparison(strict.le, swap=True), "`x1 >= x2`",
+    "[1, 2], 2", "array([False,  True])", widen=None)
 
-isnan = ufunc(
-    "isnan",
-    _by_kind(_is_nan, exact=_constant(False)),
-    "whether `x` is NaN",
-    "[1, np.nan]",
-    "array([False,  True])",
-)
-isinf = ufunc(
-    "isinf",
+isnan = ufunc("isnan", _by_kind(_is_nan, exact=_constant(False)), "whether `x` is NaN",
+    "[1, np.nan]", "array([False,  True])")
+isinf = ufunc("isinf",
     _by_kind(_is_infinite, exact=_constant(False), c=_either_part(_is_infinite, strict.or_)),
-    "whether `x` is infinite",
-    "[1, -np.inf]",
-    "array([False,  True])",
-)
-isfinite = ufunc(
-    "isfinite",
+    "whether `x` is infinite", "[1, -np.inf]", "array([False,  True])")
+isfinite = ufunc("isfinite",
     _by_kind(_is_finite, exact=_constant(True), c=_either_part(_is_finite, strict.and_)),
-    "whether `x` is finite",
-    "[1, np.nan]",
-    "array([ True, False])",
-)
-isposinf = ufunc(
-    "isposinf",
-    lambda x: equal(x, np.inf),
-    "whether `x` is `inf`",
-    "[np.inf, -np.inf]",
-    "array([ True, False])",
-    kinds=_REAL,
-)
-isneginf = ufunc(
-    "isneginf",
-    lambda x: equal(x, -np.inf),
-    "whether `x` is `-inf`",
-    "[np.inf, -np.inf]",
-    "array([False,  True])",
-    kinds=_REAL,
-)
-signbit = ufunc(
-    "signbit",
-    _sign_bit,
-    "whether the sign bit is set",
-    "[-0.0, 0.0]",
-    "array([ True, False])",
-    kinds=_REAL,
-    widen=floating,
-)
+    "whether `x` is finite", "[1, np.nan]", "array([ True, False])")
+isposinf = ufunc("isposinf", lambda x: equal(x, np.inf), "whether `x` is `inf`",
+    "[np.inf, -np.inf]", "array([ True, False])", kinds=_REAL)
+isneginf = ufunc("isneginf", lambda x: equal(x, -np.inf), "whether `x` is `-inf`",
+    "[np.inf, -np.inf]", "array([False,  True])", kinds=_REAL)
+signbit = ufunc("signbit", _sign_bit, "whether the sign bit is set", "[-0.0, 0.0]",
+    "array([ True, False])", kinds=_REAL, widen=floating)
 
-logical_and = _binary(
-    "logical_and",
-    strict.and_,
-    "whether both are true",
-    "[0, 2], True",
-    "array([False,  True])",
-    widen=_logical,
-)
-logical_or = _binary(
-    "logical_or",
-    strict.or_,
-    "whether either is true",
-    "[0, 2], False",
-    "array([False,  True])",
-    widen=_logical,
-)
-logical_xor = _binary(
-    "logical_xor",
-    strict.xor,
-    "whether just one is true",
-    "[0, 2], True",
-    "array([ True, False])",
-    widen=_logical,
-)
-logical_not = ufunc(
-    "logical_not",
-    strict.not_,
-    "whether `x` is false",
-    "[0, 2]",
-    "array([ True, False])",
-    widen=_logical,
-)
-bitwise_and = _binary(
-    "bitwise_and", strict.and_, "`x1 & x2`", "[5, 6], 3", "array([1, 2])", kinds=_BITS
-)
-bitwise_or = _binary(
-    "bitwise_or", strict.or_, "`x1 | x2`", "[4, 6], 3", "array([7, 7])", kinds=_BITS
-)
-bitwise_xor = _binary(
-    "bitwise_xor", strict.xor, "`x1 ^ x2`", "[5, 6], 3", "array([6, 5])", kinds=_BITS
-)
-bitwise_invert = ufunc(
-    "bitwise_invert", strict.not_, "`~x`", "[0, 5]", "array([-1, -6])", kinds=_BITS
-)
-bitwise_left_shift = _binary(
-    "bitwise_left_shift",
-    strict.shift_left,
-    "`x1 << x2`",
-    "[1, 3], 2",
-    "array([ 4, 12])",
-    kinds=_BITS,
-    widen=_counting,
-)
-bitwise_right_shift = _binary(
-    "bitwise_right_shift",
-    strict.shift_right,
-    "`x1 >> x2`",
-    "[8, -8], 2",
-    "array([ 2, -2])",
-    kinds=_BITS,
-    widen=_counting,
-)
+logical_and = _binary("logical_and", strict.and_, "whether both are true", "[0, 2], True",
+    "array([False,  True])", widen=_logical)
+logical_or = _binary("logical_or", strict.or_, "whether either is true", "[0, 2], False",
+    "array([False,  True])", widen=_logical)
+logical_xor = _binary("logical_xor", strict.xor, "whether just one is true", "[0, 2], True",
+    "array([ True, False])", widen=_logical)
+logical_not = ufunc("logical_not", strict.not_, "whether `x` is false", "[0, 2]",
+    "array([ True, False])", widen=_logical)
+bitwise_and = _binary("bitwise_and", strict.and_, "`x1 & x2`", "[5, 6], 3", "array([1, 2])",
+    kinds=_BITS)
+bitwise_or = _binary("bitwise_or", strict.or_, "`x1 | x2`", "[4, 6], 3", "array([7, 7])",
+    kinds=_BITS)
+bitwise_xor = _binary("bitwise_xor", strict.xor, "`x1 ^ x2`", "[5, 6], 3", "array([6, 5])",
+    kinds=_BITS)
+bitwise_invert = ufunc("bitwise_invert", strict.not_, "`~x`", "[0, 5]", "array([-1, -6])",
+    kinds=_BITS)
+bitwise_left_shift = _binary("bitwise_left_shift", strict.shift_left, "`x1 << x2`", "[1, 3], 2",
+    "array([ 4, 12])", kinds=_BITS, widen=_counting)
+bitwise_right_shift = _binary("bitwise_right_shift", strict.shift_right, "`x1 >> x2`", "[8, -8], 2",
+    "array([ 2, -2])", kinds=_BITS, widen=_counting)
+# fmt: on
 
 absolute = renamed("absolute", abs)
 conjugate = renamed("conjugate", conj)

@@ -215,7 +215,9 @@ def interp(
     flat, offset = e.equal(x0, x1), e.subtract(points, x0)
     slope = e.divide(e.subtract(y1, y0), e.where(flat, 1, e.subtract(x1, x0)))
     result = e.add(y0, e.multiply(slope, offset))
-    # At a knot the result is its value, even beside an infinite one or a repeated knot.
+    # Beside an infinite value only one end gives a number, and at a knot the result is its value.
+    from_right = e.where(e.equal(y0, y1), y0, e.add(y1, e.multiply(slope, e.subtract(points, x1))))
+    result = e.where(e.logical_and(e.isinf(y0), e.isfinite(points)), from_right, result)
     exact = e.logical_or(flat, e.logical_not(e.isfinite(slope)))
     result = e.where(e.logical_and(exact, e.equal(offset, 0)), y0, result)
     result = e.where(e.logical_and(exact, e.equal(points, x1)), y1, result)

@@ -174,11 +174,9 @@ class _Selection:
     def add_array(self, index: Value, size: Size, axis: int, checked: bool) -> None:
         window = Window(0, size)
         if checked and isinstance(size, Dim) and isinstance(index, np.ndarray) and index.size:
-            # Cutting out just what constant indices reach has them checked once sizes are bound.
-            low, high = int(index.min()), int(index.max())
-            if low >= 0 or high < 0:
-                window = Window(wrap_index(low, size), high - low + 1)
-                index = index.astype(np.int64) - low
+            # A window that spans the constant indices has them checked once sizes are bound.
+            reach = max(int(index.max()) + 1, -int(index.min()))
+            window = Window(0, sizes.maximum(size, reach))
         self.arrays[self.add(size, window)] = wrapped_indices(
             index, window.length, axis, checked=checked
         )
