@@ -32,6 +32,24 @@ FLOAT, INEXACT, INTEGER, BITS = "f", "fc", "iu", "biu"
 REAL, ORDERED, NUMBER, ANY = "iuf", "biuf", "iufc", "biufc"
 _KIND_NAMES = {"b": "bool", "i": "integer", "u": "integer", "f": "floating", "c": "complex"}
 
+# Rules use these strict functions before they are defined, at the end of this module.
+neg: Rule
+mul: Rule
+div: Rule
+scale: Rule
+floor_divide: Rule
+pow_: Rule
+sign: Rule
+sqrt: Rule
+exp: Rule
+log: Rule
+sin: Rule
+cos: Rule
+sinh: Rule
+cosh: Rule
+select: Rule
+complex_: Rule
+
 
 def check_kind(name: str, dtype: np.dtype[Any], kinds: str) -> None:
     """In a type rule, insist that `dtype` is of one of `kinds`."""

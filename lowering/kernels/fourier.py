@@ -211,10 +211,10 @@ def _fft(
         and (others[-1] > axis or sizes.known(length, _SHORT_ROW))
     ):
         width = 1
-    halved = kind in ("real", "hermitian") and isinstance(length, int) and length % 2 == 0
-    points = length // 2 if halved else length
+    points, w = length, None
+    if kind in ("real", "hermitian") and isinstance(length, int) and length % 2 == 0:
+        points, w = length // 2, root_table(k, length // 2 + 1, length, dtype)
     plan = make_plan(k, points, dtype)
-    w = root_table(k, points + 1, length, dtype) if halved else None
 
     counts = [(y.shape[i] + width - 1) // width if i == others[-1] else y.shape[i] for i in others]
     groups: Index = 1
@@ -232,10 +232,10 @@ def _fft(
                 index[others[-1]] = k.minimum(
                     index[others[-1]] * width, y.shape[others[-1]] - width
                 )
-            lines = [
+            source, destination = [
                 Lines(
                     z.at(*index), z.strides[axis], z.strides[others[-1]] if width > 1 else 0, width
                 )
                 for z in (x, y)
             ]
-            _transform(k, kind, plan, w, *lines, a, b)
+            _transform(k, kind, plan, w, source, destination, a, b)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, Value, kernel
 from tensmith.lowering.kernels.fourier_passes import (
@@ -75,7 +76,7 @@ def _convolution_length(length: int) -> int:
 def capacity(length: Size) -> Size:
     """Return a bound on the points that the passes for `length` work on."""
     if not isinstance(length, int):
-        return 3 * length + 8
+        return sizes.plain(3 * length + 8)
     largest = MAX_RADIX if length <= STORED_LENGTH else max(r for r in _RUN_TIME_RADICES if r % 2)
     return length if _radices(length, largest) is not None else _convolution_length(length)
 

@@ -217,7 +217,7 @@ class _Simplifier:
     def while_(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
         body, start = node.params["body"], node.params["num_consts"]
         moving = [i for i, var in enumerate(body.outputs) if var is not body.inputs[start + i]]
-        graphs = []
+        graphs: list[Graph] = []
         for graph in (node.params["cond"], body):
             self.open()
             arguments = list(operands)
