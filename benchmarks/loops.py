@@ -201,7 +201,7 @@ def case(name, program, arguments, kernel=None, target=2.0):
     targets = {"JAX": target}
     if kernel is not None:
         peers["Numba"], targets["Numba"] = plain_peer(kernel), 0.8
-    return Case(name, ts.jit(functools.partial(program, ts, ts)), arguments, peers, targets)
+    return Case(name, functools.partial(program, ts, ts), arguments, peers, targets)
 
 
 def cases() -> Iterator[Case]:

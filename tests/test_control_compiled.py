@@ -1,0 +1,102 @@
+"""Control flow, its derivatives and its batches, compiled."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import tensmith as ts
+from tests.control_cases import CASES, WS, XS, Python, total
+from tests.derivative_checks import assert_trees_close, difference, inner, looped
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+
+
+def loss(case, m, x, w):
+    return total(case(m, x, w))
+
+
+@functools.cache
+def derivatives():
+    def of(case, x, w, direction):
+        gradient = ts.grad(functools.partial(loss, case, ts), (0, 1))
+        return case(ts, x, w), *ts.jvp(gradient, (x, w), direction)
+
+    return ts.jit(lambda *args: {case.__name__: of(case, *args) for case in CASES})
+
+
+@every_case
+def test_values_and_derivatives(case):
+    direction = (XS[2], WS[2])
+    for args in zip(XS, WS, strict=True):
+        value, gradient, second = derivatives()(*args, direction)[case.__name__]
+        assert_trees_close(value, case(Python, *args))
+        slope = difference(functools.partial(loss, case, Python), args, direction)
+        np.testing.assert_allclose(inner(gradient, direction), slope, 1e-6, 1e-6)
+        uncompiled = ts.grad(functools.partial(loss, case, ts), (0, 1))
+        assert_trees_close(second, difference(uncompiled, args, direction), 1e-5)
+
+
+# More rows than a group has lanes, and no multiple of them.
+BATCH = np.concatenate([XS * scale for scale in (1, 0.9, -0.8, 0.7)])[:11]
+
+
+@functools.cache
+def batches():
+    def of(case, xs, w):
+        f = ts.vmap(functools.partial(loss, case, ts), (0, None))
+        values, pullback = ts.vjp(f, xs, w)
+        return values, pullback(ts.ones_like(values))
+
+    return ts.jit(lambda xs, w: {case.__name__: of(case, xs, w) for case in CASES})(BATCH, WS[0])
+
+
+@every_case
+def test_batches_and_their_gradients(case):
+    f = ts.value_and_grad(functools.partial(loss, case, ts), (0, 1))
+    values, (by_x, by_w) = looped(f, (0, None))(BATCH, WS[0])
+    assert_trees_close(batches()[case.__name__], (values, (by_x, by_w.sum(0))))
+
+
+def test_one_module_serves_every_length_and_batch():
+    def f(x):
+        _, running = ts.scan(lambda c, v: (ts.sin(c) + v, c * v), 0.5, x)
+        grown = ts.vmap(lambda v: ts.while_loop(lambda y: y < 3, lambda y: y * v, v, 40))(x + 1.1)
+        return ts.sum(running) + ts.sum(grown)
+
+    compiled = ts.jit(ts.value_and_grad(f)).trace(ts.Spec(("n",))).prepare(dynamic=True)
+    for n in (0, 1, 8, 19):
+        x = np.linspace(0.1, 0.9, n)
+        assert_trees_close(compiled(x), ts.value_and_grad(f)(x))
+
+
+def test_a_million_steps_and_a_bound_that_is_far_off():
+    def f(rate, xs):
+        decayed = ts.scan(lambda y, x: (y * rate + x, None), 0.0, xs)[0]
+        return decayed, ts.while_loop(lambda y: y > 0.5, lambda y: y * rate, 1.0, max_steps=10**7)
+
+    rate, n = 1 - 1e-6, 10**6
+    found = ts.jit(ts.jacrev(f))(rate, np.ones(n))
+    k, steps = np.arange(1, n), np.ceil(np.log(0.5) / np.log(rate))
+    assert_trees_close(found, (np.sum(k * rate ** (k - 1)), steps * rate ** (steps - 1)), 1e-8)
+
+
+def test_a_carry_larger_than_any_stack():
+    def f(v):
+        return ts.fori_loop(1, v.shape[0], lambda i, v: v.at[i].add(v[i - 1] * 0.5), v)[-1]
+
+    # Copying or taping the carry in each step would take terabytes.
+    value, gradient = ts.jit(ts.value_and_grad(f))(np.ones(2_000_000))
+    assert value == 2
+    assert_trees_close(gradient[-60:], 0.5 ** np.arange(60)[::-1])
+
+
+def test_custom_rules_and_checkpoint():
+    @ts.custom_vjp
+    def root(a):
+        return ts.while_loop(lambda x: abs(x * x - a) > 1e-13, lambda x: (x + a / x) / 2, a)
+
+    root.defvjp(lambda a: (root(a),) * 2, lambda x, g: (g / (2 * x),))
+    a = np.linspace(1, 9, 20)
+    found = ts.jit(ts.vmap(ts.hessian(ts.checkpoint(root))))(a)
+    assert_trees_close(found, -0.25 * a**-1.5)
