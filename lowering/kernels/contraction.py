@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensmith.frontend.primitives.contraction import Labels, roles
 from tensmith.lowering.codegen.builder import (
     Buffer,
@@ -19,12 +21,32 @@ from tensmith.lowering.codegen.builder import (
     Value,
     is_constant,
     kernel,
+    real_dtype,
 )
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.codegen.team import address
 from tensmith.lowering.kernels import product_search
-from tensmith.lowering.kernels.product_blocks import Extent, describe, run_blocks, run_threaded
-from tensmith.lowering.kernels.product_plan import SUMMED, TASK_CYCLES, Axis, Group, Kind, Plan
+from tensmith.lowering.kernels.product_blocks import (
+    Call,
+    Extent,
+    describe,
+    run_blocks,
+    run_threaded,
+    workspace_bytes,
+)
+from tensmith.lowering.kernels.product_plan import (
+    SUMMED,
+    TASK_CYCLES,
+    A,
+    Axis,
+    B,
+    C,
+    Group,
+    Kind,
+    Plan,
+)
+from tensmith.lowering.kernels.product_tiles import multiplier, packer
 from tensmith.lowering.target import Target
 
 # What the plan takes a run-time size to be.
@@ -91,20 +113,21 @@ def estimate(
     return product_search.least_cycles(axes, dtype, target)
 
 
-def _choose(k: Builder, groups: Sequence[Group], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
+def _choose(k: Builder, groups: tuple[Group, ...], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
     """Take the quickest plan, but the more kinds a module has, the more a new one must gain."""
     emitted = _emitted.setdefault(k, set())
-    crowd = max(len(emitted) - 3, 0)
+    plans = product_search.candidates(groups, dtype, k.target, k.threaded)
+    if crowd := max(len(emitted) - 1, 0):
+        plans = [*plans, product_search.scalar_plan(groups, dtype, k.target)]
+    # In a loop or a task, a few cycles add up.
+    gain = 20 if k.function.exits or not k.threaded else 1500
 
     def cost(plan: Plan) -> float:
-        new = (dtype, plan.kind) not in emitted
-        return plan.cycles + new * crowd * (300 + 0.01 * plan.cycles)
+        new = (dtype, plan.kind.of_tiles()) not in emitted
+        return plan.cycles + new * crowd * (gain + 0.01 * plan.cycles)
 
-    plans = product_search.candidates(tuple(groups), dtype, k.target, k.threaded)
-    if crowd:
-        plans = [*plans, product_search.scalar_plan(groups, dtype, k.target)]
     plan = min((_conjugated(plan, conjugate) for plan in plans), key=cost)
-    emitted.add((dtype, plan.kind))
+    emitted.add((dtype, plan.kind.of_tiles()))
     return plan
 
 
@@ -124,6 +147,52 @@ def _add_copies(k: Builder, source: Pointer, copies: Value, count: Value, result
             result.store(total.value, i)
 
 
+def _copies(plan: Plan, result_size: int) -> int:
+    """Return into how many parts a sum is split, so that a small result gives work to threads."""
+    if result_size > _SMALL_RESULT or math.prod(cut.blocks for cut in plan.cuts[:SUMMED]) >= 32:
+        return 1
+    worth = int(plan.cycles / (TASK_CYCLES + 16 * result_size))
+    return 1 << max(min(worth, plan.cuts[SUMMED].blocks, _MOST_COPIES), 1).bit_length() - 1
+
+
+def _run(
+    k: Builder,
+    plan: Plan,
+    extents: Sequence[Extent],
+    pointers: Sequence[Pointer],
+    alpha: Number,
+    accumulate: bool,
+    copies: int,
+    result_size: Index,
+) -> None:
+    """Carry out a plan: on this thread if `copies` is 0, and else summing that many of c."""
+    (a, b, c), kind = pointers, plan.kind
+    dtype, real, none = c.dtype, real_dtype(c.dtype), k.value(0)
+    description, blocks = describe(k, plan, extents, dtype, accumulate)
+    target = k.scratch(dtype, copies * result_size).pointer if copies > 1 else c
+    planes = [list(map(address, x.planes)) for x in (*((b, a) if plan.swapped else (a, b)), target)]
+    factor = none
+    if alpha is not None:
+        parts = k.scratch(real, 2).pointer
+        parts[0], parts[1], factor = alpha.real, alpha.imag, address(parts.planes[0])
+    call = Call(
+        description,
+        tuple(x[0] for x in planes),
+        tuple((x[1] - x[0]) // real.itemsize if len(x) == 2 else none for x in planes),
+        (packer(k, kind, dtype, A), packer(k, kind, dtype, B)),
+        multiplier(k, kind, dtype, alpha is not None),
+        factor,
+    )
+    workspace = workspace_bytes(k.target, kind)
+    if not copies:
+        run_blocks(k, call, description, k.scratch(np.uint8, workspace).pointer)
+        return
+    used = k.value(k.minimum(copies, blocks[SUMMED]) if copies > 1 else 1)
+    run_threaded(k, call, workspace, used, k.value(result_size * real.itemsize))
+    if copies > 1:
+        _add_copies(k, target, used, k.value(result_size), c)
+
+
 def contract(
     k: Builder,
     pointers: Sequence[Pointer],
@@ -141,50 +210,29 @@ def contract(
     sizes = [extent.size for group in groups for extent in group]
     if any(is_constant(size, 0) for size in sizes):
         return
-    a, b, c = pointers
-    extents, axes = _prepare(groups)
+    (extents, axes), dtype = _prepare(groups), pointers[C].dtype
     result_size = math.prod([extent.size for group in groups[:SUMMED] for extent in group])
 
-    def run(plan: Plan, threaded: bool) -> None:
-        description, blocks = describe(k, plan, extents, c.dtype.itemsize)
-        operands = (b, a) if plan.swapped else (a, b)
-        if not threaded:
-            run_blocks(k, plan.kind, description, description, (*operands, c), alpha, accumulate)
-            return
-        most = 1
-        if dense_result and isinstance(result_size, int) and result_size <= _SMALL_RESULT:
-            others = math.prod(cut.blocks for cut in plan.cuts[:SUMMED])
-            worth = int(plan.cycles / (TASK_CYCLES + 16 * result_size))
-            most = min(worth, plan.cuts[SUMMED].blocks, _MOST_COPIES if others < 32 else 1)
-            most = 1 << max(most, 1).bit_length() - 1
+    def run(plan: Plan) -> None:
+        copies = int(k.threaded and plan.cycles >= 2 * TASK_CYCLES)
+        if copies and dense_result and isinstance(result_size, int):
+            copies = _copies(plan, result_size)
         with k.frame():
-            target = c if most == 1 else k.scratch(c.dtype, most * result_size).pointer
-            split = (
-                k.value(1 if most == 1 else k.minimum(most, blocks[SUMMED])),
-                k.value(result_size),
-            )
-            run_threaded(k, plan.kind, description, (*operands, target), alpha, accumulate, *split)
-            if most > 1:
-                _add_copies(k, target, *split, c)
+            _run(k, plan, extents, pointers, alpha, accumulate, copies, result_size)
 
-    plan = _choose(k, axes, c.dtype, conjugate)
-    threaded = k.threaded and plan.cycles >= 2 * TASK_CYCLES
-    unknown = [size > 0 for size in sizes if isinstance(size, Value)]
-    if not unknown:
-        run(plan, threaded)
+    plan = _choose(k, axes, dtype, conjugate)
+    if not (unknown := [size > 0 for size in sizes if isinstance(size, Value)]):
+        run(plan)
         return
     cut = plan.cuts[plan.kind.vector]
     with k.when(functools.reduce(operator.and_, unknown)):
         if cut.axes[cut.inner].known or cut.unit >= plan.kind.lanes:
-            run(plan, threaded)
-        else:
-            with k.when(extents[cut.axes[cut.inner].label].size * cut.unit >= plan.kind.lanes):
-                run(plan, threaded)
-            with k.otherwise():
-                run(
-                    _conjugated(product_search.scalar_plan(axes, c.dtype, k.target), conjugate),
-                    False,
-                )
+            run(plan)
+            return
+        with k.when(extents[cut.axes[cut.inner].label].size * cut.unit >= plan.kind.lanes):
+            run(plan)
+        with k.otherwise():
+            run(_conjugated(product_search.scalar_plan(axes, dtype, k.target), conjugate))
 
 
 @kernel_rule("dot", strided=True)

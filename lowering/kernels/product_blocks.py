@@ -1,8 +1,8 @@
 """The outer loops of a product: blocks, and their division among threads.
 
-The code depends on a plan's `Kind` alone. Sizes, strides and cuts reach it in a description, an
-array of words. Each element of the result is summed in an order that the number of threads does
-not affect.
+A module has this code once, for all products: a plan reaches it as a description, an array of
+words, and as the addresses of its inner loops. Each element of the result is summed in an order
+that the number of threads does not affect.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ import numpy as np
 from tensmith.lowering.codegen.builder import (
     Builder,
     Index,
-    Number,
     Pointer,
     Value,
     is_constant,
     kernel,
     real_dtype,
 )
+from tensmith.lowering.codegen.team import address, call_address
 from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.kernels.product_plan import (
     BATCH,
@@ -40,16 +40,20 @@ from tensmith.lowering.kernels.product_plan import (
     packed_bytes,
     panel_bytes,
 )
-from tensmith.lowering.kernels.product_tiles import Ahead, Walk, multiply, pack
+from tensmith.lowering.kernels.product_tiles import Job
+from tensmith.lowering.target import Target
 
 # A description starts with the first and the end of each group's blocks. Then come the `depth` for
-# packing a and b; the elements in a packed block of a, and how many of those there is room for;
-# the cycles for one block's product, for packing one of a, and one of b; the plan's foresight; the
-# strips in a block of rows; and each group's fields.
-_DEPTHS, _SLOT_LENGTH, _SLOTS, _CYCLES, _FORESIGHT, _STRIPS, _FIELDS = 8, 10, 11, 12, 15, 16, 17
+# packing a and b; the cycles for one block's product, for packing one of a, and one of b; the bytes
+# of a packed block of a, and how many of those there is room for; the plan's foresight; the strips
+# in a block of rows; the bytes of a real element; whether c is added to; and each group's fields.
+_DEPTHS, _CYCLES = 8, 10
+_SLOT_BYTES, _SLOTS, _FORESIGHT, _STRIPS, _ITEM_BYTES, _ADDING, _FIELDS = range(13, 20)
 # Where the group's axes are, how many there are, how many lie whole in a block and their product,
-# the length and number of the pieces of the next one, and how far b's second block is from its first.
-_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _ADVANCE, _GROUP_WORDS = range(8)
+# the length and number of the pieces of the next one, how far b's second block is from its first,
+# and whether the group is tabled.
+_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _ADVANCE, _TABLED, _GROUP_WORDS = range(9)
+_TABLE_BYTES = 3 * TABLE_LENGTH * INDEX.itemsize
 # An axis is its size and three strides.
 _AXIS_WORDS = 4
 
@@ -61,12 +65,32 @@ class Extent(NamedTuple):
     strides: tuple[Index, ...]
 
 
+class Call(NamedTuple):
+    """The addresses that one product needs. A function that is not called may be at 0.
+
+    Imaginary parts are `gaps` elements past the real ones, and `alpha` is two real numbers.
+    """
+
+    description: Pointer
+    operands: tuple[Value, ...]
+    gaps: tuple[Value, ...]
+    packers: tuple[Value, ...]
+    multiply: Value
+    alpha: Value
+
+
+def workspace_bytes(target: Target, kind: Kind) -> int:
+    """Return what one thread needs: the tables, then packed b, then packed a."""
+    used = (B, A) if kind.packing[A] else (B,) if kind.packing[B] else ()
+    return 4 * _TABLE_BYTES + sum(panel_bytes(target, operand) for operand in used)
+
+
 def _ceiling(a: Any, b: Any) -> Any:
     return (a + (b - 1)) // b
 
 
 def describe(
-    k: Builder, plan: Plan, extents: Sequence[Extent], itemsize: int
+    k: Builder, plan: Plan, extents: Sequence[Extent], dtype: np.dtype[Any], accumulate: bool
 ) -> tuple[Pointer, list[Index]]:
     """Return the description of a product, and each group's number of blocks.
 
@@ -84,19 +108,21 @@ def describe(
         whole = is_constant(pieces, 1) and len(strides) > 1
         advance = strides[1] if whole else strides[0] * cut.chunk
         fields += [start, len(own), cut.inner, cut.unit, cut.chunk, pieces, advance]
+        fields.append(int(kind.tabled[group]))
         for size, (a, b, c) in own:
             axes += [size, b, a, c] if plan.swapped else [size, a, b, c]
-    slot = max(packed_bytes(kind, plan.cuts, A, itemsize), itemsize)
+    slot = max(packed_bytes(kind, plan.cuts, A, dtype.itemsize), 1)
     counts = [cut.blocks for cut in plan.cuts]
     product = (plan.cycles - sum(plan.packing_cycles)) / math.prod(counts)
     packing = [plan.packing_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
     words = [word for count in blocks for word in (0, count)]
-    words += [*plan.depths, slot // itemsize, panel_bytes(k.target, A) // slot]
-    words += [*map(math.ceil, (product, *packing)), plan.foresight]
-    words += [_ceiling(plan.cuts[ROWS].count, kind.height), *fields, *axes]
+    words += [*plan.depths, *map(math.ceil, (product, *packing))]
+    words += [slot, panel_bytes(k.target, A) // slot, plan.foresight]
+    words += [_ceiling(plan.cuts[ROWS].count, kind.height), real_dtype(dtype).itemsize]
+    words += [int(accumulate), *fields, *axes]
     if all(isinstance(word, int) for word in words):
         return k.table(np.array(words, INDEX)).pointer, blocks
-    description = k.local(INDEX, len(words)).pointer
+    description = k.scratch(INDEX, len(words)).pointer
     for i, word in enumerate(words):
         description[i] = word
     return description, blocks
@@ -142,76 +168,71 @@ def _locate(k: Builder, description: Pointer, fields: Pointer, block: Value, out
 
 
 @kernel()
-def run_blocks(
-    k: Builder,
-    kind: Kind,
-    description: Pointer,
-    ranges: Pointer,
-    pointers: tuple[Pointer, Pointer, Pointer],
-    alpha: Number,
-    accumulate: bool,
-) -> None:
+def run_blocks(k: Builder, call: Call, ranges: Pointer, workspace: Pointer) -> None:
     """Multiply, on this thread, each group's blocks from `ranges[2 * g]` to `ranges[2 * g + 1]`."""
-    plane, planes = real_dtype(pointers[C].dtype), len(pointers[C].planes)
-    panels = [
-        k.scratch(plane, panel_bytes(k.target, x) // plane.itemsize * bool(method)).pointer
-        for x, method in enumerate(kind.packing)
-    ]
-    fields = [description + (_FIELDS + group * _GROUP_WORDS) for group in range(4)]
-    steps: list[Pointer | tuple[Index, ...]] = []
-    for group, own in enumerate(fields):
-        if kind.tabled[group]:
-            steps.append(table := k.scratch(INDEX, 3 * TABLE_LENGTH).pointer)
+    description, job, offsets = (
+        call.description,
+        k.local(INDEX, Job.WORDS).pointer,
+        k.local(INDEX, 4, 3),
+    )
+    with k.loop(4) as group:
+        own = description + _FIELDS + group * _GROUP_WORDS
+        steps = job + Job.STEPS + group * Job.WALK
+        with k.when(own[_TABLED] != 0):
+            table = (workspace + group * _TABLE_BYTES).cast(INDEX)
             _tabulate(k, description, own, table)
-        else:
-            axis = description + own[_AXES]
-            strides = [axis[1 + x] if group in GROUPS[x] else 0 for x in (A, B, C)]
-            steps.append(tuple(1 if kind.dense(group, x) else strides[x] for x in (A, B, C)))
-    offsets, walks = k.local(INDEX, 4, 3), dict[int, Walk]()
-
-    def enter(group: int, block: Value) -> None:
-        count = _locate(k, description, fields[group], block, offsets.at(group))
-        walks[group] = Walk(count, steps[group])
-
-    def start(operand: int) -> Pointer:
-        return pointers[operand] + sum(offsets[group, operand] for group in GROUPS[operand])
-
-    def pack_block(operand: int, panel: Pointer) -> None:
-        own = tuple(walks[group].of(operand) for group in GROUPS[operand])
-        lanes, method = 1 if operand == A else kind.lanes, kind.packing[operand]
-        depth, width = description[_DEPTHS + operand], kind.panel(operand)
-        pack(k, start(operand), panel, own, depth, width=width, lanes=lanes, method=method)
-
+            for x in (A, B, C):
+                steps[x] = address((table + x * TABLE_LENGTH).planes[0])
+        with k.otherwise():
+            for x in (A, B, C):
+                steps[x] = description[own[_AXES] + 1 + x]
+    for x in (A, B, C):
+        job[Job.GAPS + x] = call.gaps[x]
+    fields = [description + (_FIELDS + group * _GROUP_WORDS) for group in range(4)]
     first, end = ([ranges[2 * group + i] for group in range(4)] for i in (0, 1))
     distance = fields[BATCH][_ADVANCE]
     for group in (SUMMED, COLUMNS):
         distance = k.select(end[group] - first[group] > 1, fields[group][_ADVANCE], distance)
+    job[Job.DISTANCE], job[Job.SHARE], job[Job.ALPHA] = (
+        distance,
+        description[_FORESIGHT],
+        call.alpha,
+    )
+    panels = address(workspace.planes[0]) + 4 * _TABLE_BYTES
+
+    def enter(group: int, block: Value) -> None:
+        count = _locate(k, description, fields[group], block, offsets.at(group))
+        job[Job.COUNTS + group * Job.WALK] = count
+
+    def point(x: int, panel: Value | None = None, stale: Value | bool = True) -> None:
+        """Point the job at an operand's block, or at its `panel`, which is packed if `stale`."""
+        offset = sum(offsets[group, x] for group in GROUPS[x])
+        job[Job.OPERANDS + x] = call.operands[x] + offset * description[_ITEM_BYTES]
+        if panel is not None:
+            with k.when(call.packers[x] != 0):
+                with k.when(stale):
+                    depth = description[_DEPTHS + x]
+                    call_address(k, call.packers[x], address(job.planes[0]), x, panel, depth)
+                job[Job.OPERANDS + x] = panel
+
     # Packed blocks of a serve all columns, so only so many rows are taken at once.
-    slots = description[_SLOTS] if kind.packing[A] else end[ROWS]
+    slots = k.select(call.packers[A] != 0, description[_SLOTS], end[ROWS])
+    slot_bytes = k.select(end[COLUMNS] - first[COLUMNS] > 1, description[_SLOT_BYTES], 0)
     with k.loop(first[BATCH], end[BATCH]) as batch, k.loop(first[ROWS], end[ROWS], slots) as top:
         enter(BATCH, batch)
         with k.loop(first[SUMMED], end[SUMMED]) as summed:
             enter(SUMMED, summed)
+            job[Job.ADDING] = description[_ADDING] | summed - first[SUMMED]
             with k.loop(first[COLUMNS], end[COLUMNS]) as column:
                 enter(COLUMNS, column)
-                if kind.packing[B]:
-                    pack_block(B, panels[B])
+                point(B, panels)
                 with k.loop(top, k.minimum(top + slots, end[ROWS])) as row:
                     enter(ROWS, row)
-                    if kind.packing[A]:
-                        slot = k.select(end[COLUMNS] - first[COLUMNS] > 1, row - top, 0)
-                        left = panels[A] + slot * description[_SLOT_LENGTH] * planes
-                        with k.when(column == first[COLUMNS]):
-                            pack_block(A, left)
-                    else:
-                        left = start(A)
-                    operands = left, panels[B] if kind.packing[B] else start(B), start(C)
-                    adding = k.value(True) if accumulate else summed != first[SUMMED]
-                    ahead = Ahead(
-                        distance, description[_FORESIGHT], (row - top) * description[_STRIPS]
-                    )
-                    block = tuple(walks[group] for group in range(4))
-                    multiply(k, kind, operands, block, adding, alpha, ahead)
+                    slot = panels + panel_bytes(k.target, B) + (row - top) * slot_bytes
+                    point(A, slot, column == first[COLUMNS])
+                    point(C)
+                    job[Job.STRIP] = (row - top) * description[_STRIPS]
+                    call_address(k, call.multiply, address(job.planes[0]))
 
 
 @kernel()
@@ -235,7 +256,7 @@ def _divide(k: Builder, description: Pointer, workers: Value, parts: Pointer) ->
             rows = k.minimum(_ceiling(tasks, columns), blocks[ROWS])
             m, n = _ceiling(blocks[ROWS], rows), _ceiling(blocks[COLUMNS], columns)
             each = m * n * product + m * pack_a + n * pack_b
-            # The longest task is waited for, and a tenth of one is lost to threads of unequal speed.
+            # The longest task is waited for, and a tenth of it is lost to uneven threads.
             total = blocks[ROWS] * (blocks[COLUMNS] * product + columns * pack_a)
             total = (total + rows * blocks[COLUMNS] * pack_b) * given
             rounds = _ceiling(given * rows * columns, workers)
@@ -261,20 +282,12 @@ def _share(k: Builder, description: Pointer, parts: Pointer, task: Value, ranges
 
 
 @kernel()
-def run_threaded(
-    k: Builder,
-    kind: Kind,
-    description: Pointer,
-    pointers: tuple[Pointer, Pointer, Pointer],
-    alpha: Number,
-    accumulate: bool,
-    copies: Value,
-    spacing: Value,
-) -> None:
-    """Multiply on all threads, into `copies` of c that are `spacing` apart and add up to it."""
+def run_threaded(k: Builder, call: Call, workspace: int, copies: Value, spacing: Value) -> None:
+    """Multiply on all threads, into `copies` of c that are `spacing` bytes apart and add up to it."""
     parts = k.local(INDEX, 4).pointer
     parts[SUMMED] = copies
-    with k.parallel(_divide(k, description, k.value(k.workers), parts)) as task:
-        ranges = k.local(INDEX, 8).pointer
-        result = pointers[C] + _share(k, description, parts, task, ranges) * spacing
-        run_blocks(k, kind, description, ranges, (*pointers[:2], result), alpha, accumulate)
+    with k.parallel(_divide(k, call.description, k.value(k.workers), parts)) as task:
+        ranges, (a, b, c) = k.local(INDEX, 8).pointer, call.operands
+        c += _share(k, call.description, parts, task, ranges) * spacing
+        own = k.scratch(np.uint8, workspace).pointer
+        run_blocks(k, call._replace(operands=(a, b, c)), ranges, own)

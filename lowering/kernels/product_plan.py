@@ -62,9 +62,14 @@ class Kind(NamedTuple):
         return self.lanes if group == self.vector else 1
 
     def dense(self, group: int, operand: int) -> bool:
-        """Tell whether vectors along `group` are read or written whole in `operand`."""
-        whole = not self.scattered if operand == C else self.packing[operand] in ("", "copy")
-        return whole and self.lanes_of(group) > 1 and group in GROUPS[operand]
+        """Tell whether vectors along `group` are whole in `operand`, unless that is packed."""
+        return self.lanes_of(group) > 1 and not (operand == C and self.scattered)
+
+    def of_tiles(self) -> Kind:
+        """Drop what only the packing depends on."""
+        a, b = ("packed" if method else "" for method in self.packing)
+        tabled = (*self.tabled[:SUMMED], self.tabled[SUMMED] and not (a and b))
+        return self._replace(packing=(a, b), tabled=tabled)
 
     def panel(self, operand: int) -> int:
         """Return the rows of a, or the columns of b, in one tile."""

@@ -243,7 +243,12 @@ class _Search:
         tabled = tuple([cut.inner > 0 for cut in cuts])
         if any(tabled):
             # A short table costs less than another kind of code.
-            tabled = tuple([cut.inner > 0 or cut.count <= 64 for cut in cuts])
+            short = min(max(math.prod(self.totals) // 1000, 64), MOST_TABLED)
+            tabled = tuple([cut.inner > 0 or cut.count <= short for cut in cuts])
+            tabled = (
+                *tabled[:SUMMED],
+                cuts[SUMMED].inner > 0 if vector == SUMMED else tabled[SUMMED],
+            )
         kind = Kind(*kind[:4], (kind.packing[A], method), not fits[C], tabled)
         if any(flag and cut.count > MOST_TABLED for flag, cut in zip(tabled, cuts, strict=True)):
             return None

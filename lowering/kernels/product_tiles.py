@@ -7,7 +7,7 @@ the operands is touched.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +19,15 @@ from tensmith.lowering.codegen.builder import (
     Number,
     Pointer,
     Value,
-    kernel,
     real_dtype,
 )
+from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.team import address
+from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.kernels.product_plan import (
     BATCH,
     COLUMNS,
+    GROUPS,
     LINE_BYTES,
     ROWS,
     SUMMED,
@@ -37,7 +39,19 @@ from tensmith.lowering.kernels.product_plan import (
 )
 
 
-class Walk(NamedTuple):
+class Job:
+    """Where an array of words says which blocks to pack or multiply.
+
+    Each group has a `WALK`: its count, and for a, b and c a stride or the address of a table.
+    The next block of b is `DISTANCE` away, and from `STRIP` on each strip fetches a `SHARE` of it.
+    """
+
+    COUNTS, STEPS, WALK = 0, 1, 4
+    OPERANDS, GAPS = 16, 19
+    ADDING, ALPHA, DISTANCE, SHARE, STRIP, WORDS = range(22, 28)
+
+
+class _Walk(NamedTuple):
     """The `count` indices that one group has in a block, as strides or as a table of offsets."""
 
     count: Value
@@ -48,12 +62,6 @@ class Walk(NamedTuple):
             return (self.steps + index)[operand * TABLE_LENGTH]  # type: ignore[no-any-return]
         return index * self.steps[operand]
 
-    def of(self, operand: int) -> Walk:
-        """Return the walk whose operand 0 is this one's `operand`."""
-        if isinstance(self.steps, Pointer):
-            return Walk(self.count, self.steps + operand * TABLE_LENGTH)
-        return Walk(self.count, (self.steps[operand],))
-
     def starts(self, first: Value, number: int, lanes: int) -> list[Value]:
         """Return where `number` vectors start, from index `first` on."""
         k = self.count.k
@@ -63,25 +71,50 @@ class Walk(NamedTuple):
         ]
 
 
-class Ahead(NamedTuple):
-    """The next block of b is `distance` away. From `strip` on, each strip fetches a `share` of it."""
+def _walk(
+    job: Pointer, group: Index, tabled: bool, steps: Sequence[int | None], first: Index
+) -> _Walk:
+    """Read a group's walk, from the operand `first` on. A step that is not None is known."""
+    words = job + group * Job.WALK
+    if tabled:
+        return _Walk(words[Job.COUNTS], job.k.pointer(words[Job.STEPS + first], INDEX))
+    own = [words[Job.STEPS + first + x] if step is None else step for x, step in enumerate(steps)]
+    return _Walk(words[Job.COUNTS], tuple(own))
 
-    distance: Value
-    share: Value
-    strip: Value
+
+def _define(k: Builder, write: Callable[..., None], words: int, *options: Hashable) -> Value:
+    """Return the address of `write(k, job, *words, *options)`, which is emitted once."""
+    if (write, options) not in k.kernels:
+        with k.writing(Function(k, threaded=False)) as function:
+            # Nothing here needs the two hidden arguments, so they carry words too.
+            rest = [function.parameter(INDEX) for _ in range(words - 1)]
+            given = [address(function.stack), *rest][:words]
+            write(k, Pointer((function.context,), INDEX), *given, *options)
+            k.kernels[write, options] = k.finish(write.__name__, [], inline=False), None
+    return address(k.address_of(k.kernels[write, options][0].name))
 
 
-def panel_length(count: Value, depth: Value, width: int) -> Value:
+def packer(k: Builder, kind: Kind, dtype: np.dtype[Any], operand: int) -> Value:
+    """Return the address of `pack(job, operand, panels, depth)`, or 0 if none is needed."""
+    if not (method := kind.packing[operand]):
+        return k.constant(0, INDEX)  # type: ignore[no-any-return]
+    tabled = tuple(kind.tabled[group] for group in GROUPS[operand])
+    lanes = 1 if operand == A else kind.lanes
+    return _define(k, _pack, 3, dtype, method, kind.panel(operand), lanes, tabled)
+
+
+def multiplier(k: Builder, kind: Kind, dtype: np.dtype[Any], scaled: bool) -> Value:
+    """Return the address of `multiply(job)`."""
+    return _define(k, _multiply, 0, kind.of_tiles(), dtype, scaled)
+
+
+def _with_gap(real: Pointer, gap: Index, dtype: np.dtype[Any]) -> Pointer:
+    return Pointer(real.planes + (real + gap).planes, dtype) if dtype.kind == "c" else real
+
+
+def _panel_length(count: Value, depth: Value, width: int) -> Value:
     """Return the elements in a packed block: `count`, rounded up to whole panels, by `depth`."""
     return (count + (width - 1)) // width * width * depth  # type: ignore[no-any-return]
-
-
-def _in_panel(buffer: Pointer, dtype: np.dtype[Any], start: Index, width: int) -> Pointer:
-    """Point into a panel, where `width` imaginary parts follow each `width` real ones."""
-    if dtype.kind != "c":
-        return buffer + start
-    real = buffer + start * 2
-    return Pointer(real.planes + (real + width).planes, dtype)
 
 
 def _transposed(vectors: Sequence[Number]) -> list[Number]:
@@ -96,39 +129,44 @@ def _transposed(vectors: Sequence[Number]) -> list[Number]:
     return rows
 
 
-@kernel()
-def pack(
+def _pack(
     k: Builder,
-    source: Pointer,
-    buffer: Pointer,
-    walks: tuple[Walk, Walk, Walk],
+    job: Pointer,
+    operand: Value,
+    panels: Value,
     depth: Value,
-    *,
+    dtype: np.dtype[Any],
+    method: str,
     width: int,
     lanes: int,
-    method: str,
+    tabled: tuple[bool, ...],
 ) -> None:
-    """Copy a block into panels that hold `width` rows or columns for one summed index after another.
+    """Copy a block into panels: for each summed index, `width` real parts and as many imaginary.
 
     `depth` summed indices are copied across all panels before the next, to follow the source.
     """
-    batch, across, summed = walks
-    planes = len(source.planes)
-    length = panel_length(across.count, summed.count, width)
+    steps = None, 1 if method == "copy" else None, 1 if method == "transpose" else None
+    batch, across, summed = (
+        _walk(job, group, flag, [step], operand)
+        for group, flag, step in zip((BATCH, ROWS + operand, SUMMED), tabled, steps, strict=True)
+    )
+    planes, buffer = 1 + (dtype.kind == "c"), k.pointer(panels, real_dtype(dtype))
+    source = k.pointer(job[Job.OPERANDS + operand], buffer.dtype)
+    source = _with_gap(source, job[Job.GAPS + operand], dtype)
+    length = _panel_length(across.count, summed.count, width)
     together = width if method in ("copy", "rows") else lanes
     with k.loop(batch.count) as element, k.loop(0, summed.count, depth) as first:
         base, last = source + batch.offset(element, 0), k.minimum(first + depth, summed.count)
         with k.loop(0, length // summed.count, together) as j:
             within = j % width if together < width else 0
             start = element * length + (j - within) * summed.count
-            target = _in_panel(buffer, source.dtype, start, width) + within
+            target = _with_gap(buffer + start * planes + within, width, dtype)
             if method == "rows":
                 indices = across.starts(j, width, 1)
             elif method == "copy":
                 indices = across.starts(j, width // lanes, lanes)
             else:
                 indices = [across.starts(j, 1, lanes)[0] + lane for lane in range(lanes)]
-                indices = [k.minimum(j, across.count - 1)] if lanes == 1 else indices
             pointers = [base + across.offset(index, 0) for index in indices]
             done = first
             if method == "transpose":
@@ -157,7 +195,7 @@ class _Side(NamedTuple):
 
 
 def _sums(
-    k: Builder, kind: Kind, dtype: np.dtype[Any], sides: tuple[_Side, _Side], summed: Walk
+    k: Builder, kind: Kind, dtype: np.dtype[Any], sides: tuple[_Side, _Side], summed: _Walk
 ) -> list[list[Number]]:
     """Return a tile's sums over the block's summed indices."""
     planes, step = 1 + (dtype.kind == "c"), kind.lanes_of(SUMMED)
@@ -202,16 +240,23 @@ def _sums(
 
 
 def _prefetch(
-    k: Builder, kind: Kind, dtype: np.dtype[Any], b: _Side, summed: Walk, ahead: Ahead, strip: Value
+    k: Builder,
+    kind: Kind,
+    dtype: np.dtype[Any],
+    b: _Side,
+    summed: _Walk,
+    job: Pointer,
+    strip: Value,
 ) -> None:
     """Fetch this strip's share of a tile's columns in the next block, so that misses are spread."""
     line = LINE_BYTES // real_dtype(dtype).itemsize
     every, step = (
         (1, line) if kind.vector == SUMMED else (max(line // kind.lanes_of(COLUMNS), 1), 1)
     )
-    first = (ahead.strip + strip) * ahead.share
-    with k.loop(first, k.minimum(first + ahead.share, summed.count), step) as s:
-        offset = summed.offset(s, B) + ahead.distance
+    share, distance = job[Job.SHARE], job[Job.DISTANCE]
+    first = (job[Job.STRIP] + strip) * share
+    with k.loop(first, k.minimum(first + share, summed.count), step) as s:
+        offset = summed.offset(s, B) + distance
         for pointer in b.lines[::every]:
             for gap in (0, b.gap) if dtype.kind == "c" else (0,):
                 pointer.prefetch(offset + gap)
@@ -254,7 +299,7 @@ def _scatter(
     kind: Kind,
     rows: Sequence[Pointer],
     sums: Sequence[Sequence[Number]],
-    columns: Walk,
+    columns: _Walk,
     first: Value,
     accumulate: Value,
 ) -> None:
@@ -270,34 +315,27 @@ def _scatter(
         _store(k, [row + offset for row in rows], values, [True] * kind.height, accumulate)
 
 
-@kernel()
-def multiply(
-    k: Builder,
-    kind: Kind,
-    pointers: tuple[Pointer, Pointer, Pointer],
-    walks: tuple[Walk, Walk, Walk, Walk],
-    accumulate: Value,
-    alpha: Number,
-    ahead: Ahead,
-) -> None:
-    """Multiply two blocks tile by tile. A packed operand's pointer is that of its panels."""
-    batch, rows, columns, summed = walks
-    dtype = pointers[C].dtype
+def _multiply(k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any], scaled: bool) -> None:
+    """Multiply two blocks tile by tile. A packed operand's address is that of its panels."""
 
-    planes, bases, gaps = len(pointers[C].planes), list(pointers), list[Index]([0, 0])
-    for x in (A, B):
-        if len(pointers[x].planes) == 2:
-            # One pointer for both planes, or a tile's would not fit in the general registers.
-            real, imag = map(address, pointers[x].planes)
-            bases[x] = k.pointer(real, real_dtype(dtype))
-            gaps[x] = (imag - real) // real_dtype(dtype).itemsize
+    def step(group: int, operand: int) -> int | None:
+        return 0 if group not in GROUPS[operand] else 1 if kind.dense(group, operand) else None
 
-    def side(operand: int, walk: Walk, first: Value, starts: Sequence[Value]) -> _Side:
+    batch, rows, columns, summed = (
+        _walk(job, group, kind.tabled[group], [step(group, x) for x in (A, B, C)], A)
+        for group in range(4)
+    )
+    planes, real = 1 + (dtype.kind == "c"), real_dtype(dtype)
+    # One pointer serves both planes, or those of a tile would not fit in the general registers.
+    bases = [k.pointer(job[Job.OPERANDS + x], real) for x in (A, B, C)]
+    gaps, accumulate = [job[Job.GAPS + x] for x in (A, B, C)], job[Job.ADDING] != 0
+
+    def side(operand: int, walk: _Walk, first: Value, starts: Sequence[Value]) -> _Side:
         if not kind.packing[operand]:
             base = bases[operand] + batch.offset(element, operand)
             return _Side([base + walk.offset(start, operand) for start in starts], gaps[operand])
         width = kind.panel(operand)
-        start = element * panel_length(walk.count, summed.count, width) + first * summed.count
+        start = element * _panel_length(walk.count, summed.count, width) + first * summed.count
         panel = bases[operand] + start * planes
         return _Side([panel + i * (width // len(starts)) for i in range(len(starts))], width)
 
@@ -306,18 +344,27 @@ def multiply(
         with k.loop(0, rows.count, kind.height) as i:
             row_starts = rows.starts(i, kind.height, kind.lanes_of(ROWS))
             left = side(A, rows, i, row_starts)
-            result = pointers[C] + batch.offset(element, C)
+            result = bases[C] + batch.offset(element, C)
             targets = [result + rows.offset(start, C) for start in row_starts]
             with k.loop(0, columns.count, kind.panel(B)) as j:
                 starts = columns.starts(j, kind.width, kind.lanes_of(COLUMNS))
                 right = side(B, columns, j, starts)
                 if not kind.packing[B]:
-                    _prefetch(k, kind, dtype, right, summed, ahead, i // kind.height)
+                    _prefetch(k, kind, dtype, right, summed, job, i // kind.height)
                 sums = _sums(k, kind, dtype, (left, right), summed)
-                if alpha is not None:
+                if scaled:
+                    alpha = _with_gap(k.pointer(job[Job.ALPHA], real), 1, dtype)[0]
                     sums = [[total * alpha for total in line] for line in sums]
                 if kind.scattered:
-                    _scatter(k, kind, targets, sums, columns, j, accumulate)
+                    _scatter(
+                        k,
+                        kind,
+                        [_with_gap(p, gaps[C], dtype) for p in targets],
+                        sums,
+                        columns,
+                        j,
+                        accumulate,
+                    )
                 else:
                     moved = [j + n * kind.lanes - start for n, start in enumerate(starts)]
                     moved = [e - element] * kind.width if kind.vector == BATCH else moved
@@ -328,6 +375,6 @@ def multiply(
                         for stale in moved
                     ]
                     offsets = [columns.offset(start, C) for start in starts]
-                    places = [target + offset for target in targets for offset in offsets]
+                    places = [_with_gap(p + x, gaps[C], dtype) for p in targets for x in offsets]
                     values = [total for line in sums for total in line]
                     _store(k, places, values, masks * kind.height, accumulate)
