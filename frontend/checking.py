@@ -41,7 +41,7 @@ def _check_indices(node: Node, operands: list[Value]) -> None:
     name = node.primitive.name
     if name in ("gather", "scatter"):
         indices = operands[1 if name == "gather" else 2 :]
-        windows = (1,) * len(indices)
+        windows: Sequence[Any] = (1,) * len(indices)
     elif name in ("dynamic_slice", "dynamic_update_slice"):
         indices = operands[1 if name == "dynamic_slice" else 2 :]
         windows = node.params["shape"] if name == "dynamic_slice" else type_of(operands[1]).shape

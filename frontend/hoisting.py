@@ -23,7 +23,7 @@ _in_use: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 def _shared(array: Array) -> Array:
     """Return an array in use with the same bits, or else this one."""
-    array = np.require(array, requirements="CA")
+    array = np.require(array, requirements=["C", "A"])
     key = array.shape, array.dtype, hash(array.tobytes())
     other = _in_use.setdefault(key, array)
     same = other is array or np.array_equal(other.view(np.uint8), array.view(np.uint8))

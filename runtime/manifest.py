@@ -163,7 +163,7 @@ def _input(document: Any, symbols: Sequence[str], constants: Sequence[bytes]) ->
     dtype, default = _DTYPES[document["dtype"]], document["default"]
     if default is not None:
         data = np.frombuffer(constants[expect(default["constant"], int)], dtype.newbyteorder("<"))
-        default = data.reshape(_shape(default["shape"], [])).astype(dtype)
+        default = data.reshape([expect(size, int) for size in default["shape"]]).astype(dtype)
         default.flags.writeable = False
     shape = [s if type(s) is int else sizes.show(s) for s in _shape(document["shape"], symbols)]
     return Input(expect(document["name"], str), tuple(shape), dtype, default)

@@ -39,7 +39,7 @@ def _as_size(size: Any) -> Size:
         return sizes.symbol(size)
     if not isinstance(size, (int, np.integer, Dim)) or isinstance(size, bool):
         raise ShapeError(f"a size must be an integer, or a name such as 'n'; got {size!r}")
-    if sizes.known(size, -1):
+    if sizes.known(sizes.plain(size), -1):
         raise ShapeError(f"a size cannot be negative; got {size}; for any size use a name, as 'n'")
     return sizes.plain(size)
 
@@ -93,10 +93,9 @@ def _exact(value: Any) -> Any:
             "a static argument must be known while tracing, and got a traced value; make it a "
             "static argument of the outer function too"
         )
-    if hasattr(type(value), "__dataclass_fields__"):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [field.name for field in dataclasses.fields(value) if field.compare]
-        if type(value).__hash__ not in (None, object.__hash__):
-            return type(value), value, *[type(getattr(value, name)) for name in fields]
+        return type(value), value, *[type(getattr(value, name)) for name in fields]
     return type(value), value
 
 

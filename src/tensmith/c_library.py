@@ -18,7 +18,7 @@ from tensmith.errors import CompileError
 from tensmith.frontend.graph import Graph
 from tensmith.lowering import c_export, c_header
 from tensmith.lowering.c_export import Kernels
-from tensmith.lowering.compiler import compile_module
+from tensmith.lowering.compiler import compile_object
 from tensmith.lowering.pipeline import lower
 from tensmith.lowering.target import Target
 from tensmith.runtime import cpu
@@ -26,7 +26,6 @@ from tensmith.runtime.manifest import Stored
 
 # A loop need not end on the made-up inputs of the check.
 CHECK_SECONDS = 20
-_STATIC = ("--iree-llvmcpu-link-embedded=false", "--iree-llvmcpu-link-static")
 _MACHINE_FIELD = slice(18, 20)
 
 
@@ -101,11 +100,10 @@ def build_library(
         folder = Path(temporary)
 
         def build(machine: Target) -> Kernels:
-            library = f"{name}__{machine.cpu.replace('-', '_')}"
-            lowered = lower(graphs, machine, public=False, library=library)
-            output = f"--iree-llvmcpu-static-library-output-path={folder / machine.cpu}.o"
-            compile_module(lowered.text, machine, flags=[*_STATIC, output])
-            return Kernels(machine, f"{library}_library_query", lowered.entries)
+            stem = f"{name}__{machine.cpu.replace('-', '_')}"
+            lowered = lower(graphs, machine, public=False)
+            (folder / f"{machine.cpu}.o").write_bytes(compile_object(lowered.text, machine, stem))
+            return Kernels(machine, f"{stem}_library_query", lowered.entries)
 
         objects = for_each_target(graphs, targets, build)
         (folder / "calls.c").write_text(c_export.source(name, functions, objects))

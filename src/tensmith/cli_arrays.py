@@ -102,7 +102,7 @@ def write_results(path: str, results: Mapping[str, Array]) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
     elif len(results) == 1:
-        np.save(buffer, *results.values())
+        np.save(buffer, next(iter(results.values())))
     else:
         raise ArgumentError(f"a .npy file holds one array, and there are {len(results)}; use .npz")
     files.write_atomically(path, buffer.getvalue())

@@ -14,7 +14,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensmith.frontend import serialise
+from tensmith.errors import TensmithError
+from tensmith.frontend import serialise, source
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.hoisting import hoist_constants
 from tensmith.frontend.primitives.custom import drop_rules
@@ -97,6 +98,10 @@ class Executable:
     def _compile(self) -> bytes:
         from tensmith.compiling import compile_for_host
 
-        blob, entry = compile_for_host(self._graph, self._name, self._reason)
+        try:
+            blob, entry = compile_for_host(self._graph, self._name, self._reason)
+        except TensmithError as error:
+            error.locate(self._name, "compiling", source.caller().location)
+            raise
         cache.count("compiles")
         return json.dumps(entry.to_json()).encode() + b"\n" + blob

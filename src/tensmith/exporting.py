@@ -195,7 +195,7 @@ def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, Binder]:
     with manifest.malformed(label, "graph"):
         document = json.loads(container.member(data, container.GRAPHS))
         stored_graphs = serialise.read(document, contents.constants)
-        graphs = {}
+        graphs: dict[str, Graph] = {}
         for signature, _, _, number, specialisations in contents.functions.values():
             graph = stored_graphs[number]
             types = [

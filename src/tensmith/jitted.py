@@ -27,7 +27,7 @@ from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, typ
 from tensmith.frontend.trees import TreeDef
 from tensmith.runtime import nesting
 from tensmith.runtime.function import Runner, remember
-from tensmith.runtime.signature import Array, convert
+from tensmith.runtime.signature import Array, Input, convert
 
 if TYPE_CHECKING:
     from tensmith.program import Program
@@ -57,6 +57,7 @@ class Jitted:
 
     __name__: str
     __qualname__: str
+    _parameters: Parameters
 
     def __init__(
         self,
@@ -140,7 +141,7 @@ class Jitted:
         )
         arrays = []
         for i, leaf in enumerate(call.leaves):
-            if type(leaf) is not ndarray or not leaf.flags.carray:
+            if type(leaf) is not ndarray or not (leaf.flags.carray and leaf.dtype.isnative):
                 if isinstance(leaf, (Tracer, Dim)):
                     return self._inline(call)
                 if type(leaf) in WEAK_DTYPES:
@@ -223,8 +224,8 @@ class Jitted:
                 f"{self.__name__} closes over a placeholder or a traced value, which a Program "
                 "could not be given; pass that value as an argument"
             )
-        inputs = []
-        marks = []
+        inputs: list[Input] = []
+        marks: list[Any] = []
         for name, leaf in zip(self._names(call), leaves, strict=True):
             if isinstance(leaf, Static):
                 marks.append(leaf.value if isinstance(leaf.value, str) else ...)

@@ -98,7 +98,7 @@ def _output_variable(value: Value) -> Var:
 def _size_names(graph: Graph) -> list[str]:
     found = [size for type in graph.input_types for size in type.shape]
     for node in graph.walk():
-        map_params(node.params, lambda item: isinstance(item, Dim) and found.append(item))
+        map_params(node.params, lambda item: found.append(item if isinstance(item, Dim) else 0))
     return sizes.names(found)
 
 
@@ -351,7 +351,7 @@ class Program(Function):
         from tensmith.lowering.pipeline import lower
         from tensmith.lowering.target import resolve_target
 
-        return lower({"main": self.specialised(sizes)}, resolve_target("host"))
+        return lower({"main": self.specialised(sizes)}, resolve_target("host"), public=False)
 
     def stablehlo(self, /, **sizes: int) -> str:
         """Return portable StableHLO text, whose public `main` takes the inputs in order.
