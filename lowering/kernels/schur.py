@@ -7,12 +7,11 @@ A matrix that is not finite, or on which the iteration gives up, has NaN in all 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tensmith.frontend import sizes
 from tensmith.lowering.codegen.builder import (
     Buffer,
     Builder,
@@ -25,8 +24,10 @@ from tensmith.lowering.codegen.builder import (
     real_dtype,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.kernels.blocks import vectors as in_vectors
 from tensmith.lowering.kernels.condensed import reflector_of, smallest_square
-from tensmith.lowering.kernels.spectral import each_matrix, not_a_number, power_of_two, survey
+from tensmith.lowering.kernels.scaling import not_a_number, power_of_two, survey
+from tensmith.lowering.kernels.stacks import one_by_one
 
 # Balancing is only a preconditioner, so it may stop early.
 BALANCING_PASSES = 64
@@ -48,35 +49,18 @@ class _Work(NamedTuple):
     places: Pointer
 
 
-def _along(
-    k: Builder, like: Pointer, start: Index, stop: Index, visit: Callable[[Value, int], None]
-) -> None:
-    """Call `visit(index, lanes)` on whole vectors of a range, and then on what is left."""
-    lanes = k.target.lanes(like.dtype)
-    middle = start + (k.maximum(stop - start, 0) & -lanes)
-    with k.loop(start, middle, lanes) as i:
-        visit(i, lanes)
-    with k.loop(middle, stop) as i:
-        visit(i, 1)
-
-
 @kernel()
 def _add_multiple(k: Builder, y: Pointer, a: Number, x: Pointer, n: Value, conj: bool) -> None:
-    def visit(i: Value, lanes: int) -> None:
+    for i, lanes in in_vectors(k, 0, n, k.target.lanes(y.dtype)):
         term = x.load(i, lanes)
         y.store(k.fma(a.splat(lanes), term.conj() if conj else term, y.load(i, lanes)), i)
-
-    _along(k, y, 0, n, visit)
 
 
 @kernel()
 def _dot(k: Builder, x: Pointer, y: Pointer, n: Value) -> Number:
     totals = {lanes: k.variable(0, x.dtype, lanes) for lanes in (k.target.lanes(x.dtype), 1)}
-
-    def visit(i: Value, lanes: int) -> None:
+    for i, lanes in in_vectors(k, 0, n, k.target.lanes(y.dtype)):
         totals[lanes].value = k.fma(x.load(i, lanes), y.load(i, lanes), totals[lanes].value)
-
-    _along(k, x, 0, n, visit)
     wide, narrow = (total.value for total in totals.values())
     return wide.sum() + narrow
 
@@ -229,7 +213,8 @@ def _francis_step(k: Builder, work: _Work, low: Value, high: Value, stalls: Valu
                 h[i + r, i - 1] = 0 if r else beta * unit
         for matrix, start in [(h, i)] + ([] if w is None else [(w, 0)]):
             rows = [matrix.at(i + r) for r in range(count)]
-            _along(k, rows[0], start, stop, lambda c, v: _reflect(k, rows, u, tau.conj(), c, v))
+            for at, lanes in in_vectors(k, start, stop, k.target.lanes(h.dtype)):
+                _reflect(k, rows, u, tau.conj(), at, lanes)
         conjugates = [None, *(weight.conj() for weight in u[1:])]
         with k.loop(first, k.minimum(i + 4, high + 1)) as r:
             _reflect(k, [h.at(r, i + c) for c in range(count)], conjugates, tau, 0, 1)
@@ -366,8 +351,8 @@ def _find_eigenpairs(
 @kernel_rule("eig")
 def _eig(k: Builder, operands: list[Buffer], results: list[Buffer], *, vectors: bool) -> None:
     a, whole = operands[0].batched(2), results[0].dtype
-    count, n, _ = a.sizes
-    with each_matrix(k, count, 10 * sizes.estimate(n + 4) ** 3) as i:
+    n = a.sizes[-1]
+    for i in one_by_one(k, a):
         h = k.scratch(a.dtype, n, n).dynamic()
         w, t, z = (
             k.scratch(d, n, n).dynamic() if vectors else None for d in (a.dtype, whole, whole)
