@@ -11,13 +11,14 @@ from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.lowering.codegen.builder import Builder
 from tensmith.lowering.codegen.functions import Function
-from tensmith.lowering.codegen.module import LIBRARY, Routine, argument, module_text
+from tensmith.lowering.codegen.module import Routine, argument, module_text
 from tensmith.lowering.codegen.program import Record, emit_plan, reserved_bytes
 from tensmith.lowering.codegen.storage import Plan
 from tensmith.lowering.explain import explain
 from tensmith.lowering.passes.complex import split_complex
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.layout import choose_layouts
+from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
@@ -72,12 +73,17 @@ def _requirements(graph: Graph) -> list[Requirement]:
 
 def optimise(graph: Graph) -> Graph:
     """Run the passes that come before code generation."""
-    graph = choose_layouts(simplify(inline(graph)))
-    return simplify(split_complex(graph))
+    graph = simplify(inline(graph))
+    if (moved := move_loop_products(graph)) is not graph:
+        graph = simplify(moved)
+    return simplify(split_complex(choose_layouts(graph)))
 
 
 def lower(
-    functions: Mapping[str, Graph], target: Target, *, public: bool = True, library: str = LIBRARY
+    functions: Mapping[str, Graph],
+    target: Target,
+    *,
+    public: bool = True,
 ) -> Lowered:
     """Generate a module. Symbolic sizes become run-time values.
 
@@ -100,5 +106,5 @@ def lower(
             len(entries), routine, threaded=callee.forks, reserved=reserved_bytes(real)
         )
         accounts.append((routine, records))
-    text = module_text(k, [account[0] for account in accounts], public=public, library=library)
+    text = module_text(k, [account[0] for account in accounts], public=public)
     return Lowered(text, entries, accounts)

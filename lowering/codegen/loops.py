@@ -15,7 +15,7 @@ from tensmith.lowering.codegen.builder import Builder, Index, Pointer, Value, is
 from tensmith.lowering.codegen.expressions import Output
 from tensmith.lowering.codegen.indices import DATA, Affine
 from tensmith.lowering.codegen.steps import typical
-from tensmith.lowering.codegen.tiling import Tiling, interleaved
+from tensmith.lowering.codegen.tiling import Tiling, dependence, interleaved
 
 # Runs for the counters' values, with so many lanes of the vector axis.
 Visit: TypeAlias = Callable[[dict[int, Index], int], None]
@@ -224,9 +224,26 @@ class Loops:
                 update(array + offsets.lane(lane), value.lane(lane), 1)
 
 
+def _code_size(tiling: Tiling) -> float:
+    """Estimate the instructions of one iteration."""
+    body, varies = tiling.body, dependence(tiling.body)
+
+    def access(index: Affine) -> int:
+        looks_up = any(
+            key >= DATA and tiling.vector in varies[key - DATA] for key, _ in index.terms
+        )
+        apart = tiling.vector is not None and index.coefficient(tiling.vector) not in (0, 1)
+        return 2 * tiling.lanes if looks_up or apart else 1
+
+    size = sum(2 * access(out.index) for out in body.outputs)
+    for item in body.expressions.values():
+        size += access(item.index) if item.name == "load" else 1 + 8 * elements.is_costly(item.name)
+    return size
+
+
 def unrollable(tiling: Tiling, budget: int, longest: float) -> list[int]:
-    """List the innermost axes that can be unrolled within `budget` expressions."""
-    size, axes = float(len(tiling.body.expressions) + len(tiling.body.outputs)), []
+    """List the innermost axes that can be unrolled within `budget` instructions."""
+    size, axes = _code_size(tiling), []
     for axis in reversed(tiling.order):
         size *= trips(tiling, axis)
         if trips(tiling, axis) > 1 and (size > budget or trips(tiling, axis) > longest):

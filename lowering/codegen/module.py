@@ -22,12 +22,12 @@ from tensmith.lowering.codegen.builder import BYTE, Builder
 from tensmith.lowering.codegen.functions import Callee, Function
 from tensmith.lowering.codegen.memory import Pointer
 from tensmith.lowering.codegen.values import ADDRESS, INDEX, Value
+from tensmith.lowering.shards import CODE_END, CODE_START
 from tensmith.runtime import layout
 
 # The exports of the executable, with their numbers of constants and of bindings.
 _EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (2, 1), "seal": (0, 2)}
-# The name of the executable. A C library, which has no public functions, gives it its own.
-LIBRARY = "__tensmith"
+_EXECUTABLE = "__tensmith"
 _MOST_BYTES = float(1 << 47)
 
 
@@ -161,9 +161,19 @@ class _Host:
         holds = self.define(f"arith.cmpi {test}, {a}, {b} : i64")
         self.lines.append(f"cf.assert {holds}, {quoted(message)}")
 
-    def sized(self, type: Type) -> str:
-        """Spell a tensor type with the values of its run-time sizes."""
-        extents = [self.index(size) for size in type.shape if isinstance(size, Dim)]
+    def extent(self, tensor: str, type: Type, axis: int) -> str:
+        return self.define(f"tensor.dim {tensor}, {self.number(axis, 'index')} : {_tensor(type)}")
+
+    def sized(self, type: Type, given: str | None = None) -> str:
+        """Spell a tensor type with the values of its run-time sizes.
+
+        Those of a `given` tensor are its own. IREE would believe any others, and drop the checks.
+        """
+        extents = [
+            self.extent(given, type, axis) if given else self.index(size)
+            for axis, size in enumerate(type.shape)
+            if isinstance(size, Dim)
+        ]
         return _tensor(type) + (f"{{{', '.join(extents)}}}" if extents else "")
 
     def read_sizes(self, routine: Routine) -> None:
@@ -172,8 +182,8 @@ class _Host:
         for i, type in enumerate(routine.inputs):
             for axis, size in enumerate(type.shape):
                 if isinstance(size, Dim):
-                    text = f"tensor.dim %in{i}, {self.number(axis, 'index')} : {_tensor(type)}"
-                    value = self.define(f"arith.index_cast {self.define(text)} : index to i64")
+                    extent = self.extent(f"%in{i}", type, axis)
+                    value = self.define(f"arith.index_cast {extent} : index to i64")
                     found.append((value, size, f"axis {axis} of input {i} must have size {size}"))
                     self.symbols.setdefault(size.name or "", value)
         if missing := [name for name in routine.symbols if name not in self.symbols]:
@@ -218,7 +228,9 @@ def _public_function(number: int, routine: Routine) -> str:
         pairs = [(arena, arena_type), array][: 1 + tied]
         results = ", ".join(f"{value} as {type}" for value, type in pairs)
         arena, other = f"%arena{len(host.lines)}", f"%array{len(host.lines)}"
-        call = f"flow.dispatch @{LIBRARY}::@native::@{name}({operands}) : ({types}) -> ({results})"
+        call = (
+            f"flow.dispatch @{_EXECUTABLE}::@native::@{name}({operands}) : ({types}) -> ({results})"
+        )
         host.lines.append(f"{', '.join([arena, other][: 1 + tied])} = {call}")
         return other
 
@@ -227,7 +239,8 @@ def _public_function(number: int, routine: Routine) -> str:
         dispatch("put", [slot, *(host.define(f"arith.trunci {h} : i64 to i32") for h in halves)])
     outputs = []
     for i, type in enumerate(arrays):
-        is_output, spelled = i >= len(routine.inputs), host.sized(type)
+        is_output = i >= len(routine.inputs)
+        spelled = host.sized(type, None if is_output else f"%in{i}")
         array = host.define(f"flow.tensor.empty : {spelled}") if is_output else f"%in{i}"
         # An empty array has no address to note, but its word must still lead somewhere.
         slots = [first + i, first + len(arrays) + i]
@@ -246,9 +259,7 @@ def _public_function(number: int, routine: Routine) -> str:
     return f"func.func @{quoted(routine.name)}({parameters}) -> ({types}) {{\n  {body}\n}}"
 
 
-def module_text(
-    k: Builder, routines: Sequence[Routine], *, public: bool, library: str = LIBRARY
-) -> str:
+def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str:
     """Return the whole module. `public` adds a function under each routine's name."""
     exports = []
     for ordinal, name in enumerate(_write_exports(k, routines, public=public)):
@@ -270,14 +281,12 @@ def module_text(
             f'target_triple = "{architecture}-unknown-unknown-eabi-elf"}}>',
             'module attributes {hal.device.targets = [#hal.device.target<"local", [#target]> '
             ": !hal.device]} {",
-            f"hal.executable private @{library} {{",
+            f"hal.executable private @{_EXECUTABLE} {{",
             "hal.executable.variant public @native target(#target) {",
             *exports,
-            "builtin.module {",
-            *k.definitions,
-            "}\n}\n}",
+            CODE_START + "\n".join(k.definitions) + CODE_END,
             f"func.func @{layout.PRIVATE_ENTRY}(%cell: tensor<1xi64>) -> tensor<1xi64> {{",
-            f"  %done = flow.dispatch @{library}::@native::@call(%cell) : (tensor<1xi64>) -> %cell",
+            f"  %done = flow.dispatch @{_EXECUTABLE}::@native::@call(%cell) : (tensor<1xi64>) -> %cell",
             "  return %done : tensor<1xi64>\n}",
             *(_public_function(i, routine) for i, routine in enumerate(routines) if public),
             "}\n",

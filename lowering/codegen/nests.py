@@ -26,7 +26,7 @@ from tensmith.lowering.codegen.values import ADDRESS, INDEX
 # A task is at least this many cycles, which pays for starting it on another core.
 GRAIN = 8_000
 MOST_TASKS = 128
-STRAIGHT, UNROLLED = 320, 48
+STRAIGHT, UNROLLED = 256, 48
 # The axis that counts the chunks of a reduction that is done in two stages.
 CHUNKS = -2
 
@@ -44,7 +44,10 @@ def run_nest(k: Builder, tiling: Tiling, find: Callable[[Any], Pointer]) -> None
     body = tiling.body
     arrays = [item.detail for item in body.expressions.values() if item.name == "load"]
     pointers = {key: find(key) for key in [*arrays, *(out.target for out in body.outputs)]}
-    if len(unrollable(tiling, STRAIGHT, math.inf)) == len(tiling.order):
+    if (
+        count(tiling, tiling.order) <= 256
+        and unrollable(tiling, STRAIGHT, 32)[::-1] == tiling.order
+    ):
         Loops(k, tiling, pointers, {}, tiling.order).emit()
     elif length := _chunk_length(k, tiling):
         with k.frame():
