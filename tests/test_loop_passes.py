@@ -8,6 +8,7 @@ from tensmith.frontend.tracing import evaluate
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.simplify import simplify
+from tests.control_cases import CASES, WS, XS, total
 from tests.derivative_checks import assert_trees_close
 
 
@@ -24,7 +25,7 @@ def products_in_loops(graph):
     return sum(node.primitive.name == "dot" for node in inner)
 
 
-@pytest.mark.parametrize("shape", [(37, 2), (64, 2), (5, 100)])
+@pytest.mark.parametrize("shape", [(37, 2), (64, 2), (5, 200)])
 def test_a_vmap_of_a_small_loop_is_a_scan_with_no_carry(shape):
     f = ts.vmap(lambda x: ts.while_loop(lambda y: ts.min(y) < 9, lambda y: y * x, x))
     graph = lowered(f, np.random.default_rng(0).uniform(1.5, 3, shape))
@@ -63,3 +64,18 @@ def test_a_sum_that_the_loop_reads_stays_in_it():
     xs = np.random.default_rng(0).normal(size=(24, 24))
     before = simplify(ts.jit(f).trace(xs).graph)
     assert len(list(lowered(f, xs).walk())) == len(list(before.walk()))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+def test_grouping_changes_no_result(case):
+    gradient = ts.vmap(ts.value_and_grad(lambda x, w: total(case(ts, x, w)), (0, 1)), (0, None))
+    # With 3 lanes every axis looks like the lanes' own.
+    for xs in (XS, np.concatenate([XS, -XS, XS * 0.9, XS * 1.1])):
+        lowered(gradient, xs, WS[0])
+
+
+def test_a_group_carries_and_tapes_its_lanes_side_by_side():
+    f = ts.vmap(ts.grad(lambda x: ts.sum(ts.fori_loop(0, 5, lambda i, y: ts.sin(y[::-1]), x))))
+    nodes = lowered(f, np.ones((64, 3))).walk()
+    loops = [n for n in nodes if n.primitive.name == "scan" and n.params["length"] == 5]
+    assert {var.type.shape for n in loops for var in n.results} == {(3, 16), (5, 3, 16)}

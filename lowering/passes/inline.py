@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from tensmith.frontend.graph import Graph
+from collections.abc import Callable
+
+from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.primitives import custom, spectral_tangents
 from tensmith.frontend.primitives.calls import checkpoint_p, map_p
+from tensmith.frontend.tracing import Primitive
 from tensmith.frontend.transforms.subgraphs import expand
 from tensmith.lowering.passes.lanes import expand_map
 
-_EXPANSIONS = {
+_EXPANSIONS: dict[Primitive, Callable[[Node], Graph]] = {
     **custom.EXPANSIONS,
     **spectral_tangents.EXPANSIONS,
     checkpoint_p: lambda node: node.params["body"],
-    map_p: expand_map,
+    map_p: lambda node: expand_map(node, inline),
 }
 
 

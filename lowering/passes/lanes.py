@@ -6,21 +6,27 @@ while its loops wait only for the slowest lane of the group.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.primitives.calls import whole_batch
 from tensmith.frontend.primitives.control import scan
 from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.primitives.shape import iota, reshape, slice_axis
+from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, trace_closed, type_of
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.lists import chosen, others
 from tensmith.frontend.transforms.subgraphs import extract
+from tensmith.lowering.passes.lanes_last import lanes_last
 
-_LANES = 8
-# A lane whose loops work on this many elements fills registers by itself.
-_WIDE = 32
-# With this many it also has enough work for threads, which a small batch would leave idle.
+# A group has this many lanes, or half as many if that is too wide or leaves too few groups.
+_LANES = 16
+_FEW_GROUPS = 4
+# The most elements in a value of a group, so that a step stays in the first-level cache.
+_GROUP_ELEMENTS = 1024
+# A lane with values of this size has work for threads by itself, which a small batch leaves idle.
 _THREADED = 1 << 15
 
 
@@ -31,15 +37,25 @@ def _width(body: Graph) -> int:
     return max((elements(var) for node in computed for var in node.results), default=1)
 
 
-def expand_map(node: Node) -> Graph:
-    """Return a graph that does the work of a `map` node."""
-    body, batched, size = (node.params[name] for name in ("body", "batched", "size"))
+def _lanes(width: int, size: Size) -> int:
+    few = sizes.known(size, _LANES * _FEW_GROUPS - 1)
+    lanes = _LANES // 2 if few or width * _LANES > _GROUP_ELEMENTS else _LANES
+    if width * lanes > _GROUP_ELEMENTS:
+        return 1
+    return min(lanes, size) if isinstance(size, int) else lanes
+
+
+def expand_map(node: Node, inline: Callable[[Graph], Graph]) -> Graph:
+    """Return a graph that does the work of a `map` node. `inline` expands what its body holds."""
+    body, batched, size = inline(node.params["body"]), node.params["batched"], node.params["size"]
     width = _width(body)
-    lanes = 1 if width >= _WIDE else _LANES
-    if sizes.known(size, _LANES if width >= _THREADED else lanes):
+    if sizes.known(size, _LANES // 2 if width >= _THREADED else 1):
         return whole_batch(body, batched, size)
+    lanes = _lanes(width, size)
+    group = body if lanes == 1 else lanes_last(whole_batch(body, batched, lanes), lanes)
+    if lanes == size:
+        return group
     groups = (size + lanes - 1) // lanes
-    group = body if lanes == 1 else whole_batch(body, batched, lanes)
     inputs = others(group.inputs, batched) + chosen(group.inputs, batched)
     group = extract(group, inputs, group.outputs)
     leading = (groups,) if lanes == 1 else (groups, lanes)
