@@ -48,7 +48,7 @@ def operand(rng, letter, batch, n, dtype):
     if letter == "p":
         x = (x @ adjoint(x) + x / 8) / max(n, 1) + 2 * np.eye(n)
     if letter == "a":
-        x = (x + np.sign(x.real)) / max(n, 1) ** 0.5 + 3 * np.eye(n)[::-1]
+        x = x / (1 + nl.matrix_norm(x, keepdims=True)) + 2 * np.roll(np.eye(n), 1, 0)
     return x.astype(dtype)
 
 

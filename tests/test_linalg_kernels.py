@@ -32,20 +32,25 @@ def assert_small(residual, scale, dtype, label):
     assert np.all(ratio <= LIMIT * scale), (label, ratio / scale)
 
 
+def scales(dtype):
+    """Return LAPACK's extremes, and the scales at which squares near the ends of the range."""
+    info = np.finfo(dtype)
+    small, middle = float(4 * info.tiny / info.eps), float(info.max) ** 0.487
+    return small, 1 / small, middle, 1 / middle
+
+
 def hard_matrices(m, n, dtype):
     """Return a stack of matrices, and which of them are of full rank."""
     rng, k = np.random.default_rng([m, n]), min(m, n)
     info, x = np.finfo(dtype), normal(rng, (m, n), dtype)
     left, right = np.linalg.qr(x).Q, np.linalg.qr(normal(rng, (n, k), dtype)).Q
-    # Squares leave the range at the first two, and come close to it at the others.
-    scales = [float(info.max) ** power for power in (0.9, -0.85, 0.487, -0.487)]
     full = [
         x,
         (left * np.geomspace(1, 1000 * info.eps, k)) @ adjoint(right),
         x * np.geomspace(1, info.eps, m)[:, None],
         x * np.geomspace(info.eps, 1, n),
         np.eye(m, n) + np.triu(x) / n,
-        *(x * scale for scale in scales),
+        *(x * scale for scale in scales(dtype)),
     ]
     deficient = [0 * x, np.ones((m, n)), x * (np.arange(n) != n // 2), x[:, :1] @ x[:1]]
     return np.array(full + deficient, dtype), slice(len(full))
@@ -59,7 +64,7 @@ def definite_matrices(n, dtype):
         plain,
         (q * np.geomspace(1, 100 * n * info.eps, n)) @ adjoint(q),
         plain * grades * grades[:, None],
-        *(plain * float(info.max) ** power for power in (0.99, -0.85, 0.487, -0.487)),
+        *(plain * scale for scale in scales(dtype)),
     ]
     return np.array(stack, dtype)
 

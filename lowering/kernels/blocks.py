@@ -31,6 +31,11 @@ def workspace(k: Builder, dtype: Any, rows: Size, columns: Size) -> Buffer:
     return Buffer(whole.pointer, (k.size(rows), k.size(columns)), whole.strides).dynamic()
 
 
+def padded(count: Index) -> Index:
+    """Round up to whole blocks."""
+    return (count + (BLOCK - 1)) & -BLOCK
+
+
 def shared(a: Buffer) -> Buffer:
     """Forget every size and stride, so that one version of a kernel serves all layouts."""
     value = a.pointer.k.value
@@ -187,7 +192,7 @@ def _add_product(
     (m, n), depth = c.shape, a.shape[1]
     # The general product packs its operands, which pays once every side is long. It takes the
     # columns in which all rows are wanted.
-    first = k.maximum(m - band + (BLOCK - 1) & -BLOCK, 0)
+    first = k.maximum(padded(m - band), 0)
     packs = k.minimum(k.minimum(m, n - first), depth) >= PACKED_SIDE
     with k.when(packs):
         matmul(k, a, b[:, first:], c[:, first:], alpha=sign, accumulate=True, conjugate_a=conjugate)

@@ -159,7 +159,7 @@ def _lu_rule(k: Builder, operands: list[Buffer], results: list[Buffer]) -> None:
         work, chosen = blocks.copy_to_workspace(k, item(a, index)), item(pivots, index, 1)
         _factor_blocked(k, work, chosen.dynamic())
         if not sizes.known(a.sizes[-1], a.sizes[-2]):
-            rest = (m + (BLOCK - 1)) & -BLOCK
+            rest = blocks.padded(m)
             with k.when(rest < n):
                 solve_blocked(k, work[:, :m], work[:, rest:], Triangle(diagonal="unit"))
         blocks.copy_matrix(k, item(packed, index), work)

@@ -80,7 +80,7 @@ def factor_blocked(k: Builder, work: Buffer, tau: Buffer, space: Buffer) -> None
 
     with k.loop(0, count, PANEL) as outer:
         end = k.minimum(outer + PANEL, count)
-        edge = k.minimum(end + (BLOCK - 1) & -BLOCK, n)
+        edge = k.minimum(blocks.padded(end), n)
         with k.loop(outer, end, BLOCK) as inner:
             stop = k.minimum(inner + BLOCK, end)
             _factor_block(k, work[inner:, inner:], tau[inner:stop])

@@ -103,7 +103,7 @@ def _solve_block_alone(k: Builder, a: Buffer, x: Buffer, triangle: Triangle) -> 
         near = k.local(a.dtype, BLOCK, BLOCK)
         with k.loop(BLOCK) as i:
             near.store(a.load(i, 0, lanes=BLOCK), i, 0)
-        with k.loop(0, x.shape[1], lanes) as j:
+        with k.loop(0, blocks.padded(x.shape[1]), lanes) as j:
             held = Tile(k.local(x.dtype, BLOCK, lanes)[:, 0], lanes)
             for row in range(BLOCK):
                 held[row] = x.load(row, j, lanes=lanes)
