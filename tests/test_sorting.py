@@ -65,6 +65,15 @@ def test_every_dtype_in_rows_of_any_length():
         xs = [awkward(rng, shape, dtype) for dtype in DTYPES]
         check(xs, run(*xs))
         check(xs, every_way(*xs))
+        # Integers in a narrow range, here at either end of their dtype, are counted instead.
+        for end, near in ((np.min, np.add), (np.max, np.subtract)):
+            close = [
+                near(end(x), rng.integers(0, 9, shape, x.dtype))
+                if x.size and x.dtype.kind in "iu"
+                else x
+                for x in xs
+            ]
+            check(close, run(*close))
 
 
 def test_short_rows_of_known_length():

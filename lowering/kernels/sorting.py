@@ -89,11 +89,9 @@ def _restore_ties(k: Builder, x: Pointer, out: Pointer, keys: Pointer, count: Nu
                     place.value += 1
 
 
-@kernel()
-def _sort_row(
+def _merge_row(
     k: Builder, x: Pointer, out: Pointer, work: Sequence[Pointer], count: Number, descending: bool
 ) -> None:
-    """Write the sorted values, or their positions if `work` has a third array for those."""
     positions = len(work) == 3
     result, spare = [work[0], *[out] * positions], work[1:]
     keys = unsorted_keys(k, result, spare, count)
@@ -110,6 +108,43 @@ def _sort_row(
         _shared_sweep(k, count, decode)
         if x.dtype.kind == "f":
             _restore_ties(k, x, out, result[0], count)
+
+
+@kernel()
+def _sort_row(
+    k: Builder, x: Pointer, out: Pointer, work: Sequence[Pointer], count: Number, descending: bool
+) -> None:
+    """Write the sorted values, or their positions if `work` has a third array for those.
+
+    Integers whose range is shorter than the row are counted, which takes linear time.
+    """
+    if x.dtype.kind == "f":
+        _merge_row(k, x, out, work, count, descending)
+        return
+
+    def key(i: Number) -> Number:
+        return _key(x[i], descending).astype(np.int64)
+
+    low, high = k.variable(np.iinfo(np.int64).max), k.variable(np.iinfo(np.int64).min)
+    narrow = k.variable(False)
+    with k.loop(count) as i:
+        low.value, high.value = k.minimum(key(i), low.value), k.maximum(key(i), high.value)
+        narrow.value = (high.value - low.value).view(np.uint64) < count.view(np.uint64)
+        k.leave(~narrow.value)
+    with k.when(narrow.value):
+        places, span, total = work[0], high.value - low.value + 1, k.variable(0)
+        with k.loop(span) as slot:
+            places[slot] = 0
+        with k.loop(count) as i:
+            places[key(i) - low.value] += 1
+        with k.loop(span) as slot:
+            places[slot], total.value = total.value, total.value + places[slot]
+        with k.loop(count) as i:
+            slot = key(i) - low.value
+            place = places[slot]
+            places[slot], out[place] = place + 1, i if len(work) == 3 else x[i]
+    with k.otherwise():
+        _merge_row(k, x, out, work, count, descending)
 
 
 @kernel(inline=None)

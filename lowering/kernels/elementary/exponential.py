@@ -1,12 +1,14 @@
-"""Exponentials and hyperbolic functions, none with a branch or a table.
+"""Exponentials and hyperbolic functions, none with a table.
 
 Each writes its argument as `n log(2) + r` with `|r| <= log(2) / 2`, takes a polynomial in `r`, and
-builds `2^n` in the exponent field.
+builds `2^n` in the exponent field. Only `exp`, the commonest, saves its clamps by a branch.
 """
 
 from __future__ import annotations
 
 import math
+
+import numpy as np
 
 from tensmith.lowering.codegen.builder import Builder, Number
 from tensmith.lowering.kernels.elementary.coefficients import LN2
@@ -37,11 +39,11 @@ def _nearest(x: Number, factor: float, offset: int) -> tuple[Number, Number]:
     return carrier - magic, carrier
 
 
-def _reduce(x: Number, offset: int, unit: float = 1.0) -> tuple[Number, Number]:
-    """Return `r` and the carrier of `n + offset`, where `x = n * unit * log(2) + r`."""
-    n, carrier = _nearest(x, 1 / (unit * math.log(2)), offset)
+def _reduce(x: Number, offset: int) -> tuple[Number, Number]:
+    """Return `r` and the carrier of `n + offset`, where `x = n log(2) + r`."""
+    n, carrier = _nearest(x, 1 / math.log(2), offset)
     for piece in ln2_pieces(x):
-        x = x.k.fma(n, -unit * piece, x)
+        x = x.k.fma(n, -piece, x)
     return x, carrier
 
 
@@ -68,8 +70,18 @@ def _small_expm1(r: Number) -> Number:
 
 @function
 def exp(k: Builder, x: Number) -> Number:
-    r, carrier = _reduce(_within_range(x), 2 * format_of(x).bias)
-    return _scaled(_small_expm1(r) + 1, carrier)
+    f = format_of(x)
+    r, carrier = _reduce(x, f.bias)
+    small, power = _small_expm1(r), _power_of_two(carrier)
+    # Rounded on its own, small * power could be flushed.
+    result = k.variable(k.fma(small, power, power) if k.target.fma else (small + 1) * power)
+    # Compared as integers, NaN is out of range too.
+    limit = int(np.array(f.log_max - 2, x.dtype).view(f.signed))
+    with k.when((x.view(f.signed) & f.sign - 1 > limit).any(), rare=True):
+        edge = k.select(x < 0, 0.0, x + math.inf)
+        within = abs(x) < f.log_max + 1
+        result.value = k.select(within, _scaled(small + 1, carrier + f.bias), edge)
+    return result.value
 
 
 @function
@@ -137,7 +149,10 @@ def cosh(k: Builder, x: Number) -> Number:
 def tanh(k: Builder, x: Number) -> Number:
     """Apply the addition formula, where `tanh(n log(2) / 2) = (2^n - 1) / (2^n + 1)`."""
     f = format_of(x)
-    r, carrier = _reduce(at_most(abs(x), 3 - math.log(f.eps) / 2), f.bias, 0.5)
+    size = at_most(abs(x), 3 - math.log(f.eps) / 2)
+    n, carrier = _nearest(size, 2 / math.log(2), f.bias)
+    # The slope falls faster than the error in n log(2) grows, so one piece of log(2) is enough.
+    r = k.fma(n, -math.log(2) / 2, size)
     power, small = _power_of_two(carrier), odd_series("tanh", r)
     below, above = power - 1, power + 1
     return with_sign(k.fma(above, small, below) / k.fma(below, small, above), x)

@@ -17,7 +17,7 @@ import numpy as np
 from tensmith.lowering.codegen.builder import Number, kernel
 from tensmith.lowering.kernels.elementary.coefficients import FITS
 
-_LONGEST_CHAIN = 5
+_LONGEST_CHAIN = 6
 
 
 def function(write: Callable[..., Number]) -> Callable[..., Number]:
