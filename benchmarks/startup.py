@@ -68,7 +68,7 @@ def _first_results() -> Iterator[str]:
             np.testing.assert_allclose(result, cold["JAX"][1], rtol=1e-10)
         rounds = [{side: _start(side, folder)[0] for side in _SIDES} for _ in range(ROUNDS)]
     warm = {side: statistics.median(times[side] for times in rounds) for side in _SIDES}
-    yield "| A new process, to its first gradient | Cached, s | JAX's time / ours (target) | Cold, s |"
+    yield "| A new process, to a gradient | Cached, s | JAX's time / ours (target) | Cold, s |"
     yield "|---|---|---|---|"
     for side, seconds in warm.items():
         ratio = f"{warm['JAX'] / seconds:.2f} ({_TARGETS[side]})" if side in _TARGETS else ""
@@ -82,7 +82,7 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 
 def _scaling() -> Iterator[str]:
-    yield "| Operations | Tracing, us each | Differentiating, us each | Pickling the gradient, us each |"
+    yield "| Operations | Tracing, us each | Differentiating, us each | Pickling that, us each |"
     yield "|---|---|---|---|"
     for count in 10**4, 10**5:
 

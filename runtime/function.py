@@ -1,7 +1,8 @@
 """Calling compiled code by its signature.
 
 A call whose arguments were ready to use leaves a plan behind. The key of a plan is the keywords,
-shapes and dtypes of the arguments, and a function keeps at most `MAX_PLANS` of them.
+shapes and dtypes of the arguments. A function keeps at most `MAX_PLANS` of them, and the code for
+as many sets of shapes.
 """
 
 from __future__ import annotations
@@ -64,6 +65,7 @@ class Function:
     def __init__(self, signature: Signature, nest: Callable[[list[Array]], Any]) -> None:
         self.signature = signature
         self._nest = nest
+        self._runners: dict[tuple[Any, ...], Runner] = {}
         self._plans: dict[tuple[Any, ...], _Plan] = {}
 
     @property
@@ -91,14 +93,23 @@ class Function:
             given = [given[i] for i in order]
         return self._nest(run(given))
 
+    def _checked_runner(self, arrays: Sequence[Array]) -> Runner:
+        shapes = tuple([array.shape for array in arrays])
+        run = self._runners.get(shapes)
+        if run is None:
+            sizes = self.signature.read_sizes(shapes)
+            self.signature.check_derived(shapes, sizes)
+            remember(self._runners, shapes, run := self.runner(sizes))
+        return run
+
     def _call(self, values: list[Any]) -> Any:
-        arrays, sizes = self.signature.bind(values)
-        return self._nest(self.runner(sizes)(arrays))
+        arrays = self.signature.converted(values)
+        return self._nest(self._checked_runner(arrays)(arrays))
 
     def _call_and_plan(self, args: Sequence[Any], kwargs: dict[str, Any], key: Any) -> Any:
         values = self.signature.arrange(args, kwargs)
-        arrays, sizes = self.signature.bind(values)
-        run = self.runner(sizes)
+        arrays = self.signature.converted(values)
+        run = self._checked_runner(arrays)
         if all(map(operator.is_, arrays, values)):
             count = len(args) + len(kwargs)
             numbered = dict(zip(kwargs, range(len(args), count), strict=True))

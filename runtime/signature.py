@@ -1,7 +1,7 @@
 """Named inputs: which argument goes where, what it converts to, and the sizes that it sets.
 
-Compiled code checks nothing, so every array passes through `Signature.bind`, or has the very type
-and layout of one that did.
+Compiled code checks nothing, so every array passes through `convert` and has its shape checked,
+or has the very type and layout of one that did.
 """
 
 from __future__ import annotations
@@ -67,7 +67,12 @@ def as_array(value: Any, name: str) -> Array:
 
 def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     """Return `value` as a contiguous, aligned, native array of `dtype`, if that is safe."""
-    array = value if type(value) is np.ndarray else as_array(value, name)
+    if type(value) is np.ndarray and value.dtype == dtype:
+        flags = value.flags
+        return value if flags.c_contiguous and flags.aligned else value.copy()
+    if type(value) is float and dtype.kind in "fc":
+        return np.array(value, dtype)
+    array = as_array(value, name)
     if array.dtype != dtype and not np.can_cast(array.dtype, dtype):
         # Python numbers are weak: they take any dtype of their own kind or a wider one.
         rank = _KIND_RANKS.get(array.dtype.kind, 1) if array.size else 0
@@ -110,6 +115,8 @@ class Signature:
 
     def arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Return the argument for each input, in order. Nested ones may also be given flat."""
+        if not (kwargs or self._nested) and len(args) == len(self.inputs):
+            return list(args)
         nested = self._nested and len(args) <= len(self.parameters)
         order = self.parameters if nested and any(map(nesting.is_container, args)) else self._leaves
         if len(args) > len(order):
@@ -169,13 +176,9 @@ class Signature:
             f"got {shape}{reason}"
         )
 
-    def bind(self, values: Sequence[Any]) -> tuple[list[Array], dict[str, int]]:
-        """Convert and check one value for each input. Return the arrays and the sizes."""
-        arrays = [convert(x, i.dtype, i.name) for x, i in zip(values, self.inputs, strict=True)]
-        shapes = [array.shape for array in arrays]
-        found = self.read_sizes(shapes)
-        self.check_derived(shapes, found)
-        return arrays, found
+    def converted(self, values: Sequence[Any]) -> list[Array]:
+        """Convert one value for each input to an array that compiled code can read."""
+        return [convert(x, i.dtype, i.name) for x, i in zip(values, self.inputs, strict=True)]
 
     def check_sizes(self, values: Mapping[str, Any], *, complete: bool = True) -> dict[str, int]:
         """Check sizes that a user gave by name, and return them in the order of `symbols`."""

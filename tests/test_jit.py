@@ -44,13 +44,35 @@ def test_nested_and_keyword_arguments_keep_their_nesting():
 
     layer = Layer(np.array([1.0, 2.0]), np.array([10.0, 20.0]))
     extra = {"pair": Pair(np.arange(3), [3.0])}
+    jitted = ts.jit(f)
     for _ in range(2):
-        result = ts.jit(f)(layer, mode="scaled", extra=extra, absent=None)
+        result = jitted(layer, mode="scaled", extra=extra, absent=None)
         assert list(result) == ["z", "a"] and result["z"].second[1] is None
         assert_array_equal(result["z"].first, [-7, -14])
         assert_array_equal(result["z"].second[0], [0, 1, 2])
         assert_array_equal(result["a"].w, [-6, -13])
         assert type(result["a"].b) is np.ndarray and result["a"].b == 2.5
+
+
+def test_a_warm_call_takes_the_leaves_in_the_order_of_the_first():
+    @dataclasses.dataclass
+    class Tagged:
+        x: float
+        tag: int = dataclasses.field(metadata={"static": True})
+
+    identity = ts.jit(lambda *args, **kwargs: (args, kwargs), check=True)
+    trees = [
+        {"z": 1.0, "a": [np.float32(2), Layer(np.array(3), Pair(4j, None))], "m": (5, True)},
+        {"z": 1.0, "a": 2.0},
+        {"a": 3.0, "z": 4.0},
+        {2: 1.0, "mixed": 2.0},
+        collections.OrderedDict(z=1.0, a=2.0),
+        Tagged(1.0, 2),
+        Tagged(1.0, 3),
+        np.array(7, ">i4"),
+    ]
+    for tree in trees * 3:
+        assert identity(tree, 8.0, y=9.0, b=tree) == ((tree, 8.0), {"y": 9.0, "b": tree})
 
 
 def test_any_layout_is_read_and_no_input_is_changed_or_returned():

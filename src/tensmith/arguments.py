@@ -20,6 +20,7 @@ import numpy as np
 from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
+from tensmith.frontend.ops.promotion import as_dtype
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer
 from tensmith.runtime.signature import Array, as_array, convert
@@ -27,6 +28,7 @@ from tensmith.runtime.signature import Array, as_array, convert
 _Parameter = inspect.Parameter
 _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 _ALWAYS_STATIC = (str, bytes, type, enum.Enum, np.dtype, np.ufunc, functools.partial)
+UNUSUAL = (AttributeError, OverflowError, RecursionError, TypeError)
 WEAK_DTYPES: dict[type, np.dtype[Any]] = {
     kind: np.dtype(kind) for kind in (bool, int, float, complex)
 }
@@ -54,12 +56,8 @@ class Spec:
     __slots__ = ("type",)
 
     def __init__(self, shape: Any = (), dtype: Any = np.float64) -> None:
-        try:
-            native = np.dtype(dtype).newbyteorder("=")
-        except (TypeError, ValueError):
-            raise DTypeError(f"{dtype!r} is not a dtype; pass one such as ts.float64") from None
         axes = shape if isinstance(shape, (tuple, list)) else (shape,)
-        self.type = Type(map(_as_size, axes), native)
+        self.type = Type(map(_as_size, axes), as_dtype(dtype))
 
     @property
     def shape(self) -> Shape:
@@ -84,6 +82,8 @@ class Spec:
 
 def _exact(value: Any) -> Any:
     """Return a key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    if type(value) in (int, bool, str):
+        return type(value), value
     if isinstance(value, tuple):
         return type(value), *map(_exact, value)
     if isinstance(value, (float, complex, np.inexact, slice)):
@@ -121,6 +121,13 @@ class Static:
 def as_leaf(value: Any, name: str) -> Static | Array:
     """Return a leaf that is no Python number as a static value, or as an array ready for use."""
     if isinstance(value, Static):
+        try:
+            hash(value)
+        except TypeError:
+            raise ArgumentError(
+                f"the static argument {name!r} must be hashable, and got {value}; pass a tuple, "
+                "or leave it out of static_argnums so that it is traced"
+            ) from None
         return value
     is_function = isinstance(
         value, (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
@@ -136,10 +143,54 @@ def as_leaf(value: Any, name: str) -> Static | Array:
             "tuple, list, dict or dataclass of those; name it in static_argnums or static_argnames"
         )
     try:
-        dtype = Type((), array.dtype.newbyteorder("=")).dtype
+        dtype = as_dtype(array.dtype)
     except DTypeError as error:
         raise DTypeError(f"the input {name!r}: {error}") from None
     return convert(array, dtype, name)
+
+
+@functools.lru_cache(1024)
+def _traced_fields(kind: type) -> tuple[str, ...]:
+    """Name the fields of a named tuple, or of a dataclass that has no static ones."""
+    if issubclass(kind, tuple):
+        return tuple(kind._fields)  # type: ignore[attr-defined]
+    fields = dataclasses.fields(kind)
+    if any(field.metadata.get("static") for field in fields):
+        raise TypeError(kind)
+    return tuple(field.name for field in fields)
+
+
+def gather(values: Iterable[Any], key: list[Any], arrays: list[Array]) -> None:
+    """Extend `key` with the kind of each value, and `arrays` with what is traced.
+
+    This is the warm path. It knows only the usual types, visits leaves in the order of
+    `trees.flatten`, and raises one of `UNUSUAL` to leave a call to the general path.
+    """
+    for x in values:
+        kind = type(x)
+        if kind is np.ndarray:
+            key += x.shape, x.dtype
+            flags = x.flags
+            arrays.append(x if flags.c_contiguous and flags.aligned else x.copy())
+        elif kind in WEAK_DTYPES:
+            key.append(kind)
+            arrays.append(np.array(x, WEAK_DTYPES[kind]))
+        elif kind is dict:
+            key += kind, tuple(x)
+            gather(map(x.__getitem__, sorted(x)), key, arrays)
+        elif kind is tuple or kind is list:
+            key += kind, len(x)
+            gather(x, key, arrays)
+        elif kind is Static:
+            key += kind, x.key
+        elif kind is str or x is None:
+            key += kind, x
+        elif isinstance(x, (np.number, np.bool_)):
+            key += (), x.dtype
+            arrays.append(np.array(x))
+        else:
+            key.append(kind)
+            gather([getattr(x, name) for name in _traced_fields(kind)], key, arrays)
 
 
 class Parameters:
@@ -192,18 +243,10 @@ class Parameters:
         """Return the positional and then the keyword arguments, with the static ones wrapped."""
         values = [*args, *kwargs.values()]
         count = len(args)
-        places = [i % count for i in self.static_numbers if -count <= i < count]
-        if kwargs:
-            places += [count + i for i, name in enumerate(kwargs) if name in self.static_names]
-        for place in places:
-            if not isinstance(values[place], Static):
-                values[place] = Static(values[place])
-                try:
-                    hash(values[place])
-                except TypeError:
-                    name = self.names(count, kwargs)[place]
-                    raise ArgumentError(
-                        f"the static argument {name!r} must be hashable, and got {values[place]}; "
-                        "pass a tuple, or leave it out of static_argnums so that it is traced"
-                    ) from None
+        for i in self.static_numbers:
+            if -count <= i < count and type(args[i]) is not Static:
+                values[i % count] = Static(args[i])
+        for i, name in enumerate(kwargs, count):
+            if name in self.static_names:
+                values[i] = Static(values[i])
         return values

@@ -44,7 +44,8 @@ def _inputs(function: LoadedFunction, sizes: dict[str, int]) -> list[Array]:
 
 
 def _agrees(function: LoadedFunction, native: Any, sizes: dict[str, int]) -> bool:
-    arrays, _ = function.signature.bind(_inputs(function, sizes))
+    arrays = _inputs(function, sizes)
+    function.signature.check_derived([array.shape for array in arrays], sizes)
     expected = function.runner(sizes)(arrays)
     results = [np.ones_like(array) for array in expected]
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in (*arrays, *results)]

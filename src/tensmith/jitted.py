@@ -1,7 +1,8 @@
 """`jit`: trace a function once for each kind of call, and run it compiled.
 
 A kind of call is the keywords, the nesting, the static values, the shapes and dtypes of the arrays
-and the types of the Python numbers. A function keeps its last `MAX_PLANS` traces.
+and the types of the Python numbers. A function keeps its last `MAX_PLANS` traces, and as many
+shortcuts to them under the key that `gather` makes.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensmith import pickling
-from tensmith.arguments import WEAK_DTYPES, Parameters, Spec, Static, as_leaf
+from tensmith.arguments import UNUSUAL, WEAK_DTYPES, Parameters, Spec, Static, as_leaf, gather
 from tensmith.errors import ArgumentError, TensmithError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import source, tracing, trees
@@ -32,8 +33,6 @@ from tensmith.runtime.signature import Array, Input, convert
 if TYPE_CHECKING:
     from tensmith.program import Program
 
-_LEAF_TYPES = frozenset([ndarray, Static, str, *WEAK_DTYPES, np.float64, np.int64])
-
 
 class _Trace(NamedTuple):
     run: Runner
@@ -41,15 +40,15 @@ class _Trace(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """The arguments of one call, flat. `treedef` is None if none of them is nested."""
+    """The arguments of one call, flat."""
 
     positional: int
     keywords: tuple[str, ...]
     leaves: list[Any]
-    treedef: TreeDef | None
+    treedef: TreeDef
 
-    def nested(self, leaves: Sequence[Any]) -> Sequence[Any]:
-        return leaves if self.treedef is None else trees.unflatten(self.treedef, leaves)
+    def nested(self, leaves: Sequence[Any]) -> list[Any]:
+        return list(trees.unflatten(self.treedef, leaves))
 
 
 class Jitted:
@@ -79,6 +78,7 @@ class Jitted:
         functools.update_wrapper(self, self._function, updated=())
         self._has_statics = bool(self._parameters.static_numbers or self._parameters.static_names)
         self._traces: dict[tuple[Any, ...], _Trace] = {}
+        self._shortcuts: dict[tuple[Any, ...], _Trace] = {}
         self._last: dict[str, str] | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -94,32 +94,42 @@ class Jitted:
         return self if instance is None else _Method(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not (kwargs or self._has_statics):
-            key: list[Any] = []
+        if current_scope() is not None:
+            return self._inline(self._flatten(args, kwargs))
+        key: list[Any] = []
+        values: Sequence[Any] = args
+        if kwargs or self._has_statics:
+            values = self._parameters.marked(args, kwargs)
+        else:
+            # What `gather` does, for the commonest call: nothing but arrays that are ready.
             for x in args:
                 if type(x) is not ndarray or not x.flags.carray:
                     break
                 key += x.shape, x.dtype
             else:
-                found = self._traces.get(tuple(key))
-                if found is not None and current_scope() is None:
+                if found := self._shortcuts.get(tuple(key)):
                     run, nest = found
                     return nest(run(args))
-        return self._call(self._flatten(args, kwargs))
+        key = [*kwargs]
+        arrays: list[Array] = []
+        try:
+            gather(values, key, arrays)
+            usual, found = True, self._shortcuts.get(tuple(key))
+        except UNUSUAL:
+            usual, found = False, None
+        if found is None:
+            # `gather` converts no byte order, so such a call must find no shortcut.
+            usual = usual and all(array.dtype.isnative for array in arrays)
+            return self._call(self._flatten(args, kwargs), tuple(key) if usual else None)
+        run, nest = found
+        return nest(run(arrays))
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
-        if self._has_statics:
-            values = self._parameters.marked(args, kwargs)
-        else:
-            values = [*args, *kwargs.values()]
-        if _LEAF_TYPES.issuperset(map(type, values)):
-            return _Call(len(args), tuple(kwargs), values, None)
+        values = self._parameters.marked(args, kwargs)
         return _Call(len(args), tuple(kwargs), *trees.flatten(values))
 
     def _names(self, call: _Call) -> list[str]:
         roots = self._parameters.names(call.positional, call.keywords)
-        if call.treedef is None:
-            return roots
         values = zip(call.nested([0] * len(call.leaves)), roots, strict=True)
         return [name for value, root in values for name in trees.leaf_names(value, root)]
 
@@ -133,33 +143,25 @@ class Jitted:
             name = self._names(call)[i]
         return as_leaf(leaf, name) if dtype is None else convert(leaf, dtype, name)
 
-    def _call(self, call: _Call) -> Any:
-        if current_scope() is not None:
+    def _call(self, call: _Call, shortcut: tuple[Any, ...] | None) -> Any:
+        if any(isinstance(leaf, (Tracer, Dim)) for leaf in call.leaves):
             return self._inline(call)
-        key: list[Any] = (
-            [*call.keywords] if call.treedef is None else [*call.keywords, call.treedef]
-        )
-        arrays = []
-        for i, leaf in enumerate(call.leaves):
-            if type(leaf) is not ndarray or not (leaf.flags.carray and leaf.dtype.isnative):
-                if isinstance(leaf, (Tracer, Dim)):
-                    return self._inline(call)
-                if type(leaf) in WEAK_DTYPES:
-                    key.append(type(leaf))
-                leaf = self._converted(call, i)
-                if type(leaf) is Static:
-                    key.append(leaf)
-                    continue
-            key += leaf.shape, leaf.dtype
-            arrays.append(leaf)
-        found = self._traces.get(tuple(key))
+        leaves = [self._converted(call, i) for i in range(len(call.leaves))]
+        arrays = [leaf for leaf in leaves if not isinstance(leaf, Static)]
+        kinds = [
+            leaf if isinstance(leaf, Static) else (leaf.shape, leaf.dtype, is_weak(given))
+            for leaf, given in zip(leaves, call.leaves, strict=True)
+        ]
+        key = call.keywords, call.treedef, *kinds
+        found = self._traces.get(key)
         if found is None:
-            leaves = [self._converted(call, i) for i in range(len(call.leaves))]
             (graph, captured), treedef = self._trace(call, leaves)
             if captured:
                 return trees.unflatten(treedef, inline_call(graph, [*captured, *arrays]))
             found = _Trace(self._runner(graph, call, leaves), result_builder(treedef))
-            remember(self._traces, tuple(key), found)
+            remember(self._traces, key, found)
+        if shortcut is not None:
+            remember(self._shortcuts, shortcut, found)
         return found.nest(found.run(arrays))
 
     def _trace(self, call: _Call, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:

@@ -35,6 +35,7 @@ from tensmith.runtime.sizes import show_values
 if TYPE_CHECKING:
     from tensmith.lowering.pipeline import Lowered
 
+_PLAIN = frozenset([np.ndarray, float, int])
 _declarations = itertools.count()
 
 
@@ -204,16 +205,16 @@ class Program(Function):
         return self._executable(sizes).run
 
     def _call(self, values: list[Any]) -> Any:
-        if not any(map(is_symbolic, values)):
+        if _PLAIN.issuperset(map(type, values)) or not any(map(is_symbolic, values)):
             return super()._call(values)
         arguments = [_traced_input(x, input) for x, input in zip(values, self.inputs, strict=True)]
         shapes = [type_of(argument).shape for argument in arguments]
         found = self.signature.read_sizes(shapes)
         graph = tracing.specialise(self.graph, found) if found else self.graph
-        for input, type, shape in zip(self.inputs, graph.input_types, shapes, strict=True):
-            if type.shape != shape:
+        for input, wanted, shape in zip(self.inputs, graph.input_types, shapes, strict=True):
+            if wanted.shape != shape:
                 raise ShapeError(
-                    f"the input {input.name!r} must have the shape {type.shape}; got {shape}"
+                    f"the input {input.name!r} must have the shape {wanted.shape}; got {shape}"
                 )
         return self._nest(inline_call(graph, arguments))
 
