@@ -6,6 +6,8 @@ runs those seeds, and prints each failure as the smallest graph that still shows
 """
 
 import argparse
+import ctypes
+import mmap
 import traceback
 from typing import NamedTuple
 
@@ -56,11 +58,12 @@ def generate(seed):
 
     def function(*inputs):
         author.pool += [Item(x, True) for x in inputs]
-        made = author.write(int(rng.integers(3, 14)))
-        return [item.value for item in (made[-1], *(author.pick(made) for _ in range(2)))]
+        made = author.write(int(rng.integers(3, author.pick([8, 14, 30]))))
+        others = [author.pick(author.pool) for _ in range(author.pick([0, 2, 6]))]
+        return [item.value for item in (*made[-2:], *others)]
 
     graph = trace_closed(function, types).pruned()
-    others = [{name: author.pick([0, 1, 2, 5, 9]) for name in nominal} for _ in nominal]
+    others = [{name: author.pick([0, 1, 2, 5, 9, 11]) for name in nominal} for _ in nominal]
     single = any(v.type.dtype.char in "fF" for node in graph.walk() for v in node.results)
     return Program(seed, graph, [nominal, *others], 1e-3 if single else 1e-10)
 
@@ -72,6 +75,20 @@ def draw(rng, type):
     return np.asarray(value.get(type.dtype.kind, whole[0])).astype(type.dtype)
 
 
+def fenced(array, at_end):
+    """Return a copy that touches an unreadable page, so that a read past that side faults."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page + (room - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def mismatch(program, run):
     """Return how `run(arrays, sizes)` differs from NumPy on this program, or None."""
     for binding in program.bindings:
@@ -81,10 +98,7 @@ def mismatch(program, run):
             continue
         rng = np.random.default_rng(program.seed)
         arrays = [draw(rng, type) for type in graph.input_types]
-        before = [x.copy() for x in arrays]
-        expected, actual = evaluate(graph, before), run(arrays, binding)
-        if not all(map(np.array_equal, arrays, before)):
-            return f"an input changed at {binding}"
+        expected, actual = evaluate(graph, arrays), run(arrays, binding)
         for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
                 return f"output {i} at {binding} is {ours.dtype}{ours.shape}"
@@ -110,7 +124,16 @@ def compile_together(programs, target="host"):
 
     def runner(entry):
         call = module.function(entry)
-        return lambda arrays, binding: call(arrays, tuple(binding[name] for name in entry.symbols))
+
+        def run(arrays, binding):
+            bound = tuple(binding[name] for name in entry.symbols)
+            first, last = ([fenced(x, at_end) for x in arrays] for at_end in (False, True))
+            results, again = call(first, bound), call(last, bound)
+            assert all(map(np.array_equal, first + last, arrays * 2)), "an input changed"
+            assert [y.tobytes() for y in results] == [y.tobytes() for y in again], "calls differ"
+            return results
+
+        return run
 
     return [runner(lowered.entries[name]) for name in graphs]
 

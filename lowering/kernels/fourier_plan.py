@@ -28,6 +28,8 @@ from tensmith.lowering.kernels.fourier_passes import (
 # Tables for longer transforms would weigh on the module and on its compile time.
 STORED_LENGTH = 1 << 14
 _RUN_TIME_RADICES = (8, 4, 2, 3, 5, 7)
+# The length of a convolution is one of these times a power of two.
+_ODD_PARTS = (1, 3, 5, 7, 9, 15, 25)
 _MAX_PASSES = 64
 
 
@@ -70,7 +72,7 @@ def _radices(length: int, largest: int = MAX_RADIX) -> tuple[int, ...] | None:
 
 
 def _convolution_length(length: int) -> int:
-    return min(odd << (-(-(2 * length - 1) // odd) - 1).bit_length() for odd in (1, 3, 5))
+    return min(odd << (-(-(2 * length - 1) // odd) - 1).bit_length() for odd in _ODD_PARTS)
 
 
 def capacity(length: Size) -> Size:
@@ -152,13 +154,29 @@ def _factor(k: Builder, length: Value, radices: Pointer) -> tuple[Value, Value]:
 def _least_smooth(k: Builder, bound: Value) -> Value:
     """Do what `_convolution_length` does."""
     best = k.variable(4 * bound)
-    for odd in (1, 3, 5):
-        size = k.variable(odd)
+    with k.loop(len(_ODD_PARTS)) as i:
+        size = k.variable(k.table(np.array(_ODD_PARTS, np.int64))[i])
         with k.forever():
             k.leave(size.value >= bound)
             size.value *= 2
         best.value = k.minimum(best.value, size.value)
     return best.value  # type: ignore[no-any-return]
+
+
+def _fill_chirp(k: Builder, out: Pointer, n: Value) -> None:
+    """Write `w(2 * n) ** (i * i)`. The squares grow by differences, modulo `2 * n` and exactly."""
+    lanes = lanes_for(k, np.float64)
+    period, first = (2 * n).astype(np.float64), k.iota(lanes)
+    square, step, growth = (
+        (start % (2 * n)).astype(np.float64)
+        for start in (first * first, (2 * first + lanes) * lanes, k.value(2 * lanes * lanes))
+    )
+    square, step = k.variable(square), k.variable(step)
+    with k.loop(0, n, lanes) as i:
+        out.store(_root(square.value, period).astype(out.dtype), i)
+        for total, more in ((square, step.value), (step, growth)):
+            grown = total.value + more
+            total.value = k.select(grown < period, grown, grown - period)
 
 
 def _computed_plan(k: Builder, length: Size, dtype: Any) -> Plan:
@@ -178,15 +196,15 @@ def _computed_plan(k: Builder, length: Size, dtype: Any) -> Plan:
     chirp, response = k.scratch(dtype, length + PADDING).pointer, k.scratch(dtype, room).pointer
     with k.when(convolves), k.frame():
         a, b = (k.scratch(dtype, room).pointer for _ in range(2))
-        with k.loop(points) as i:
+        lanes, share = lanes_for(k, dtype), 1 / points.astype(a.real.dtype)
+        _fill_chirp(k, chirp, n)
+        with k.loop(n, points - n + 1) as i:
             a[i] = 0
         with k.loop(n) as i:
-            turn = (i * i % (2 * n)).astype(np.float64)
-            chirp[i] = root = _root(turn, (2 * n).astype(np.float64)).astype(dtype)
-            a[i] = a[k.select(i == 0, 0, points - i)] = root.conj()
+            a[i] = a[points - i] = chirp[i].conj()
         spectrum = run_passes(k, passes, a, b, 1)[0]
-        with k.loop(points) as i:
-            response[i] = spectrum[i] / points.astype(a.real.dtype)
+        with k.loop(0, points, lanes) as i:
+            response.store(spectrum.load(i, lanes) * share, i)
     return Plan(n, passes, convolves, chirp, response)
 
 
