@@ -76,9 +76,9 @@ def quantum_circuit(xp: Any, lib: Any) -> Any:
         state = xp.ones_like(cuts) / len(cuts) ** 0.5
         for gamma, beta in angles:
             state = state * xp.exp(-1j * gamma * cuts)
+            mixer = xp.cos(beta) * xp.eye(2) - 1j * xp.sin(beta) * (1 - xp.eye(2))
             for qubit in range(len(cuts).bit_length() - 1):
-                state = state.reshape(1 << qubit, 2, -1)
-                state = (xp.cos(beta) * state - 1j * xp.sin(beta) * state[:, ::-1]).reshape(-1)
+                state = xp.einsum("ab,ibj->iaj", mixer, state.reshape(1 << qubit, 2, -1)).ravel()
         return xp.sum(cuts * (state.real**2 + state.imag**2))
 
     return energy

@@ -71,12 +71,12 @@ def _requirements(graph: Graph) -> list[Requirement]:
     return list(found.values())
 
 
-def optimise(graph: Graph) -> Graph:
+def optimise(graph: Graph, target: Target) -> Graph:
     """Run the passes that come before code generation."""
     graph = simplify(inline(graph))
     if (moved := move_loop_products(graph)) is not graph:
         graph = simplify(moved)
-    return simplify(split_complex(choose_layouts(graph)))
+    return simplify(split_complex(choose_layouts(graph, target)))
 
 
 def lower(
@@ -93,7 +93,7 @@ def lower(
     for name, graph in functions.items():
         k.symbols = _symbols(graph)
         requirements = _requirements(graph) if k.symbols else []
-        real = optimise(graph)
+        real = optimise(graph, target)
         with k.writing(Function(k, threaded=True)):
             types = [*real.input_types, *real.output_types]
             arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]

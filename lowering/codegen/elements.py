@@ -125,9 +125,9 @@ def apply(k: Builder, name: str, operands: Sequence[Value], params: Mapping[str,
         return _ON_INTEGERS[name](k, *operands)
     operands = k.match(*operands)
     lanes, width = operands[0].lanes, k.target.lanes(operands[0].dtype)
-    if lanes in (1, width):
+    if lanes in (1, width, 2 * width):
         return FUNCTIONS[name](k, *operands, **params)
-    # These functions are long, so the module has each for scalars and for one vector width only.
+    # These functions are long, so the module has each for a few numbers of lanes only.
     parts = []
     for first in range(0, lanes, width):
         picks = np.minimum(np.arange(first, first + width), lanes - 1).tolist()

@@ -176,7 +176,7 @@ class Fusion:
             self._keep(var)
             for piece in indices.pieces(node):
                 self._nest(position, Root(var, piece.var, starts=piece.starts))
-        elif name in UPDATES:
+        elif name in UPDATES and var.type.dtype.kind != "c":
             self._seed(position, var, node.operands[0])
             self._place_update(position, node)
         elif name in ("reduce", "argreduce"):

@@ -12,10 +12,11 @@ from tensmith.frontend.graph import Var
 from tensmith.lowering.codegen import elements
 from tensmith.lowering.codegen.accumulators import RUN, Accumulator, combiner
 from tensmith.lowering.codegen.builder import Builder, Index, Pointer, Value, is_constant
+from tensmith.lowering.codegen.bundles import load_bundle, store_bundle
 from tensmith.lowering.codegen.expressions import Output
 from tensmith.lowering.codegen.indices import DATA, Affine
 from tensmith.lowering.codegen.steps import typical
-from tensmith.lowering.codegen.tiling import Tiling, dependence, interleaved
+from tensmith.lowering.codegen.tiling import Access, Tiling
 
 # Runs for the counters' values, with so many lanes of the vector axis.
 Visit: TypeAlias = Callable[[dict[int, Index], int], None]
@@ -25,8 +26,7 @@ BLOCK = 16
 def trips(tiling: Tiling, axis: int) -> float:
     """Return how often a loop runs, which is unbounded for a run-time size."""
     extent = tiling.body.extents[axis]
-    step = tiling.lanes if axis == tiling.vector else 1
-    return -(-extent // step) if isinstance(extent, int) else math.inf
+    return -(-extent // tiling.step(axis)) if isinstance(extent, int) else math.inf
 
 
 class Loops:
@@ -48,6 +48,7 @@ class Loops:
         self.k, self.tiling, self.body, self.pointers = k, tiling, tiling.body, pointers
         self.bounds, self.unrolled, self.chunk = dict(bounds), unrolled, chunk
         self.values: dict[int, Value] = {}
+        self.access = Access(tiling.body, tiling.vector, tiling.lanes)
         self.reductions = [out for out in self.body.outputs if out.kind == "reduce"]
 
     def emit(self) -> None:
@@ -82,14 +83,14 @@ class Loops:
             return visit(point, lanes)
         k, axis, extent = self.k, axes[0], self.body.extents[axes[0]]
         is_vector, (low, high) = axis == self.tiling.vector, self._range(axis, point)
-        step = self.tiling.lanes if is_vector else 1
+        step = self.tiling.step(axis)
 
         def inner(i: Index, width: int) -> None:
             self._nested(axes[1:], {**point, axis: i}, width if is_vector else lanes, visit)
 
         if axis in self.unrolled and isinstance(low, int) and isinstance(high, int):
             for first in range(low, high, step):
-                inner(first, min(step, high - first))
+                inner(first if is_vector else min(first, high - step), min(step, high - first))
         elif step == 1 or isinstance(extent, int) and extent % step == 0:
             with k.loop(low, high, step) as i:
                 inner(i, step)
@@ -117,13 +118,14 @@ class Loops:
         folds, counts = tiling.vector in axes, [trips(tiling, axis) for axis in axes]
         if self.chunk:
             counts[0] = self.chunk[2] / (tiling.lanes if axes[0] == tiling.vector else 1)
-        long = math.prod(counts) > 2 * RUN
+        run = RUN // 2 if folds else RUN
+        long = math.prod(counts) > 2 * run
         width = tiling.lanes if folds else lanes
         states = [
             Accumulator(k, out.op, expressions[out.value].dtype, width, folds=folds, long=long)
             for out in self.reductions
         ]
-        left = k.variable(RUN) if any(state.runs for state in states) else None
+        left = k.variable(run) if any(state.runs for state in states) else None
 
         def accumulate(point: dict[int, Index], lanes: int) -> None:
             self._iterate(point, lanes)
@@ -134,7 +136,7 @@ class Loops:
             if left is not None:
                 left.value -= 1
                 with k.when(left.value == 0, rare=True):
-                    left.value = RUN
+                    left.value = run
                     for state in states:
                         state.end_run()
 
@@ -166,8 +168,18 @@ class Loops:
         return first if lanes == 1 or is_constant(step, 0) else first + self.k.iota(lanes) * step  # type: ignore[no-any-return]
 
     def _iterate(self, point: dict[int, Index], lanes: int) -> None:
-        k, values = self.k, self.values
+        k, values, outputs = self.k, self.values, self.body.outputs
+        loads, stores = (self.access.loads, self.access.stores) if lanes > 1 else ([], [])
+        bundles = {number: bundle for bundle in loads for number in bundle}
+        values.clear()
         for number, item in self.body.expressions.items():
+            if number in values:
+                continue
+            if bundle := bundles.get(number):
+                index = self.body.expressions[bundle[0]].index
+                starts = self._starts(item.detail, index, point, lanes, len(bundle))
+                values.update(zip(bundle, load_bundle(starts, len(bundle), lanes), strict=True))
+                continue
             if item.name == "constant":
                 value = k.constant(np.frombuffer(item.detail, item.dtype)[0], item.dtype)
             elif item.name == "index":
@@ -178,20 +190,29 @@ class Loops:
                 operands = [values[operand] for operand in item.operands]
                 value = elements.apply(k, item.name, operands, dict(item.detail))
             values[number] = value
-        for first, *others in interleaved(
-            self.body.outputs, self.tiling.vector if lanes > 1 else None
-        ):
-            if others:
-                parts = [values[out.value].splat(lanes) for out in (first, *others)]
-                picks = [part * lanes + i for i in range(lanes) for part in range(len(parts))]
-                moving, fixed, _ = self._locate(first.index, point)
-                (self.pointers[first.target] + moving).store(
-                    elements.join(parts).shuffle(picks), fixed
-                )
-            elif first.kind == "store":
-                self._store(first, values[first.value], point, lanes)
-            elif first.kind == "scatter":
-                self._scatter(first, point, lanes)
+        for bundle in stores:
+            first = outputs[bundle[0]]
+            starts = self._starts(first.target, first.index, point, lanes, len(bundle))
+            store_bundle(starts, [values[outputs[n].value].splat(lanes) for n in bundle])
+        bundled = {number for bundle in stores for number in bundle}
+        for number, out in enumerate(outputs):
+            if out.kind == "store" and number not in bundled:
+                self._store(out, values[out.value], point, lanes)
+            elif out.kind == "scatter":
+                self._scatter(out, point, lanes)
+
+    def _starts(
+        self, array: Var, index: Affine, point: Mapping[int, Index], lanes: int, count: int
+    ) -> list[Pointer]:
+        """Return where each lane's `count` neighbours begin, or one place if all are adjacent."""
+        moving, fixed, step = self._locate(index, point)
+        if isinstance(moving, Value) and moving.lanes > 1:
+            offsets = self._offsets(index, point, lanes)
+            return [self.pointers[array] + offsets.lane(lane) for lane in range(lanes)]
+        start = self.pointers[array] + moving + fixed
+        return [start] + [
+            start + step * i for i in range(1, 1 if is_constant(step, count) else lanes)
+        ]
 
     def _load(self, array: Pointer, index: Affine, point: Mapping[int, Index], lanes: int) -> Value:
         moving, fixed, step = self._locate(index, point)
@@ -226,14 +247,10 @@ class Loops:
 
 def _code_size(tiling: Tiling) -> float:
     """Estimate the instructions of one iteration."""
-    body, varies = tiling.body, dependence(tiling.body)
+    body, is_apart = tiling.body, Access(tiling.body, tiling.vector, tiling.lanes).is_apart
 
     def access(index: Affine) -> int:
-        looks_up = any(
-            key >= DATA and tiling.vector in varies[key - DATA] for key, _ in index.terms
-        )
-        apart = tiling.vector is not None and index.coefficient(tiling.vector) not in (0, 1)
-        return 2 * tiling.lanes if looks_up or apart else 1
+        return 2 * tiling.lanes if is_apart(index) else 1
 
     size = sum(2 * access(out.index) for out in body.outputs)
     for item in body.expressions.values():

@@ -118,10 +118,8 @@ def _share(
     splits, tasks = [], 1
     for axis in tiling.order:
         if axis not in body.reduced and not is_constant(wanted, 1):
-            unit = (
-                max(tiling.lanes, BLOCK * (tiling.across is not None))
-                if axis == tiling.vector
-                else 1
+            unit = max(
+                tiling.step(axis), BLOCK * (axis == tiling.vector and tiling.across is not None)
             )
             units = (k.size(body.extents[axis]) + unit - 1) // unit
             parts = k.maximum(k.minimum(wanted, units), 1)

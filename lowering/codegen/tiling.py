@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tensmith.frontend import sizes
+from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen import elements
+from tensmith.lowering.codegen.bundles import find_bundles
 from tensmith.lowering.codegen.expressions import Body, Expression, Output, trace_body
 from tensmith.lowering.codegen.fusion import Fusion
 from tensmith.lowering.codegen.indices import DATA, Affine
@@ -22,7 +24,7 @@ class Tiling(NamedTuple):
     """`order` lists the axes from the outermost. `cycles` estimates one iteration's cost.
 
     With `across`, the vector axis runs in blocks, and that axis goes between the blocks and their
-    elements: a transpose then uses whole cache lines on both sides.
+    elements: a transpose then uses whole cache lines on both sides. One iteration does `rows` of it.
     """
 
     body: Body
@@ -31,6 +33,11 @@ class Tiling(NamedTuple):
     lanes: int
     cycles: float
     across: int | None = None
+    rows: int = 1
+
+    def step(self, axis: int) -> int:
+        """Return how many places on `axis` one iteration does."""
+        return self.lanes if axis == self.vector else self.rows if axis == self.across else 1
 
     @property
     def work(self) -> float:
@@ -69,52 +76,86 @@ def dependence(body: Body) -> dict[int, frozenset[int]]:
     return found
 
 
-def interleaved(outputs: Sequence[Output], axis: int | None) -> list[list[Output]]:
-    """Group the stores that together fill a contiguous run, as a complex number's parts do."""
-    groups: dict[object, list[Output]] = {}
-    for i, out in enumerate(outputs):
-        stride = 0 if axis is None else out.index.coefficient(axis)
-        fits = out.kind == "store" and isinstance(stride, int) and 1 < stride <= 4
-        groups.setdefault((out.target, out.index.terms) if fits else i, []).append(out)
-    found = []
-    for group in groups.values():
-        gaps = [out.index.constant - group[0].index.constant for out in group]
-        stride = 0 if axis is None else group[0].index.coefficient(axis)
-        whole = gaps == list(range(len(group))) and stride == len(group)
-        found += [group] if whole else [[out] for out in group]
-    return found
+class Access:
+    """How the lanes of `axis` meet memory. `loads` and `stores` are the bundles, by number."""
+
+    def __init__(self, body: Body, axis: int | None, width: int) -> None:
+        self.axis, self.varies = axis, dependence(body)
+        loads = [(n, e.detail, e.index) for n, e in body.expressions.items() if e.name == "load"]
+        stores = [(n, o.target, o.index) for n, o in enumerate(body.outputs) if o.kind == "store"]
+        self.loads, self.stores = (
+            find_bundles((item for item in items if self.is_apart(item[2])), max(width, 4))
+            for items in (loads, stores)
+        )
+
+    def looks_up(self, index: Affine) -> bool:
+        """Tell whether each lane has an index of its own that comes from data."""
+        return any(key >= DATA and self.axis in self.varies[key - DATA] for key, _ in index.terms)
+
+    def stride(self, index: Affine) -> Size:
+        return 0 if self.axis is None else index.coefficient(self.axis)
+
+    def is_apart(self, index: Affine) -> bool:
+        return self.looks_up(index) or self.stride(index) not in (-1, 0, 1)
 
 
-def _cycles(
-    body: Body, axis: int | None, width: int, varies: Mapping[int, frozenset[int]]
-) -> float:
+def _cycles(body: Body, axis: int | None, width: int) -> float:
     """Estimate an iteration's cost with `axis` in the lanes, or with none."""
     length = 1 if axis is None else max(typical(body.extents[axis]), 1)
-    lanes = min(length, width)
+    lanes, access = min(length, width), Access(body, axis, width)
+    loads, stores = (
+        {n: len(b) for b in found for n in b} for found in (access.loads, access.stores)
+    )
 
-    def access(index: Affine, each: float) -> float:
-        stride = 0 if axis is None else index.coefficient(axis)
-        if any(key >= DATA and axis in varies[key - DATA] for key, _ in index.terms):
-            return 1.5 * each * lanes
-        return 0.5 if stride in (0, 1) else 1.5 if stride in (-1, 2) else each * lanes
+    def move(index: Affine, bundled: int | None) -> float:
+        if not access.is_apart(index):
+            return 0.5 + (access.stride(index) == -1)
+        if access.looks_up(index):
+            return lanes / (bundled or 1) + bool(bundled)
+        if bundled and access.stride(index) == bundled or access.stride(index) == 2:
+            return 1.2
+        return 1 + 0.5 * lanes / bundled if bundled else 0.6 * lanes
 
     inside, outside = 0.5, 0.0
     for number, item in body.expressions.items():
         if item.name == "load":
-            cost = access(item.index, 0.6)
+            cost = move(item.index, loads.get(number))
         else:
             free = item.name in ("constant", "index")
             cost = 0 if free else elements.cost(item.name) * (1 if item.name == "div" else 0.7)
-        if axis in varies[number] or axis is None:
+        if axis in access.varies[number] or axis is None:
             inside += cost
         else:
             outside += cost
-    for first, *others in interleaved(body.outputs, axis):
-        if first.kind != "reduce":
-            inside += 2 * (1 + len(others)) if others else 2 * access(first.index, 0.7)
+    for number, out in enumerate(body.outputs):
+        if out.kind != "reduce":
+            inside += 2 * move(out.index, stores.get(number))
         else:
             inside, outside = inside + 1, outside + 4 * (axis in body.reduced)
     return (inside * -(-length // width) + outside + 2 * (axis is not None)) / length
+
+
+def _repeated(body: Body, axis: int, copies: int) -> Body:
+    """Make one iteration do `copies` neighbouring places on `axis`."""
+    span = max(body.expressions) + 1
+
+    def moved(index: Affine, copy: int) -> Affine:
+        terms = tuple((key + copy * span * (key >= DATA), scale) for key, scale in index.terms)
+        return Affine(index.constant + copy * index.coefficient(axis), terms)
+
+    expressions = {
+        number + copy * span: item._replace(
+            operands=tuple(n + copy * span for n in item.operands), index=moved(item.index, copy)
+        )
+        for copy in range(copies)
+        for number, item in body.expressions.items()
+    }
+    outputs = [
+        out._replace(value=out.value + copy * span, index=moved(out.index, copy))
+        for copy in range(copies)
+        for out in body.outputs
+    ]
+    return Body(body.extents, body.reduced, expressions, outputs)
 
 
 def _strides(body: Body) -> list[Affine]:
@@ -128,14 +169,14 @@ def _strides(body: Body) -> list[Affine]:
 def tile(body: Body, target: Target) -> Tiling:
     """Choose the cheapest way to run `body`."""
     body = _coalesced(body)
-    varies, axes = dependence(body), list(body.extents)
+    axes = list(body.extents)
     counted = [e.dtype.itemsize for e in body.expressions.values() if e.name != "index"]
     floats = [e.dtype.itemsize for e in body.expressions.values() if e.dtype.kind == "f"]
     width = target.vector_bytes // max(floats or counted or [8])
     ordered = any(out.kind == "scatter" for out in body.outputs)
     choices: list[int | None] = [*reversed(axes[-1:] if ordered else axes)] or [None]
-    vector = min(choices, key=lambda axis: _cycles(body, axis, width, varies))
-    cycles = _cycles(body, vector, width, varies)
+    vector = min(choices, key=lambda axis: _cycles(body, axis, width))
+    cycles = _cycles(body, vector, width)
     if vector is None:
         return Tiling(body, [], None, 1, cycles)
     large = _strides(body)
@@ -149,16 +190,22 @@ def tile(body: Body, target: Target) -> Tiling:
         return axis in body.reduced, axis == vector, -min(steps, default=0)
 
     order = axes if ordered else sorted(axes, key=rank)
-    # Wider vectors are several registers: they hide a sum's latency, and a loop's overhead.
-    light = cycles * width / (1 if body.reduced else 2)
-    factor = 1 if ordered or light > elements.COSTLY else 4 if body.reduced and light < 8 else 2
-    extent = body.extents[vector]
+    extent, outer = body.extents[vector], order[-2] if len(order) > 1 else None
+    if not (body.reduced or ordered) and outer is not None and typical(extent) >= 2 * width:
+        if any(stride(i, vector) > 8 and stride(i, outer) == 1 for i in large):
+            square = len(body.expressions) <= 16 and sizes.known(width, body.extents[outer])
+            rows = width if square and isinstance(body.extents[outer], int) and width <= 8 else 1
+            return Tiling(_repeated(body, outer, rows), order, vector, width, cycles, outer, rows)
+    # Wider vectors are several registers: they hide latency, and a loop's overhead.
+    costly = sum(elements.is_costly(item.name) for item in body.expressions.values())
+    light = (cycles * width - 0.7 * elements.COSTLY * costly) / (1 if body.reduced else 2)
+    apart = any(map(Access(body, vector, width).is_apart, body.indices()))
+    if ordered or light > elements.COSTLY or costly > 2 or costly and typical(extent) < 64:
+        factor = 1
+    else:
+        factor = 1 if apart else 4 if body.reduced and light < 8 and not costly else 2
     lanes = min(width * factor, max(extent, 1)) if isinstance(extent, int) else width * factor
-    across = None
-    if not (body.reduced or ordered) and len(order) > 1 and typical(extent) > 32:
-        if any(stride(i, vector) > 8 and stride(i, order[-2]) == 1 for i in large):
-            across = order[-2]
-    return Tiling(body, order, vector, lanes, cycles, across)
+    return Tiling(body, order, vector, lanes, cycles)
 
 
 def tile_region(

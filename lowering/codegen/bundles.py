@@ -1,0 +1,65 @@
+"""Loads or stores of neighbouring elements whose lanes lie apart, done as one.
+
+The parts of a complex number, the columns of an `(n, 3)` array and the rows of a transposed block
+are all such neighbours. They move as whole vectors, and are sorted out in registers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from tensmith.frontend.graph import Var
+from tensmith.lowering.codegen.builder import Pointer, Value
+from tensmith.lowering.codegen.elements import join
+from tensmith.lowering.codegen.indices import Affine
+
+T = TypeVar("T")
+
+
+def find_bundles(accesses: Iterable[tuple[T, Var, Affine]], longest: int) -> list[list[T]]:
+    """Group accesses to consecutive elements of one array. Each bundle has at least two."""
+    families: dict[object, dict[int, T]] = {}
+    for item, array, index in accesses:
+        if isinstance(index.constant, int) and array.type.dtype.kind != "b":
+            families.setdefault((array, index.terms), {})[index.constant] = item
+    bundles = []
+    for family in families.values():
+        places = sorted(family)
+        for _, group in itertools.groupby(enumerate(places), lambda pair: pair[1] - pair[0]):
+            run = [family[place] for _, place in group]
+            bundles += [run[i : i + longest] for i in range(0, len(run), longest)]
+    return [bundle for bundle in bundles if len(bundle) > 1]
+
+
+def load_bundle(starts: Sequence[Pointer], count: int, lanes: int) -> list[Value]:
+    """Read `count` neighbours for each lane, from a start for each lane or one for all."""
+    rows = [start.load(0, count * lanes // len(starts)) for start in starts]
+    return _transposed(rows, lanes, count)
+
+
+def store_bundle(starts: Sequence[Pointer], values: Sequence[Value]) -> None:
+    """Write what `load_bundle` reads."""
+    count, lanes = len(values), values[0].lanes
+    if len(starts) == 1:
+        picks = [part * lanes + lane for lane in range(lanes) for part in range(count)]
+        return starts[0].store(join(values).shuffle(picks))
+    for start, row in zip(starts, _transposed(values, count, lanes), strict=True):
+        start.store(row)
+
+
+def _transposed(rows: Sequence[Value], height: int, width: int) -> list[Value]:
+    """Return the columns of a matrix that is given as its rows, or as one vector."""
+    if len(rows) == height == width and width & width - 1 == 0:
+        # Swapping ever smaller blocks takes one two-input shuffle for each row and level.
+        rows, block = list(rows), width // 2
+        while block:
+            low = [i + (width - block) * bool(i & block) for i in range(width)]
+            for i in (i for i in range(height) if not i & block):
+                a, b = rows[i], rows[i + block]
+                rows[i], rows[i + block] = a.shuffle(low, b), a.shuffle([p + block for p in low], b)
+            block //= 2
+        return rows
+    whole = join(rows)
+    return [whole.shuffle(range(column, height * width, width)) for column in range(width)]
