@@ -138,7 +138,8 @@ class Author:
         value, dtype = x.value, np.dtype(dtype)
         if x.kind in "fc" and dtype.kind not in "fc":
             x = x if x.exact else self.shaped(self.take("f", exact=True), x.shape)
-            value = ts.abs(ts.clip(ts.real(x.value), -9, 9)) * 8
+            size = ts.abs(ts.real(x.value))
+            value = ts.where(size < 9, size, 9) * 8
         elif x.kind in "iu" and dtype.kind in "fc":
             value = value % 3
         elif x.kind == "c" and dtype.kind == "f":
