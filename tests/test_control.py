@@ -179,6 +179,18 @@ def test_a_branch_not_taken_leaks_no_nan():
         assert_trees_close(whole(xs, w), (dx, dw.sum(0)))
 
 
+def test_a_mapped_loop_with_a_branch_and_many_shared_weights():
+    def f(x, w):
+        def step(_, y):
+            return ts.cond(y[0] > 0, lambda: ts.sin(w @ ts.sqrt(y[0] + y * y)), lambda: y + 0.5)
+
+        return ts.sum(ts.fori_loop(0, 3, step, x))
+
+    xs, w = np.split(np.random.default_rng(0).normal(size=(25, 20)), [5])
+    whole = ts.grad(lambda w: ts.sum(ts.vmap(f, (0, None))(xs, w)))
+    assert_trees_close(whole(w), looped(ts.grad(f, 1), (0, None))(xs, w).sum(0))
+
+
 def test_idle_lanes_leak_no_nan_and_start_no_endless_loop():
     def shrink(x, w):
         return ts.while_loop(lambda y: y[0] > 0, lambda y: w @ ts.sqrt(y) - 1.2, x, 9), 0

@@ -51,6 +51,10 @@ _KEEP_ZEROS = frozenset(
     "cond scan checkpoint map".split()
 )
 
+# The identity on values that only fill idle lanes. Unlike `stop_gradient` it can be transposed, to
+# zero, since the operands of a branch may themselves be tangents.
+filler_p = e.define("filler", lambda x: x, e.ANY, None, lambda cotangent, x: [None])
+
 
 def check_types(found: Sequence[Type], expected: Sequence[Type], what: str) -> None:
     """In a type rule, insist that values have the types that a body declares."""
@@ -172,7 +176,7 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
             shape, filler = type_of(x).shape, x
             if donor is not None:
                 filler = broadcast(gather(padded_lanes(x), donor), shape, range(1, len(shape)))
-            return select_lanes(mask, x, e.stop_gradient(filler))
+            return select_lanes(mask, x, filler_p.bind(filler))
 
         return run(*[guard(x) if has else x for x, has in zip(arguments, batched, strict=True)])
 

@@ -6,14 +6,16 @@ from collections.abc import Callable
 
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.primitives import custom, spectral_tangents
+from tensmith.frontend.primitives.branch import filler_p
 from tensmith.frontend.primitives.calls import checkpoint_p, map_p
-from tensmith.frontend.tracing import Primitive
+from tensmith.frontend.tracing import Primitive, trace_closed
 from tensmith.frontend.transforms.subgraphs import expand
 from tensmith.lowering.passes.lanes import expand_map
 
 _EXPANSIONS: dict[Primitive, Callable[[Node], Graph]] = {
     **custom.EXPANSIONS,
     **spectral_tangents.EXPANSIONS,
+    filler_p: lambda node: trace_closed(lambda x: [x], [node.results[0].type]),
     checkpoint_p: lambda node: node.params["body"],
     map_p: lambda node: expand_map(node, inline),
 }
