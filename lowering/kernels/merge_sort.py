@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensmith.lowering.codegen.builder import Builder, Index, Number, Pointer, kernel
+from tensmith.lowering.codegen.builder import Builder, Index, Number, Pointer, Variable, kernel
 
 # The keys, then their positions if those are wanted.
 Columns: TypeAlias = Sequence[Pointer]
@@ -21,6 +21,8 @@ Columns: TypeAlias = Sequence[Pointer]
 PADDING = 32
 # A thread's part of a row is at least this long.
 _SMALLEST_PART = 1024
+# Keys alone are merged this many at a time, one for each bit of a byte.
+_BLOCK = 8
 
 
 def _leaf_size(k: Builder) -> int:
@@ -58,6 +60,43 @@ def _sort_leaf(k: Builder, keys: Pointer, out: Columns, start: Number, stop: Num
             column[start + rank + ties.astype(np.int64)] = item
 
 
+def _sort_bitonic(keys: Number) -> Number:
+    """Sort a vector that first rises and then falls, or the reverse."""
+    k, lanes = keys.k, range(_BLOCK)
+    for shift in range(1, _BLOCK.bit_length()):
+        gap = _BLOCK >> shift
+        lower = [i for i in lanes if not i & gap]
+        order = lower + [i + gap for i in lower]
+        x, y = keys.shuffle(lower), keys.shuffle(order[len(lower) :])
+        swap = y < x
+        keys = k.select(swap, y, x).shuffle([order.index(i) for i in lanes], k.select(swap, x, y))
+    return keys
+
+
+def _merge_blocks(k: Builder, keys: Pointer, out: Pointer, cursors: Sequence[Variable]) -> None:
+    """Merge a vector at a time from both ends, while each run has one left.
+
+    The lesser of `a[i]` and `b[-1 - i]`, for each lane, are the smallest half of two vectors.
+    Their order among ties is lost, so this is only for keys that travel alone.
+    """
+    a, a_end, b, b_end = cursors
+
+    def step(i: Number, j: Number, place: Number, *, smallest: bool) -> Number:
+        x, y = keys.load(i, _BLOCK), keys.load(j + _BLOCK - 1, _BLOCK, stride=-1)
+        second = y < x if smallest else x <= y
+        out.store(_sort_bitonic(k.select(second, y, x)), place)
+        bits = k.pure(f"llvm.bitcast {second.name} : {second.type} to i8", np.dtype(np.uint8))
+        return k.intrinsic("ctpop", bits.astype(np.int64))
+
+    with k.forever():
+        i, i_end, j, j_end = (cursor.value for cursor in cursors)
+        k.leave((i_end - i < _BLOCK) | (j_end - j < _BLOCK))
+        taken = step(i, j, i + j, smallest=True)
+        a.value, b.value = i + _BLOCK - taken, j + taken
+        taken = step(i_end - _BLOCK, j_end - _BLOCK, i_end + j_end - _BLOCK, smallest=False)
+        a_end.value, b_end.value = i_end - _BLOCK + taken, j_end - taken
+
+
 @kernel()
 def _merge(
     k: Builder, source: Columns, out: Columns, runs: tuple[Number, ...], start: Number
@@ -74,6 +113,8 @@ def _merge(
             target[place] = column[k.select(second, j, i)]
         return taken
 
+    if len(source) == 1 and k.target.vector_bytes >= 32:
+        _merge_blocks(k, keys, out[0], (a, a_end, b, b_end))
     with k.forever():
         # So many steps from each end can exhaust neither run, and cannot meet.
         steps = k.minimum(a_end.value - a.value, b_end.value - b.value)
