@@ -1,4 +1,4 @@
-"""Time to the first result in a new process, and how tracing scales with the size of a graph."""
+"""A new process's first result, tracing of large graphs, and the speed of each kind of artifact."""
 
 from __future__ import annotations
 
@@ -49,6 +49,18 @@ _SIDES = {
     "jit": ("import tensmith as xp", "xp.jit(xp.grad(loss))", _EXPORT),
     "runtime.load": ("import tensmith.runtime", "tensmith.runtime.load('gradient.vmfb')", ""),
 }
+_LOADED = """
+import timeit
+import numpy as np
+from tensmith.runtime import load
+
+arrays = list(np.load("inputs.npz").values())
+models = [load(f"{i}.vmfb") for i in range(3)]
+for model in models:
+    np.testing.assert_allclose(model(*arrays), models[0](*arrays), rtol=1e-8, atol=1e-8)
+rounds = [[timeit.timeit(lambda: m(*arrays), number=5) / 5 for m in models] for _ in range(15)]
+print(*np.median(rounds, axis=0))
+"""
 _TARGETS = {"jit": 2, "runtime.load": 4}
 
 
@@ -99,7 +111,40 @@ def _scaling() -> Iterator[str]:
         yield f"| {count:,} | {' | '.join(cells)} |"
 
 
+def _workloads() -> dict[str, tuple[ts.Program, list[Any]]]:
+    normal = np.random.default_rng(0).normal
+    x, w = ts.placeholder("x", ("n", "m")), ts.placeholder("w", ("m",))
+    a, b = ts.placeholder("a", ("n", "n")), ts.placeholder("b", ("n", "n"))
+    table, square = [normal(size=(10_000, 50)), normal(size=50)], list(normal(size=(2, 512, 512)))
+    return {
+        "logistic gradient, 10,000x50": (
+            ts.Program(ts.sum(ts.nn.softplus(x @ w))).grad("w"),
+            table,
+        ),
+        "softmax, 10,000x50": (ts.Program(ts.nn.softmax(x * w)), table),
+        "matrix product, 512": (ts.Program(a @ b), square),
+        "solve, 512": (ts.Program(ts.linalg.solve(a, b)), square),
+    }
+
+
+def _artifacts() -> Iterator[str]:
+    """Compare the kinds of artifact. A fresh process loads each file, and they take turns."""
+    yield "| Artifact | Host, fixed sizes, ms | Portable / that (1.1) | All sizes / that (1.5) |"
+    yield "|---|---|---|---|"
+    for name, (program, arrays) in _workloads().items():
+        fixed = [program.signature.read_sizes([array.shape for array in arrays])]
+        with tempfile.TemporaryDirectory() as folder:
+            for i, options in enumerate([(fixed, "host"), (fixed, "portable"), (None, "host")]):
+                ts.export(os.path.join(folder, f"{i}.vmfb"), program, *options)
+            np.savez(os.path.join(folder, "inputs.npz"), *arrays)
+            output = subprocess.check_output([sys.executable, "-c", _LOADED], cwd=folder)
+        host, portable, dynamic = map(float, output.split())
+        yield f"| {name} | {1e3 * host:.2f} | {portable / host:.2f} | {dynamic / host:.2f} |"
+
+
 def report() -> Iterator[str]:
     yield from _first_results()
     yield ""
     yield from _scaling()
+    yield ""
+    yield from _artifacts()

@@ -81,6 +81,10 @@ class Writer:
             self.graphs.append({"inputs": inputs, "nodes": nodes, "outputs": outputs})
         return self._numbers[graph]
 
+    def constant(self, array: np.ndarray[Any, Any]) -> int:
+        """Return the place of the array's bytes in `constants`."""
+        return self.constants.setdefault(array.tobytes(), len(self.constants))
+
     def document(self) -> dict[str, Any]:
         return {"version": VERSION, "graphs": self.graphs}
 
@@ -90,9 +94,7 @@ class Writer:
         if isinstance(value, tuple):
             return [self._parameter(item) for item in value]
         if isinstance(value, np.ndarray):
-            data = value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes()
-            place = self.constants.setdefault(data, len(self.constants))
-            return {"array": [value.dtype.str[1:], value.shape, place]}
+            return {"array": [value.dtype.name, value.shape, self.constant(value)]}
         if isinstance(value, np.generic):
             return self._parameter(value.item())
         if isinstance(value, float):
@@ -125,7 +127,7 @@ def read(document: Any, constants: Sequence[bytes]) -> list[Graph]:
         raise ValueError(f"the graph format has version {document['version']!r}, not {VERSION}")
     graphs: list[Graph] = []
     readers: dict[str, Callable[[Any], Any]] = {
-        "array": lambda a: np.frombuffer(constants[a[2]], f"<{a[0]}").reshape(a[1]),
+        "array": lambda a: np.frombuffer(constants[a[2]], a[0]).reshape(a[1]),
         "float": float.fromhex,
         "complex": lambda parts: complex(*map(float.fromhex, parts)),
         "size": size_from_json,

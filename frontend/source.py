@@ -40,8 +40,11 @@ def caller(operation: str = "") -> Source:
     return Source(operation, frame.f_code.co_filename, frame.f_lineno)
 
 
-def operation(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Mark a public function: its nodes and its errors carry `name` and the caller's line."""
+def operation(name: str, stage: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Mark a public function: its nodes and its errors carry `name` and the caller's line.
+
+    `stage` is for one that neither traces nor computes.
+    """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
@@ -55,7 +58,8 @@ def operation(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
                 if error.stage is not None:
                     raise
                 symbolic = any(hasattr(arg, "scope") for arg in args)
-                error.locate(name, "tracing" if symbolic else current.stage, source.location)
+                during = stage or ("tracing" if symbolic else current.stage)
+                error.locate(name, during, source.location)
                 # Without our own frames, the traceback ends at the user's line.
                 raise error.with_traceback(None) from error.__cause__
             finally:

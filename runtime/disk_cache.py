@@ -92,7 +92,9 @@ def fetch(key: str, build: Callable[[], bytes]) -> tuple[bytes, bool]:
         try:
             files.write_atomically(path, _seal(key, data) + data, durable=False)
         except OSError as error:
-            _warn(folder, error)
+            # Another process that clears the cache just now is no trouble with the folder.
+            if not (isinstance(error, FileNotFoundError) and os.path.isdir(folder)):
+                _warn(folder, error)
     _trim()
     return data, False
 

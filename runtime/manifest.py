@@ -19,7 +19,7 @@ import numpy as np
 
 from tensmith.errors import ArtifactError
 from tensmith.runtime import container, layout, nesting, sizes
-from tensmith.runtime.signature import Input, Signature, show_type
+from tensmith.runtime.signature import Array, Input, Signature, show_type
 from tensmith.runtime.sizes import Expression
 
 T = TypeVar("T")
@@ -51,13 +51,17 @@ class Stored(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """The code for one kind of CPU. Its `member` is None if it is the file itself."""
+    """The code for one kind of CPU. Its `member` is None if it is the file itself.
+
+    `hidden` lists the stored arrays that an entry takes before its inputs.
+    """
 
     target: str
     architecture: str
     features: Sequence[str]
     member: str | None
     entries: Mapping[str, Any]
+    hidden: Mapping[str, Any]
 
 
 class Manifest(NamedTuple):
@@ -90,8 +94,8 @@ def members(manifest: Manifest) -> dict[str, bytes]:
     def input(declared: Input, shape: Sequence[Expression]) -> dict[str, Any]:
         default = None
         if declared.default is not None:
-            default = {"constant": len(constants), "shape": declared.default.shape}
-            constants.append(declared.default.astype(declared.dtype.newbyteorder("<")).tobytes())
+            default = declared.dtype.name, declared.default.shape, len(constants)
+            constants.append(declared.default.tobytes())
         dtype = declared.dtype.name
         return {"name": declared.name, "dtype": dtype, "shape": shape, "default": default}
 
@@ -159,12 +163,16 @@ def _shape(document: Any, symbols: Sequence[str]) -> list[Expression]:
     return [expect(s, int) if type(s) is int else check_expression(s, symbols) for s in document]
 
 
+def stored_array(document: Any, constants: Sequence[bytes]) -> Array:
+    """Return the read-only array of a dtype, a shape and the number of a constant."""
+    dtype, shape, number = document
+    array = np.frombuffer(constants[expect(number, int)], _DTYPES[dtype])
+    return array.reshape([expect(size, int) for size in shape])
+
+
 def _input(document: Any, symbols: Sequence[str], constants: Sequence[bytes]) -> Input:
-    dtype, default = _DTYPES[document["dtype"]], document["default"]
-    if default is not None:
-        data = np.frombuffer(constants[expect(default["constant"], int)], dtype.newbyteorder("<"))
-        default = data.reshape([expect(size, int) for size in default["shape"]]).astype(dtype)
-        default.flags.writeable = False
+    dtype = _DTYPES[document["dtype"]]
+    default = None if document["default"] is None else stored_array(document["default"], constants)
     shape = [s if type(s) is int else sizes.show(s) for s in _shape(document["shape"], symbols)]
     return Input(expect(document["name"], str), tuple(shape), dtype, default)
 
@@ -207,6 +215,7 @@ def _variant(document: Any) -> Variant:
         list(map(text, expect(document["features"], list))),
         None if document["member"] is None else text(document["member"]),
         expect(document["entries"], dict),
+        expect(document["hidden"], dict),
     )
 
 

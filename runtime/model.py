@@ -14,9 +14,16 @@ from typing import Any
 from tensmith.errors import ArtifactError, CompileError, InputError, ShapeError
 from tensmith.runtime import container, cpu, layout, manifest
 from tensmith.runtime.function import Function, Runner, bind_sizes, builder
-from tensmith.runtime.manifest import Manifest, Stored, Variant, check_expression, expect
+from tensmith.runtime.manifest import (
+    Manifest,
+    Stored,
+    Variant,
+    check_expression,
+    expect,
+    stored_array,
+)
 from tensmith.runtime.module import Entry, Module
-from tensmith.runtime.signature import Input, show_name
+from tensmith.runtime.signature import Array, Input, show_name
 from tensmith.runtime.sizes import show_values
 
 # Gives the code of one specialisation, for the sizes of a call.
@@ -129,10 +136,10 @@ def choose_variant(contents: Manifest, label: str) -> Variant:
     )
 
 
-def _checked_entry(document: Any, stored: Stored, fixed: Mapping[str, int]) -> Entry:
+def _checked_entry(document: Any, stored: Stored, fixed: Mapping[str, int], hidden: int) -> Entry:
     entry = Entry.from_json(document)
     free = [name for name in stored.signature.symbols if name not in fixed]
-    counts = len(stored.signature.inputs), len(stored.outputs)
+    counts = hidden + len(stored.signature.inputs), len(stored.outputs)
     if (expect(entry.input_count, int), len(entry.outputs)) != counts:
         raise ValueError("the code and the signature disagree")
     expect(entry.number, int)
@@ -149,6 +156,10 @@ def _checked_entry(document: Any, stored: Stored, fixed: Mapping[str, int]) -> E
     return entry
 
 
+def _preceded(call: Callable[..., list[Array]], hidden: list[Array]) -> Callable[..., list[Array]]:
+    return (lambda arrays, sizes=(): call([*hidden, *arrays], sizes)) if hidden else call
+
+
 def _stored_code(
     data: bytes, label: str, contents: Manifest, variant: Variant
 ) -> dict[str, Binder]:
@@ -156,8 +167,14 @@ def _stored_code(
         raise _Outdated("another version of tensmith calls its code differently")
     with manifest.malformed(label, "manifest"):
         blob = data if variant.member is None else container.member(data, variant.member)
+        hidden = {
+            name: [
+                stored_array(array, contents.constants) for array in variant.hidden.get(name, ())
+            ]
+            for name in variant.entries
+        }
         entries = {
-            name: _checked_entry(variant.entries[name], stored, fixed)
+            name: _checked_entry(variant.entries[name], stored, fixed, len(hidden[name]))
             for stored in contents.functions.values()
             for name, fixed in stored.specialisations.items()
         }
@@ -166,7 +183,7 @@ def _stored_code(
     except ArtifactError as error:
         raise _Outdated(str(error)) from None
     return {
-        name: functools.partial(bind_sizes, module.function(entry), entry)
+        name: functools.partial(bind_sizes, _preceded(module.function(entry), hidden[name]), entry)
         for name, entry in entries.items()
     }
 

@@ -20,6 +20,7 @@ from tests.artifacts import FIXTURE, fixture_function, rewritten, run_module
 from tests.processes import WITHOUT_COMPILER, run_python
 
 ODD = 'na"me\\ é\n*/ %0'
+TABLE = np.sqrt(np.arange(20_000.0))
 Pair = collections.namedtuple("Pair", "low high")
 on_x86 = pytest.mark.skipif(cpu.architecture() != "x86_64", reason="needs an x86-64 machine")
 
@@ -40,11 +41,15 @@ def path(tmp_path_factory):
     """A portable file with one module for all sizes."""
     x, y = ts.placeholder("x", ("n",)), ts.placeholder(ODD, ("n",))
     scale = ts.placeholder("self", (), default=1.0)
+    u, flags, z = (
+        ts.placeholder(name, (2,), dtype) for name, dtype in zip("ubz", "B?D", strict=True)
+    )
     loss = ts.Program(ts.sum(ts.sqrt(x)) * scale)
     programs = {
         "gradient": loss.grad("x"),
         ODD: ts.Program(y - x),
         "program": ts.jit(nested).trace(Line(1.0, 1.0), [ts.Spec("n"), ts.Spec(2)]),
+        "kinds": ts.Program((ts.take(TABLE, u), u + 200, ~flags, z * 1j)),
     }
     path = tmp_path_factory.mktemp("artifacts") / "model.vmfb"
     ts.export(path, programs)
@@ -62,7 +67,7 @@ def small(tmp_path_factory):
 
 def test_one_module_serves_all_sizes(path):
     model = load(path)
-    assert list(model) == ["gradient", ODD, "program"]
+    assert list(model) == ["gradient", ODD, "program", "kinds"]
     gradient = model["gradient"]
     assert [(i.name, i.shape, i.dtype, i.default) for i in gradient.inputs] == [
         ("x", ("n",), np.float64, None),
@@ -124,6 +129,15 @@ def test_the_file_is_an_ordinary_iree_module_that_checks_sizes(path, tmp_path):
     with pytest.raises(RuntimeError, match="must have size n"):
         run_module(path, ODD, [np.ones(1000), np.ones(1)], 1, tmp_path)
     assert zipfile.ZipFile(path).testzip() is None
+
+
+def test_every_kind_of_dtype_and_a_large_constant_work_by_either_route(path, tmp_path):
+    arrays = np.array([4, 255], np.uint8), np.array([True, False]), np.array([1j, 2])
+    expected = TABLE[arrays[0]], arrays[0] + 200, ~arrays[1], arrays[2] * 1j
+    for results in load(path)["kinds"](*arrays), run_module(path, "kinds", arrays, 4, tmp_path):
+        for result, wanted in zip(results, expected, strict=True):
+            assert_array_equal(result, wanted, strict=True)
+    assert path.read_bytes().count(TABLE[-100:].tobytes()) == 2
 
 
 def test_a_gradient_through_svd_solve_and_fft_runs_in_iree_run_module(tmp_path):

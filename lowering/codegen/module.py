@@ -107,14 +107,20 @@ def _write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> 
     return list(_EXPORTS)
 
 
-def _tensor(type: Type) -> str:
+def _tensor(type: Type, unsigned: str = "i") -> str:
     kind, bits = type.dtype.kind, 8 * type.dtype.itemsize
-    element = {"b": "i1", "u": f"ui{bits}", "c": f"complex<f{bits // 2}>"}.get(
+    element = {"b": "i1", "u": f"{unsigned}{bits}", "c": f"complex<f{bits // 2}>"}.get(
         kind, f"{kind}{bits}"
     )
     return (
         f"tensor<{''.join('?x' if isinstance(s, Dim) else f'{s}x' for s in type.shape)}{element}>"
     )
+
+
+def _declared(type: Type) -> str:
+    """Spell a type in a signature. Dispatches take no unsigned types, so only callers see those."""
+    seen = f" {{iree.abi.encoding = {_tensor(type, 'ui')}}}" if type.dtype.kind == "u" else ""
+    return _tensor(type) + seen
 
 
 class _Host:
@@ -254,9 +260,10 @@ def _public_function(number: int, routine: Routine) -> str:
     returned = [dispatch("seal", [], a, s, tied=True) if t.size != 0 else a for a, s, t in outputs]
     types = ", ".join(map(_tensor, routine.outputs))
     host.lines.append(f"return {', '.join(returned)} : {types}" if returned else "return")
-    parameters = ", ".join(f"%in{i}: {_tensor(type)}" for i, type in enumerate(routine.inputs))
+    parameters = ", ".join(f"%in{i}: {_declared(type)}" for i, type in enumerate(routine.inputs))
     body = "\n  ".join(host.lines)
-    return f"func.func @{quoted(routine.name)}({parameters}) -> ({types}) {{\n  {body}\n}}"
+    results = ", ".join(map(_declared, routine.outputs))
+    return f"func.func @{quoted(routine.name)}({parameters}) -> ({results}) {{\n  {body}\n}}"
 
 
 def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str:

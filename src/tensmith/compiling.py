@@ -93,12 +93,13 @@ def for_each_target(
 
 
 def compile_variants(
-    graphs: Mapping[str, Graph], targets: Sequence[Target]
-) -> list[tuple[Target, bytes, dict[str, Entry]]]:
-    """Compile a module for each target. The first has the public functions too."""
+    first: Mapping[str, Graph], further: Mapping[str, Graph], targets: Sequence[Target]
+) -> list[tuple[bytes, dict[str, Entry]]]:
+    """Compile `first`, with public functions, for the first target, and `further` for the rest."""
 
-    def build(target: Target) -> tuple[Target, bytes, dict[str, Entry]]:
-        lowered = lower(graphs, target, public=target is targets[0])
-        return target, compile_module(lowered.text, target), lowered.entries
+    def build(target: Target) -> tuple[bytes, dict[str, Entry]]:
+        public = target is targets[0]
+        lowered = lower(first if public else further, target, public=public)
+        return compile_module(lowered.text, target), lowered.entries
 
-    return for_each_target(graphs, targets, build)
+    return for_each_target(first, targets, build)

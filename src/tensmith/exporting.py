@@ -15,6 +15,7 @@ from tensmith.errors import ArgumentError, LimitError, ShapeError
 from tensmith.executable import Executable
 from tensmith.frontend import serialise, tracing
 from tensmith.frontend.graph import Graph
+from tensmith.frontend.hoisting import hoist_constants
 from tensmith.frontend.primitives.custom import drop_rules
 from tensmith.frontend.source import operation
 from tensmith.program import Program
@@ -105,18 +106,29 @@ def _collect(programs: Programs, sizes: Sizes) -> _Exported:
     return result
 
 
-def _artifact(exported: _Exported, target: str) -> bytes:
+def _variants(exported: _Exported, target: str) -> tuple[list[Variant], dict[str, bytes]]:
+    """Compile for each CPU. Return the variants, and their modules by member ("" is the file)."""
     from tensmith.compiling import compile_variants, targets_for
 
+    # iree-run-module needs the constants inside the first module. The others share the stored ones.
+    machines, further, hidden = targets_for(target), {}, {}
+    for name, graph in exported.graphs.items() if len(machines) > 1 else ():
+        further[name], arrays = hoist_constants(graph)
+        hidden[name] = [(a.dtype.name, a.shape, exported.writer.constant(a)) for a in arrays]
     variants: list[Variant] = []
     blobs = {}
-    for machine, blob, entries in compile_variants(exported.graphs, targets_for(target)):
+    modules = compile_variants(exported.graphs, further, machines)
+    for machine, (blob, entries) in zip(machines, modules, strict=True):
         member = f"tensmith/{machine.name}.vmfb" if variants else None
         calls = {name: entry.to_json() for name, entry in entries.items()}
-        variants.append(
-            Variant(machine.name, machine.architecture, machine.features, member, calls)
-        )
+        needs = machine.name, machine.architecture, machine.features
+        variants.append(Variant(*needs, member, calls, hidden if variants else {}))
         blobs[member or ""] = blob
+    return variants, blobs
+
+
+def _artifact(exported: _Exported, target: str) -> bytes:
+    variants, blobs = _variants(exported, target)
     made_by = {"tensmith": __version__, "iree": manifest.runtime_version()}
     constants = list(exported.writer.constants)
     members = manifest.members(
@@ -137,7 +149,7 @@ def _check_path(path: object) -> None:
         raise ArgumentError(f"the first argument must be a path; got a {type(path).__name__}")
 
 
-@operation("export")
+@operation("export", "exporting")
 def export(
     path: str | os.PathLike[str], programs: Programs, sizes: Sizes = None, target: str = "portable"
 ) -> None:
@@ -159,7 +171,7 @@ def export(
     files.write_atomically(path, _artifact(_collect(programs, sizes), target))
 
 
-@operation("export_c")
+@operation("export_c", "exporting")
 def export_c(
     directory: str | os.PathLike[str],
     programs: Programs,

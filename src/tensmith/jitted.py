@@ -114,13 +114,11 @@ class Jitted:
         arrays: list[Array] = []
         try:
             gather(values, key, arrays)
-            usual, found = True, self._shortcuts.get(tuple(key))
+            found = self._shortcuts.get(tuple(key))
         except UNUSUAL:
-            usual, found = False, None
+            return self._call(self._flatten(args, kwargs))
         if found is None:
-            # `gather` converts no byte order, so such a call must find no shortcut.
-            usual = usual and all(array.dtype.isnative for array in arrays)
-            return self._call(self._flatten(args, kwargs), tuple(key) if usual else None)
+            return self._call(self._flatten(args, kwargs), tuple(key), arrays)
         run, nest = found
         return nest(run(arrays))
 
@@ -143,7 +141,8 @@ class Jitted:
             name = self._names(call)[i]
         return as_leaf(leaf, name) if dtype is None else convert(leaf, dtype, name)
 
-    def _call(self, call: _Call, shortcut: tuple[Any, ...] | None) -> Any:
+    def _call(self, call: _Call, shortcut: Any = None, gathered: Sequence[Array] = ()) -> Any:
+        """Take the general path, and leave a shortcut if `gather` found the same arrays."""
         if any(isinstance(leaf, (Tracer, Dim)) for leaf in call.leaves):
             return self._inline(call)
         leaves = [self._converted(call, i) for i in range(len(call.leaves))]
@@ -160,7 +159,7 @@ class Jitted:
                 return trees.unflatten(treedef, inline_call(graph, [*captured, *arrays]))
             found = _Trace(self._runner(graph, call, leaves), result_builder(treedef))
             remember(self._traces, key, found)
-        if shortcut is not None:
+        if shortcut is not None and _layouts(gathered) == _layouts(arrays):
             remember(self._shortcuts, shortcut, found)
         return found.nest(found.run(arrays))
 
@@ -259,7 +258,7 @@ class _Method:
         instance = self.__self__
         if nesting.is_container(instance):
             return instance
-        return Static(instance, id(instance) if type(instance).__hash__ is None else None)
+        return Static(instance, self if type(instance).__hash__ is None else None)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Method):
@@ -274,6 +273,10 @@ class _Method:
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         return self.__func__.trace(self._first(), *args, **kwargs)
+
+
+def _layouts(arrays: Sequence[Array]) -> list[tuple[Any, ...]]:
+    return [(array.shape, array.dtype) for array in arrays]
 
 
 def _type_of(leaf: Any) -> Type:
@@ -312,7 +315,7 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     check: bool = False,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
-@source.operation("jit")
+@source.operation("jit", "reading its options")
 def jit(
     f: Callable[..., Any] | None = None,
     static_argnums: int | Iterable[int] = (),

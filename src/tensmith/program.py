@@ -65,7 +65,7 @@ def make_input(name: str, type: Type, default: Any = None) -> Input:
     return Input(name, shape, type.dtype, default)
 
 
-@operation("placeholder")
+@operation("placeholder", "building a Program")
 def placeholder(name: str, shape: Any = (), dtype: Any = np.float64, default: Any = None) -> Array:
     """Declare an input of a `Program`. A string in `shape` is a symbolic size.
 
@@ -120,7 +120,7 @@ class Program(Function):
 
     graph: Graph
 
-    @operation("Program")
+    @operation("Program", "building a Program")
     def __init__(self, outputs: Any, inputs: Iterable[Array] | None = None) -> None:
         values, treedef = result_leaves(outputs, "outputs")
         results = [_output_variable(value) for value in values]
@@ -283,7 +283,7 @@ class Program(Function):
             if name in self._parameters or any(input.name == name for input in self.inputs):
                 raise InputError(f"there is an input named {name!r} already; {cure}")
 
-    @operation("Program.grad")
+    @operation("Program.grad", "building a Program")
     def grad(self, wrt: str | Sequence[str]) -> Program:
         """Return the gradient of a real scalar result. A list of names gives a tuple.
 
@@ -305,7 +305,7 @@ class Program(Function):
         )
         return self._derived("grad", graph, [], treedef)
 
-    @operation("Program.vjp")
+    @operation("Program.vjp", "building a Program")
     def vjp(self, wrt: str | Sequence[str], seed_name: str = "seed") -> Program:
         """Return the pullback. It has an input for each result: `seed`, or `seed_0`, `seed_1`, ...
 
@@ -327,7 +327,7 @@ class Program(Function):
         graph, treedef = self._pullback(wrt)
         return self._derived("vjp", graph, seeds, treedef)
 
-    @operation("Program.jvp")
+    @operation("Program.jvp", "building a Program")
     def jvp(self, wrt: str | Sequence[str]) -> Program:
         """Return the tangents of the results. Each input in `wrt` adds one, `tangent_<name>`.
 
