@@ -141,6 +141,26 @@ def test_weak_values_take_the_bodys_dtype(run):
     assert_trees_close(run(f)(x), expected)
 
 
+@both_ways
+def test_weak_values_compute_as_arrays_do(run):
+    half = ts.jit(lambda v, t: v * t / 2, check=True)
+
+    def step(i, carry):
+        t, v = carry
+        v = v + ts.where(~(i > 1), 1 / i == np.inf, 1 / t).astype(v.dtype) + i.astype(v.dtype)
+        return t + 0.5, np.where(t > 9, t, half(v, t + 2)) + np.float32(0) * i + v[i] * t * 0
+
+    found = run(lambda v: ts.fori_loop(0, 3, step, (0.0, v)))(np.zeros(3, "f4"))
+    assert_trees_close(found, (1.5, np.full(3, 8.25, "f4")))
+
+
+def test_a_bound_may_be_far_beyond_memory():
+    def f(x):
+        return ts.while_loop(lambda y: y < 10, lambda y: y * x, x, max_steps=10**11)
+
+    assert ts.grad(f)(2.0) == 32
+
+
 def test_uncompiled_bodies_see_numpy_values_and_change_no_argument():
     seen, start = [], np.zeros(2)
 
@@ -291,6 +311,7 @@ def test_a_carry_that_changes_is_named(run, change, error, words):
         (lambda x: ts.scan(lambda c, v: (c, c), x, [1.0, 2.0]), ts.ShapeError, "ts.asarray"),
         (lambda x: ts.scan(lambda c, v: (c, c), "a", x), ts.DTypeError, "carry must be an array"),
         (lambda x: ts.scan(lambda c, v: (ts.argmax(x), c), 0.5, x), ts.DTypeError, "i64"),
+        (lambda x: ts.while_loop(ts.all, ts.sin, x, 2**70), ts.LimitError, "max_steps"),
         (lambda x: ts.while_loop(ts.sum, ts.sin, x), ts.DTypeError, "must be a bool"),
         (lambda x: ts.fori_loop(0, 2.5, ts.add, x), ts.DTypeError, "upper must be an integer"),
     ],

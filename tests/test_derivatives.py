@@ -47,6 +47,7 @@ def test_python_if_works_under_grad_alone():
         return x**3 if x > 0 else -x
 
     assert [ts.grad(f)(2.0), ts.grad(f)(-2.0), ts.grad(ts.grad(f))(2.0)] == [12, -1, 12]
+    assert ts.grad(lambda x: max(x, 0))(-1.0) == 0
     assert ts.grad(lambda x: ts.checkpoint(f)(x + 1))(1.0) == 12
     for wrap in (ts.vmap, lambda g: ts.jit(g, check=True)):
         with pytest.raises(ts.TraceError, match="ts.cond"):

@@ -7,11 +7,14 @@ are unspecified, so only a scan with the same count may read them.
 
 from __future__ import annotations
 
+import mmap
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensmith.errors import LimitError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as e
@@ -44,6 +47,8 @@ from tensmith.frontend.transforms.subgraphs import call, dependents, extract, ne
 
 T = TypeVar("T")
 COUNTER = Type((), np.int64)
+_RESERVED_FROM = 1 << 28
+_MAP_NORESERVE = 0x4000
 
 
 class Loop(NamedTuple):
@@ -88,11 +93,24 @@ def _type(*types: Type, **params: Any) -> list[Type]:
     return carry + [stacked(y, loop.length) for y in ys]
 
 
+def _reserve(type: Any) -> Any:
+    """Return zeros that take memory only where they are written, however far off the bound is."""
+    size = type.size * type.dtype.itemsize
+    if size < _RESERVED_FROM or sys.platform != "linux":
+        return np.zeros(type.shape, type.dtype)
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    except (OSError, OverflowError):
+        raise LimitError(
+            f"there is no room for {type}; use a smaller length or max_steps"
+        ) from None
+    return np.frombuffer(pages, type.dtype).reshape(type.shape)
+
+
 def _numpy(*arrays: Any, **params: Any) -> list[Any]:
     loop = Loop(**params)
     count, consts, carry, xs = loop.operands(arrays)
-    shapes: list[Any] = [stacked(y, loop.length) for y in loop.results(loop.body.output_types)[1]]
-    ys = [np.zeros(type.shape, type.dtype) for type in shapes]
+    ys = [_reserve(stacked(y, loop.length)) for y in loop.results(loop.body.output_types)[1]]
     steps = range(count[0] if count else loop.length)
     for i in reversed(steps) if loop.reverse else steps:
         carry, rows = loop.results(evaluate(loop.body, consts + carry + [x[i, ...] for x in xs]))

@@ -12,7 +12,7 @@ from tensmith.frontend import trees
 from tensmith.frontend.graph import Type
 from tensmith.frontend.ops.promotion import as_value, common_dtype
 from tensmith.frontend.tracing import Closure, Tracer, Value, trace, type_of
-from tensmith.frontend.transforms.functions import Flat, Tree, as_argument, conformed
+from tensmith.frontend.transforms.functions import Flat, Tree, conformed
 
 # step(carry, *extras) -> (carry, extra results)
 Step = Callable[..., tuple[Tree, Sequence[Value]]]
@@ -80,20 +80,9 @@ class Carry(Flat):
     def advance(self, step: Step, *extras: Value) -> Sequence[Value]:
         """Make one step on NumPy values, and return its extra results."""
         while True:
-            try:
-                tree, more = step(self.arguments(self.values), *extras)
-            except (AttributeError, ZeroDivisionError, OverflowError):
-                # A Python number stands in for a weak array, and cannot do all that one can.
-                if not any(self.weak):
-                    raise
-                self.weak = [False] * len(self.weak)
-                continue
+            tree, more = step(self.arguments(self.values), *extras)
             if any(isinstance(x, Tracer) for x in [*trees.tree_leaves(tree), *more]):
                 raise NeedsTrace
             if (values := self._accept(tree)) is not None:
                 self.values = values
                 return more
-
-    def arrays(self) -> Tree:
-        """Return the carry as copies of its NumPy arrays, weak or not."""
-        return self.rebuild(as_argument(value, False) for value in self.values)

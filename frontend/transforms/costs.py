@@ -6,7 +6,8 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var
 
 _FREE = frozenset(
-    "constant size iota broadcast reshape transpose slice stop_gradient filler barrier real imag".split()
+    "constant size iota broadcast reshape transpose slice real imag stop_gradient filler "
+    "barrier".split()
 )
 _PER_ELEMENT = {
     **dict.fromkeys(

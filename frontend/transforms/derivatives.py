@@ -114,7 +114,9 @@ def _trace_at(
 
     def partial(tree: Tree) -> Tree:
         replaced = dict(zip(places, tree if several else [tree], strict=True))
-        return call_user(f, *[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+        result = call_user(f, *[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+        # Python's `max(x, 0)` is an int on one side, and a real function all the same.
+        return float(result) if result.__class__ is int else result
 
     return _trace(partial, inputs, has_aux)
 

@@ -19,6 +19,7 @@ from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, stage, trace, type_of
 from tensmith.frontend.transforms.lists import chosen, merge, others
 from tensmith.frontend.transforms.subgraphs import extract
+from tensmith.frontend.transforms.weak_numbers import weak_number
 
 Tree: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
@@ -104,7 +105,7 @@ def as_argument(value: Value, weak: bool) -> Any:
     if isinstance(value, Tracer):
         value.weak = weak
         return value
-    return value.item() if weak else np.array(value)
+    return weak_number(value) if weak else np.array(value)
 
 
 def conformed(leaf: Any, type: Type, message: Callable[[Type], str]) -> Value:

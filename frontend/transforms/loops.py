@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, ShapeError, TraceError
+from tensmith.errors import ArgumentError, LimitError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.ops.promotion import as_size, cast, common_dtype, is_weak
@@ -41,6 +41,8 @@ def _count(value: Any, what: str) -> Size:
     size = as_size(value, what)
     if sizes.known(size, -1):
         raise ArgumentError(f"{what} must not be negative, and is {size}")
+    if sizes.known(2**63, size):
+        raise LimitError(f"{what} is {size}, and the limit is 2**63 - 1")
     return size
 
 
@@ -176,7 +178,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any 
         with contextlib.suppress(NeedsTrace):
             taken = 0
             while bound is None or taken < bound:
-                if isinstance(go := holds(carry.arrays()), Tracer):
+                if isinstance(go := holds(carry.arguments(carry.values)), Tracer):
                     raise NeedsTrace
                 if not go:
                     break

@@ -1,0 +1,76 @@
+"""What an uncompiled loop or branch passes where a traced one passes a weak array.
+
+A plain Python number has the right type rules and the wrong arithmetic: `1 / i` raises at 0, and
+`~(i > 1)` is a negative integer. These are Python numbers that compute as 0-d arrays do.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
+_OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert".split()
+
+
+def _plain(x: Any) -> Any:
+    if type(x) in (tuple, list):
+        return type(x)(map(_plain, x))
+    return x.built_in(x) if isinstance(x, _Weak) else x
+
+
+class _Weak:
+    """NumPy takes only the exact built-in types as weak, so it is handed those."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*_plain(operands), **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return function(*_plain(args), **{name: _plain(x) for name, x in kwargs.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(np.asarray(_plain(self)), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(_plain(self))[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return weak_number, (_plain(self),)
+
+
+def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def method(*operands: Any) -> Any:
+        plain = _plain(operands[::-1] if reflected else operands)
+        if not all(type(x) in (bool, int, float, complex) for x in plain):
+            return function(*plain)
+        with np.errstate(all="ignore"):
+            return weak_number(function(*map(np.asarray, plain)))
+
+    return method
+
+
+_METHODS = {
+    **{f"__{name}__": _method(name) for name in _ARITHMETIC + _OTHER_OPERATORS},
+    **{f"__r{name}__": _method(name, reflected=True) for name in _ARITHMETIC},
+}
+_CLASSES = {
+    kind: type(
+        base.__name__, (_Weak, base), {**_METHODS, "__hash__": base.__hash__, "built_in": base}
+    )
+    for kind, base in {"i": int, "u": int, "f": float, "c": complex}.items()
+}
+
+
+def weak_number(value: Any) -> Any:
+    """Return a scalar as a weak number. A bool has no width to lose, and stays NumPy's."""
+    array = np.asarray(value)
+    return array[()] if array.dtype == bool else _CLASSES[array.dtype.kind](array.item())
