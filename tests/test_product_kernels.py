@@ -23,7 +23,7 @@ from tensmith.lowering.target import resolve_target
 from tests import compiled
 
 HOST = resolve_target("host")
-# Tiny caches make many blocks of small operands. LLVM splits vectors that are too wide for the host.
+# Tiny caches make many blocks of small operands. LLVM splits vectors too wide for the host.
 CRAMPED = dataclasses.replace(HOST, l1_bytes=4096, l2_bytes=32768, l3_bytes=65536)
 GEOMETRIES = {
     "host": CRAMPED,
