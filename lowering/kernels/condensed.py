@@ -9,20 +9,28 @@ A reflector is `1 - tau * u @ u^H`, where `u` is 0 before its pivot and 1 at it.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, Value
+from tensmith.frontend.sizes import Size
+from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, Value, kernel
 
-SPARE_ROWS = 4
+# The number of reflectors that are applied together.
+BLOCK = 4
+SPARE_ROWS = BLOCK
 
 
 class Reflectors(NamedTuple):
-    """Row `j` of `vectors` has its pivot at `j + shift`. Their product is taken in that order."""
+    """Row `j` of `vectors` has its pivot at `j + shift`. Their product is taken in that order.
+
+    `overlaps` has room for `BLOCK` inner products of each with the others of its block.
+    """
 
     vectors: Buffer
     taus: Pointer
+    overlaps: Pointer
     shift: Index
 
 
@@ -204,22 +212,65 @@ def bidiagonalise(
             z.store(outer * x, c)
 
 
+@kernel()
+def prepare_blocks(k: Builder, q: Reflectors, count: Index) -> None:
+    """Get the first `count` reflectors ready for `reflect_back`, which takes `BLOCK` at a time."""
+    u, length, lanes = q.vectors, q.vectors.shape[1], k.target.lanes(q.vectors.dtype)
+    with k.loop(0, count, BLOCK) as first:
+        start = (first + q.shift) & -lanes
+        with k.loop(first, first + BLOCK) as j:
+            with k.loop(
+                start, k.select(j < count, j + q.shift, (length + lanes - 1) & -lanes)
+            ) as c:
+                u[j, c] = 0
+            q.taus[j] = k.select(j < count, q.taus[j], 0)
+        pairs = list(itertools.combinations(range(BLOCK), 2))
+        dots = [k.variable(0, u.dtype, lanes) for _ in pairs]
+        with k.loop(start, length, lanes) as c:
+            rows = [u.load(first + i, c, lanes=lanes) for i in range(BLOCK)]
+            for dot, (i, j) in zip(dots, pairs, strict=True):
+                dot.value = k.fma(rows[i].conj(), rows[j], dot.value)
+        for dot, (i, j) in zip(dots, pairs, strict=True):
+            q.overlaps[(first + i) * BLOCK + j] = dot.value.sum()
+
+
+def strip_width(k: Builder, dtype: Any, columns: Size) -> int:
+    """Return how many columns `reflect_back` should take, so that its sums stay in registers."""
+    lanes, planes = k.target.lanes(dtype), 1 + (dtype.kind == "c")
+    most = max((k.target.registers - 4) // (BLOCK * planes), 1)
+    if not isinstance(columns, int):
+        return min(most, 4) * lanes
+    vectors = max(-(-columns // lanes), 1)
+    return -(-vectors // -(-vectors // min(most, 4))) * lanes
+
+
 def reflect_back(k: Builder, q: Reflectors, count: Index, y: Buffer) -> None:
     """Multiply `y`, whose rows are a few vectors long, by the first `count` reflectors."""
     (length, width), lanes = y.shape, k.target.lanes(y.dtype)
     assert isinstance(width, int)
     offsets = range(0, width, lanes)
-    pending = [k.variable(0, y.dtype, lanes) for _ in offsets]
-    with k.when(count > 0), k.loop(count - 1, -2, -1) as j:
-        # One pass finishes reflector j + 1 and starts reflector j. At either end one is idle.
-        now = k.maximum(j, 0)
-        u, old = q.vectors.at(now), q.vectors.at(k.minimum(j + 1, count - 1))
-        dots = [k.variable(y.load(now + q.shift, c, lanes=lanes)) for c in offsets]
-        with k.loop(j + q.shift + 1, length) as r:
-            ur, before = u[r].conj().splat(lanes), old[r].splat(lanes)
-            for c, dot, amount in zip(offsets, dots, pending, strict=True):
-                x = k.fma(-before, amount.value, y.load(r, c, lanes=lanes))
+    with k.loop((count - 1) & -BLOCK, -1, -BLOCK) as first:
+        u = [q.vectors.at(first + i) for i in range(BLOCK)]
+        dots = [[k.variable(0, y.dtype, lanes) for _ in offsets] for _ in u]
+        with k.loop(first + q.shift, length) as r:
+            row = [y.load(r, c, lanes=lanes) for c in offsets]
+            for vector, totals in zip(u, dots, strict=True):
+                weight = vector[r].conj().splat(lanes)
+                for total, x in zip(totals, row, strict=True):
+                    total.value = k.fma(weight, x, total.value)
+        # The last reflector acts first, and each sees what those before it took away.
+        amounts = [[total.value for total in totals] for totals in dots]
+        for i in reversed(range(BLOCK)):
+            for j in range(i + 1, BLOCK):
+                overlap = -q.overlaps[(first + i) * BLOCK + j].splat(lanes)
+                amounts[i] = [
+                    k.fma(overlap, *pair) for pair in zip(amounts[j], amounts[i], strict=True)
+                ]
+            amounts[i] = [q.taus[first + i] * amount for amount in amounts[i]]
+        with k.loop(first + q.shift, length) as r:
+            row = [y.load(r, c, lanes=lanes) for c in offsets]
+            for vector, taken in zip(u, amounts, strict=True):
+                weight = -vector[r].splat(lanes)
+                row = [k.fma(weight, *pair) for pair in zip(taken, row, strict=True)]
+            for c, x in zip(offsets, row, strict=True):
                 y.store(x, r, c)
-                dot.value = k.fma(ur, x, dot.value)
-        for dot, amount in zip(dots, pending, strict=True):
-            amount.value = q.taus[now] * dot.value

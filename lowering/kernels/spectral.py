@@ -25,7 +25,7 @@ from tensmith.lowering.codegen.builder import (
 )
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels import blocks, condensed, divide_and_conquer, spectral_tiles, stacks
-from tensmith.lowering.kernels.condensed import SPARE_ROWS, Reflectors, clear
+from tensmith.lowering.kernels.condensed import BLOCK, SPARE_ROWS, Reflectors, clear
 from tensmith.lowering.kernels.scaling import not_a_number, power_of_two, survey
 
 
@@ -62,9 +62,12 @@ def _reserve(
         padded = k.scratch(dtype, rows + SPARE_ROWS, _whole(columns + SPARE_ROWS, lanes))
         return view(padded[: k.size(rows), : k.size(columns)])
 
+    def reflectors(vectors: Buffer, shift: int) -> Reflectors:
+        taus, overlaps = (k.scratch(dtype, n + BLOCK, each).pointer for each in (1, BLOCK))
+        return Reflectors(vectors, taus, overlaps, shift)
+
     work = matrix(n, length)
-    square = Reflectors(matrix(n, n), k.scratch(dtype, n).pointer, 1)
-    wide = Reflectors(work, k.scratch(dtype, n).pointer, 0)
+    square, wide = reflectors(matrix(n, n), 1), reflectors(work, 0)
     d, e = (view(k.scratch(real, n + lanes + 2)[1 : k.size(n + 1)]) for _ in range(2))
     basis = space = None
     if vectors:
@@ -177,12 +180,12 @@ def _write_vectors(
     good: Value,
 ) -> None:
     assert work.basis is not None
-    (length, columns), lanes = out.sizes, k.target.lanes(out.dtype)
-    width = lanes * (2 if out.dtype.kind == "c" else 4)
-    if isinstance(columns, int):
-        width = min(width, -(-max(columns, 1) // lanes) * lanes)
-    shared = reflectors._replace(shift=k.value(reflectors.shift))
+    length, columns = out.sizes
+    width = condensed.strip_width(k, out.dtype, columns)
     out = out[:] if _is_small(length) else out.dynamic()
+    vectors = Buffer(reflectors.vectors.pointer, (0, out.shape[0]), reflectors.vectors.strides)
+    shared = reflectors._replace(vectors=vectors, shift=k.value(reflectors.shift))
+    condensed.prepare_blocks(k, shared, work.d.shape[0] - shared.shift)
     with k.parallel(k.size((columns + width - 1) // width)) as task:
         y = Buffer.dense(k.scratch(out.dtype, length, width).pointer, (out.shape[0], width))
         basis, flipped = work.basis[side], k.value(flip)
@@ -216,8 +219,8 @@ def _eigh(
 def _choose(k: Builder, condition: Value | bool, a: Reflectors, b: Reflectors) -> Reflectors:
     pointer = k.select(condition, a.vectors.pointer, b.vectors.pointer)
     stride = k.select(condition, a.vectors.strides[0], b.vectors.strides[0])
-    taus, shift = k.select(condition, a.taus, b.taus), k.select(condition, a.shift, b.shift)
-    return Reflectors(Buffer(pointer, a.vectors.shape, (stride, 1)), taus, shift)
+    rest = (k.select(condition, x, y) for x, y in zip(a[1:], b[1:], strict=True))
+    return Reflectors(Buffer(pointer, a.vectors.shape, (stride, 1)), *rest)
 
 
 @kernel_rule("svd")
