@@ -23,6 +23,7 @@ GROUPS = {
     "linalg": ["linalg", "spectral", "fft", "sorting"],
     "programs": ["programs"],
     "startup": ["startup"],
+    "lowering": ["lowering"],
 }
 
 
@@ -51,7 +52,7 @@ def _rows(module: Any, options: argparse.Namespace, saved: list[Any]) -> Iterato
             cells.append(f"{peer} {mark}{ratio:.2f}{mark}" + (f" ({target})" if target else ""))
         first = [
             f"{ours.first:.2f}",
-            *(f"JAX {t.first:.2f}" for n, t in timings.items() if n == "JAX"),
+            *(f"{n} {t.first:.2f}" for n, t in timings.items() if n in ("JAX", "IREE")),
         ]
         peaks = [
             f"{'' if name == 'ours' else name + ' '}{timing.peak / 1e6:.0f}"

@@ -8,28 +8,24 @@ own frame, which are taken from pools, so that a warm call allocates only its re
 from __future__ import annotations
 
 import atexit
-import contextlib
 import importlib
-import mmap
+import math
 import os
 import struct
-import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.errors import ArtifactError, LimitError
-from tensmith.runtime import layout
+from tensmith.errors import ArtifactError
+from tensmith.runtime import layout, memory
 from tensmith.runtime.sizes import evaluate
 from tensmith.runtime.threads import Team, thread_count
 
-# Scratch memory up to this size is kept for the next call, which saves its page faults.
-KEPT_BYTES = 1 << 29
 # NumPy's ABI has an array's data pointer right after the object header.
 _DATA_OFFSET = object.__basicsize__
-_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 class Entry(NamedTuple):
@@ -88,15 +84,30 @@ class _Frame:
 
     def grow(self, capacity: int) -> None:
         self.memory: Any = None
-        self.capacity, capacity = 0, max(capacity, 1 << 16)
-        if os.name == "posix":
-            self.memory = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-            with contextlib.suppress(AttributeError, OSError):
-                self.memory.madvise(mmap.MADV_HUGEPAGE)
-        else:
-            self.memory = mmap.mmap(-1, capacity)
-        self.cell[0] = self.base = np.frombuffer(self.memory, np.uint8).ctypes.data
-        self.capacity = capacity
+        self.capacity = 0
+        self.memory, self.base = memory.new_block(max(capacity, 1 << 16))
+        self.cell[0], self.capacity = self.base, len(self.memory)
+
+
+class _Plan(NamedTuple):
+    """What a call needs for one set of sizes. Each result has a shape, a dtype and its bytes."""
+
+    need: int
+    workers: int
+    results: list[tuple[tuple[int, ...], np.dtype[Any], int]]
+    lends: bool
+
+
+def _plan(entry: Entry, sizes: Sequence[int], context_bytes: int) -> _Plan:
+    workers = (_crew[1] if _crew else thread_count()) if entry.threaded else 1
+    values = {**dict(zip(entry.symbols, sizes, strict=True)), layout.WORKERS_SYMBOL: workers}
+    results = []
+    for axes, name in entry.outputs:
+        shape, dtype = tuple(evaluate(size, values) for size in axes), np.dtype(name)
+        results.append((shape, dtype, dtype.itemsize * math.prod(shape)))
+    need = context_bytes + evaluate(entry.arena, values)
+    memory.check_room(need - evaluate(entry.reserved, values) + sum(r[2] for r in results))
+    return _Plan(need, workers, results, any(r[2] >= memory.LENT_BYTES for r in results))
 
 
 _lock = threading.RLock()
@@ -117,8 +128,9 @@ def _process() -> _Process:
 
 
 def release_scratch() -> None:
-    """Give back the scratch memory that is kept between calls."""
+    """Give back the memory that is kept between calls."""
     _frames.clear()
+    memory.idle_blocks.clear()
 
 
 def _after_fork() -> None:
@@ -132,8 +144,6 @@ def _after_fork() -> None:
 
 def _before_exit() -> None:
     """Park daemon threads outside IREE, whose bindings abort if Python ends under a call."""
-    import time
-
     _Exit.thread = threading.get_ident()
     deadline = time.monotonic() + 10
     while _running and time.monotonic() < deadline:
@@ -147,27 +157,6 @@ class _Exit:
 atexit.register(_before_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-def _describe(count: int) -> str:
-    return f"{count / 2**30:,.1f} GiB ({count:,} bytes)"
-
-
-def _memory_bytes() -> int:
-    """Return how much memory the machine, or this container, has."""
-    total = (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 1 << 47
-    )
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
-        total = min(total, int(file.read()))
-    return total
-
-
-def _too_large(count: int, reason: str) -> LimitError:
-    return LimitError(
-        f"this call needs {_describe(count)} of memory, {reason}; use smaller sizes, slice the "
-        "work, or see Program.explain for where the memory goes"
-    )
 
 
 class Module:
@@ -215,33 +204,17 @@ class Module:
         pack, offset = struct.Struct(f"{words}q").pack_into, -(-words // 8) * 64
         number, threaded, invokers = entry.number, entry.threaded, self._invokers
         target, empty = self._entry, np.empty
-        plans: dict[Any, tuple[int, int, list[tuple[tuple[int, ...], np.dtype[Any]]]]] = {}
+        plans: dict[tuple[int, ...], _Plan] = {}
 
-        def plan(sizes: Sequence[int]) -> Any:
-            workers = (_crew[1] if _crew else thread_count()) if threaded else 1
-            values = {
-                **dict(zip(entry.symbols, sizes, strict=True)),
-                layout.WORKERS_SYMBOL: workers,
-            }
-            outputs = [
-                (tuple(evaluate(size, values) for size in shape), np.dtype(dtype))
-                for shape, dtype in entry.outputs
-            ]
-            need = offset + evaluate(entry.arena, values)
-            total = need - evaluate(entry.reserved, values)
-            total += sum(
-                dtype.itemsize * int(np.prod(shape, dtype=object)) for shape, dtype in outputs
-            )
-            if total > KEPT_BYTES and total > (available := _memory_bytes()):
-                raise _too_large(total, f"and the machine has {_describe(available)}")
+        def plan(sizes: tuple[int, ...]) -> _Plan:
             if len(plans) >= 64:
                 plans.clear()
-            plans[sizes] = found = need, workers, outputs
+            found = plans[sizes] = _plan(entry, sizes, offset)
             return found
 
         def call(arrays: Sequence[Any], sizes: Sequence[int] = ()) -> list[Any]:
             sizes = tuple(sizes)
-            need, workers, outputs = plans.get(sizes) or plan(sizes)
+            need, workers, outputs, lends = plans.get(sizes) or plan(sizes)
             team = 0
             if threaded:
                 if not _crew:
@@ -258,10 +231,18 @@ class Module:
             try:
                 if frame.capacity < need:
                     frame.grow(need)
-                results = [empty(shape, dtype) for shape, dtype in outputs]
+                if lends:
+                    results = [
+                        empty(*out[:2])
+                        if out[2] < memory.LENT_BYTES
+                        else memory.lent_array(*out, i)
+                        for i, out in enumerate(outputs)
+                    ]
+                else:
+                    results = [empty(shape, dtype) for shape, dtype, _ in outputs]
             except (MemoryError, OSError, OverflowError, ValueError):
-                total = need + sum(d.itemsize * int(np.prod(s, dtype=object)) for s, d in outputs)
-                raise _too_large(total, "which the system refused") from None
+                total = need + sum(size for _, _, size in outputs)
+                raise memory.too_large(total, "which the system refused") from None
             arena = frame.base + offset
             # fmt: off
             pack(frame.memory, 0, number, team, workers, arena, _DATA_OFFSET, *sizes,
@@ -275,7 +256,7 @@ class Module:
             finally:
                 _running.pop()
             invokers.append(invoke)
-            if frame.capacity <= KEPT_BYTES:
+            if frame.capacity <= memory.KEPT_BYTES:
                 _frames.append(frame)
             return results
 

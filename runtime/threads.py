@@ -7,6 +7,7 @@ system is not used: a call through it costs 20 us, and a barrier cannot be insid
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import warnings
@@ -24,6 +25,10 @@ def thread_count() -> int:
     if os.name != "posix":
         return 1
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        # A container may see every CPU of its machine, and have the time of a few.
+        quota, period = map(int, file.read().split())
+        cpus = min(cpus or 1, -(-quota // period))
     cap = os.environ.get("TENSMITH_NUM_THREADS", "").strip() or str(MAX_THREADS)
     if not (cap.isascii() and cap.isdigit() and int(cap) > 0):
         warnings.warn(f"TENSMITH_NUM_THREADS={cap!r} is not a positive integer", stacklevel=2)

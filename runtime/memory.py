@@ -1,0 +1,100 @@
+"""Large blocks of memory, and how many of them are kept between calls.
+
+Fresh pages cost more than most passes over them. So a large result is lent a block that comes
+back when its last view is gone, and up to `KEPT_BYTES` of such blocks wait for the next call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.errors import LimitError
+
+KEPT_BYTES = 1 << 29
+KEPT_BLOCKS = 32
+# A smaller result comes from NumPy, whose allocator keeps such memory itself.
+LENT_BYTES = 1 << 18
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+class Block(NamedTuple):
+    memory: mmap.mmap
+    address: int
+
+
+def new_block(size: int) -> Block:
+    """Map memory that costs nothing until it is touched."""
+    if os.name == "posix":
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    else:
+        memory = mmap.mmap(-1, size)
+    return Block(memory, np.frombuffer(memory, np.uint8).ctypes.data)
+
+
+idle_blocks: list[Block] = []
+
+
+class _Loan:
+    """The base of a result. Its methods may run in any thread, and use only atomic operations."""
+
+    __slots__ = ("__array_interface__", "block")
+
+    def __init__(self, block: Block, interface: dict[str, Any]) -> None:
+        self.block = block
+        self.__array_interface__ = interface
+
+    # The defaults keep what this needs alive while the interpreter shuts down.
+    def __del__(
+        self, idle: list[Block] = idle_blocks, most: tuple[int, int] = (KEPT_BLOCKS, KEPT_BYTES)
+    ) -> None:
+        idle.append(self.block)
+        while len(idle) > most[0] or sum([len(block.memory) for block in idle[:]]) > most[1]:
+            del idle[:1]
+
+
+def lent_array(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, place: int) -> Any:
+    """Return an uninitialised array of `size` bytes, the result at this `place` of a call."""
+    # Arrays that all start on a page would meet in the same cache sets.
+    skew = 320 * (1 + place % 12)
+    for block in idle_blocks[::-1]:
+        if len(block.memory) == size + 4096:
+            with contextlib.suppress(ValueError):
+                idle_blocks.remove(block)
+                break
+    else:
+        block = new_block(size + 4096)
+    data = block.address + skew, False
+    return np.asarray(
+        _Loan(block, {"shape": shape, "typestr": dtype.str, "data": data, "version": 3})
+    )
+
+
+def _describe(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB ({count:,} bytes)"
+
+
+def too_large(count: int, reason: str) -> LimitError:
+    """Return the error for a call that needs `count` bytes."""
+    return LimitError(
+        f"this call needs {_describe(count)} of memory, {reason}; use smaller sizes, slice the "
+        "work, or see Program.explain for where the memory goes"
+    )
+
+
+def check_room(count: int) -> None:
+    """Refuse more memory than the machine, or this container, has."""
+    if count <= KEPT_BYTES or os.name != "posix":
+        return
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
+        total = min(total, int(file.read()))
+    if count > total:
+        raise too_large(count, f"and the machine has {_describe(total)}")
