@@ -88,7 +88,8 @@ def _undecided(a: Size, b: Size) -> TraceError:
     )
 
 
-def _terms(size: Size) -> Iterable[tuple[Monomial, int]]:
+def terms_of(size: Size) -> Iterable[tuple[Monomial, int]]:
+    """List the monomials of a size, with their coefficients."""
     return size.terms if isinstance(size, Dim) else [((), size)]
 
 
@@ -104,13 +105,13 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 @functools.lru_cache(4096)
 def _add(a: Size, b: Size) -> Size:
-    return _collect([*_terms(a), *_terms(b)])
+    return _collect([*terms_of(a), *terms_of(b)])
 
 
 @functools.lru_cache(4096)
 def _multiply(a: Size, b: Size) -> Size:
     return _collect(
-        (tuple(sorted(m + n, key=str)), c * d) for m, c in _terms(a) for n, d in _terms(b)
+        (tuple(sorted(m + n, key=str)), c * d) for m, c in terms_of(a) for n, d in terms_of(b)
     )
 
 
@@ -128,11 +129,11 @@ def _divide(a: Size, b: Size) -> tuple[Size, Size]:
         raise ShapeError(f"the size {a} is divided by zero")
     if a == b:
         return 1, 0
-    (divisor, scale), *others = _terms(b)
+    (divisor, scale), *others = terms_of(b)
     if others:
         return 0, a
     quotient = []
-    for monomial, coefficient in _terms(a):
+    for monomial, coefficient in terms_of(a):
         rest = list(monomial)
         with contextlib.suppress(ValueError):
             for atom in divisor:
@@ -354,7 +355,7 @@ def maximum(a: Size, b: Size) -> Size:
 def fold(size: Size, lookup: Callable[[str], T], apply: Callable[[str, Any, Any], T]) -> T | int:
     """Evaluate `size` in any arithmetic: `lookup` gives a name's value, and `apply` an atom's."""
     total: Any = 0
-    for monomial, coefficient in _terms(size):
+    for monomial, coefficient in terms_of(size):
         term: Any = coefficient
         for name, operands in monomial:
             values = [fold(operand, lookup, apply) for operand in operands]
@@ -381,7 +382,7 @@ def names(sizes: Iterable[Size]) -> list[str]:
     """List the names in `sizes`, in order of first appearance."""
     found: dict[str, None] = {}
     for size in sizes:
-        for monomial, _ in _terms(size):
+        for monomial, _ in terms_of(size):
             for atom in monomial:
                 found.update(dict.fromkeys(names(atom.operands) if atom.operands else [atom.name]))
     return list(found)

@@ -51,9 +51,10 @@ def make_entry(number: int, routine: Routine, *, threaded: bool, reserved: Size 
 
 def _symbols(graph: Graph) -> list[str]:
     found = [size for type in graph.input_types for size in type.shape]
+    items: list[Size | Graph] = []
     for node in graph.walk():
-        map_params(node.params, lambda item: isinstance(item, Graph) or found.append(item))
-    return sizes.names(found)
+        map_params(node.params, items.append)
+    return sizes.names([*found, *(item for item in items if not isinstance(item, Graph))])
 
 
 def _requirements(graph: Graph) -> list[Requirement]:

@@ -25,7 +25,7 @@ _COMBINE = {"sum": "add", "prod": "mul"}
 class Expression(NamedTuple):
     """An elementwise operation on earlier expressions, with its parameters as `detail`, or:
 
-    "load", of the array `detail` at the offset `index`; "index", the value of `index`; or
+    "load", of the array `detail` at the offset `place`; "index", the value of `place`; or
     "constant", with its bytes as `detail`. An index refers to expression `i` as `DATA + i`.
     """
 
@@ -33,7 +33,7 @@ class Expression(NamedTuple):
     dtype: np.dtype[Any]
     operands: tuple[int, ...] = ()
     detail: Any = ()
-    index: Affine = Affine()
+    place: Affine = Affine()
 
 
 class Output(NamedTuple):
@@ -45,7 +45,7 @@ class Output(NamedTuple):
 
     kind: str
     target: Var
-    index: Affine
+    place: Affine
     value: int
     op: str = ""
     extra: int | None = None
@@ -62,7 +62,7 @@ class Body:
 
     def indices(self) -> list[Affine]:
         items: list[Expression | Output] = [*self.expressions.values(), *self.outputs]
-        return [item.index for item in items if item.index.terms]
+        return [item.place for item in items if item.place.terms]
 
 
 def _offset(var: Var, point: Point) -> Affine:
@@ -92,7 +92,7 @@ class _Tracer:
         return self.add(Expression("constant", value.dtype, detail=value.tobytes()))
 
     def index(self, index: Affine) -> int:
-        return self.add(Expression("index", INDEX, index=index))
+        return self.add(Expression("index", INDEX, place=index))
 
     def operation(self, name: str, dtype: Any, /, *operands: int, **params: Any) -> int:
         """Add an operation. Arithmetic on loop counters stays affine, so loads stay contiguous."""
@@ -100,7 +100,7 @@ class _Tracer:
         if name == "select" and found[0].name == "constant":
             return operands[1] if any(found[0].detail) else operands[2]
         if len(found) == 2 and all(item.name == "index" for item in found):
-            a, b = (item.index for item in found)
+            a, b = (item.place for item in found)
             modest = all(abs(sizes.estimate(i.constant)) < 1 << 30 for i in (a, b))
             scales = [abs(sizes.estimate(scale)) for _, scale in (*a.terms, *b.terms)]
             if modest and max(scales, default=0) < 1 << 30:
@@ -121,9 +121,9 @@ class _Tracer:
     def clamp(self, var: Var, point: Point, highest: Size) -> Affine:
         number = self.element(var, point)
         expression = self.expressions[number]
-        if expression.name == "index" and (limits := expression.index.limits(self.extents)):
+        if expression.name == "index" and (limits := expression.place.limits(self.extents)):
             if sizes.known(0, limits[0]) and sizes.known(limits[1], highest):
-                return expression.index
+                return expression.place
         low = self.operation("max", INDEX, number, self.index(Affine(0)))
         return indices.counter(
             DATA + self.operation("min", INDEX, low, self.index(Affine(highest)))
@@ -143,7 +143,7 @@ class _Tracer:
                 return self.constant(value.flat[0 if value.size == 1 else offset.constant])
         in_memory = var in self.fusion.stored and var not in self.nest.computes
         if node is None or in_memory or name == "constant" or indices.merges_axes(node):
-            return self.add(Expression("load", dtype, detail=var, index=_offset(var, point)))
+            return self.add(Expression("load", dtype, detail=var, place=_offset(var, point)))
         if name in VIEWS or name == "gather":
             return self.element(node.operands[0], indices.source_point(node, point, self.clamp))
         if name in PIECEWISE:
@@ -242,11 +242,11 @@ def trace_body(
     points = nest.points(unrolled, {axis: start for axis, (start, _) in region.items()})
     outputs = [tracer.output(root, point) for point in points for root in nest.roots]
     live = {
-        n for out in outputs for n in (out.value, out.extra, *_data(out.index)) if n is not None
+        n for out in outputs for n in (out.value, out.extra, *_data(out.place)) if n is not None
     }
     for number in reversed(range(len(tracer.expressions))):
         if number in live:
             expression = tracer.expressions[number]
-            live.update(expression.operands, _data(expression.index))
+            live.update(expression.operands, _data(expression.place))
     expressions = {number: tracer.expressions[number] for number in sorted(live)}
     return Body(extents, frozenset(nest.reduced).intersection(extents), expressions, outputs)

@@ -28,7 +28,7 @@ def cover(a: Size, b: Size) -> Size:
         return b
     if sizes.known(b, a):
         return a
-    ours, theirs = (dict(s.terms) if isinstance(s, Dim) else {(): s} for s in (a, b))
+    ours, theirs = dict(sizes.terms_of(a)), dict(sizes.terms_of(b))
     total: Size = 0
     for monomial in {**ours, **theirs}:
         term = Dim(((monomial, 1),)) if monomial else 1

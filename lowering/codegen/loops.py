@@ -176,23 +176,23 @@ class Loops:
             if number in values:
                 continue
             if bundle := bundles.get(number):
-                index = self.body.expressions[bundle[0]].index
+                index = self.body.expressions[bundle[0]].place
                 starts = self._starts(item.detail, index, point, lanes, len(bundle))
                 values.update(zip(bundle, load_bundle(starts, len(bundle), lanes), strict=True))
                 continue
             if item.name == "constant":
                 value = k.constant(np.frombuffer(item.detail, item.dtype)[0], item.dtype)
             elif item.name == "index":
-                value = self._offsets(item.index, point, lanes)
+                value = self._offsets(item.place, point, lanes)
             elif item.name == "load":
-                value = self._load(self.pointers[item.detail], item.index, point, lanes)
+                value = self._load(self.pointers[item.detail], item.place, point, lanes)
             else:
                 operands = [values[operand] for operand in item.operands]
                 value = elements.apply(k, item.name, operands, dict(item.detail))
             values[number] = value
         for bundle in stores:
             first = outputs[bundle[0]]
-            starts = self._starts(first.target, first.index, point, lanes, len(bundle))
+            starts = self._starts(first.target, first.place, point, lanes, len(bundle))
             store_bundle(starts, [values[outputs[n].value].splat(lanes) for n in bundle])
         bundled = {number for bundle in stores for number in bundle}
         for number, out in enumerate(outputs):
@@ -221,12 +221,12 @@ class Loops:
         return (array + moving).load(fixed, 1 if is_constant(step, 0) else lanes, stride=step)  # type: ignore[no-any-return]
 
     def _store(self, out: Output, value: Value, point: Mapping[int, Index], lanes: int) -> None:
-        moving, fixed, step = self._locate(out.index, point)
+        moving, fixed, step = self._locate(out.place, point)
         (self.pointers[out.target] + moving).store(value.splat(lanes), fixed, stride=step)
 
     def _scatter(self, out: Output, point: Mapping[int, Index], lanes: int) -> None:
         k, array, value = self.k, self.pointers[out.target], self.values[out.value]
-        moving, fixed, step = self._locate(out.index, point)
+        moving, fixed, step = self._locate(out.place, point)
         assert out.extra is not None
         within = self.values[out.extra]
 
@@ -239,7 +239,7 @@ class Loops:
             with k.when(within):
                 update(array + moving + fixed, value.splat(lanes), step)
             return
-        offsets = self._offsets(out.index, point, lanes)
+        offsets = self._offsets(out.place, point, lanes)
         for lane in range(lanes):
             with k.when(within.lane(lane)):
                 update(array + offsets.lane(lane), value.lane(lane), 1)
@@ -252,9 +252,9 @@ def _code_size(tiling: Tiling) -> float:
     def access(index: Affine) -> int:
         return 2 * tiling.lanes if is_apart(index) else 1
 
-    size = sum(2 * access(out.index) for out in body.outputs)
+    size = sum(2 * access(out.place) for out in body.outputs)
     for item in body.expressions.values():
-        size += access(item.index) if item.name == "load" else 1 + 8 * elements.is_costly(item.name)
+        size += access(item.place) if item.name == "load" else 1 + 8 * elements.is_costly(item.name)
     return size
 
 

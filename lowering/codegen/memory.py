@@ -69,7 +69,7 @@ class Pointer:
         elif abs(offset) < 1 << 28:
             index, types = str(offset), "(!llvm.ptr)"
         else:
-            return self + self.k.value(offset)
+            index, types = self.k.value(offset).name, "(!llvm.ptr, i64)"
         tail = f"[{index}] : {types} -> !llvm.ptr, {mlir_type(self._stored)}"
         moved = [self.k.pure(f"llvm.getelementptr {p.name}{tail}", ADDRESS) for p in self.planes]
         return Pointer(tuple(moved), self.dtype)

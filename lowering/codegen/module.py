@@ -28,6 +28,7 @@ from tensmith.runtime import layout
 # The exports of the executable, with their numbers of constants and of bindings.
 _EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (2, 1), "seal": (0, 2)}
 _EXECUTABLE = "__tensmith"
+_DISPATCH = f"flow.dispatch @{_EXECUTABLE}::@native::"
 _MOST_BYTES = float(1 << 47)
 
 
@@ -142,7 +143,7 @@ class _Host:
 
     def size(self, size: Size) -> str:
         total = self.number(0)
-        for monomial, coefficient in size.terms if isinstance(size, Dim) else [((), size)]:
+        for monomial, coefficient in sizes.terms_of(size):
             term = self.number(coefficient)
             for name, operands in monomial:
                 factor = self.atom(name, *map(self.size, operands)) if operands else None
@@ -234,9 +235,7 @@ def _public_function(number: int, routine: Routine) -> str:
         pairs = [(arena, arena_type), array][: 1 + tied]
         results = ", ".join(f"{value} as {type}" for value, type in pairs)
         arena, other = f"%arena{len(host.lines)}", f"%array{len(host.lines)}"
-        call = (
-            f"flow.dispatch @{_EXECUTABLE}::@native::@{name}({operands}) : ({types}) -> ({results})"
-        )
+        call = f"{_DISPATCH}@{name}({operands}) : ({types}) -> ({results})"
         host.lines.append(f"{', '.join([arena, other][: 1 + tied])} = {call}")
         return other
 
@@ -279,13 +278,14 @@ def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str
             "  %one = arith.constant 1 : index\n"
             "  hal.return %one, %one, %one : index, index, index\n}"
         )
-    architecture = k.target.architecture
+    # Some systems keep the register x18 for themselves.
+    arm = k.target.architecture == "aarch64"
+    format, features = ("arm_64", "+reserve-x18") if arm else ("x86_64", "")
+    triple = f"{k.target.architecture}-unknown-unknown-eabi-elf"
     return "\n".join(
         [
-            '#target = #hal.executable.target<"llvm-cpu", '
-            f'"embedded-elf-{architecture.replace("aarch64", "arm_64")}", {{cpu = "{k.target.cpu}", '
-            f'cpu_features = "{"+reserve-x18" if architecture == "aarch64" else ""}", '
-            f'target_triple = "{architecture}-unknown-unknown-eabi-elf"}}>',
+            f'#target = #hal.executable.target<"llvm-cpu", "embedded-elf-{format}", '
+            f'{{cpu = "{k.target.cpu}", cpu_features = "{features}", target_triple = "{triple}"}}>',
             'module attributes {hal.device.targets = [#hal.device.target<"local", [#target]> '
             ": !hal.device]} {",
             f"hal.executable private @{_EXECUTABLE} {{",
@@ -293,7 +293,7 @@ def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str
             *exports,
             CODE_START + "\n".join(k.definitions) + CODE_END,
             f"func.func @{layout.PRIVATE_ENTRY}(%cell: tensor<1xi64>) -> tensor<1xi64> {{",
-            f"  %done = flow.dispatch @{_EXECUTABLE}::@native::@call(%cell) : (tensor<1xi64>) -> %cell",
+            f"  %done = {_DISPATCH}@call(%cell) : (tensor<1xi64>) -> %cell",
             "  return %done : tensor<1xi64>\n}",
             *(_public_function(i, routine) for i, routine in enumerate(routines) if public),
             "}\n",

@@ -93,8 +93,8 @@ def _reduce_in_stages(
             partial = Var(Type(shape, body.expressions[out.value].dtype))
             pointers[partial] = k.scratch(partial.type.dtype, *shape).pointer
             second.append(out._replace(value=len(loads), op=out.op.replace("dot", "sum")))
-            loads[len(loads)] = Expression("load", partial.type.dtype, detail=partial, index=place)
-            out = out._replace(target=partial, index=place)
+            loads[len(loads)] = Expression("load", partial.type.dtype, detail=partial, place=place)
+            out = out._replace(target=partial, place=place)
         first.append(out)
     staged = dataclasses.replace(body, extents={**extents, **body.extents}, outputs=first)
     chunk = axis, CHUNKS, length
@@ -138,7 +138,7 @@ def _share(
         k.call(callee, arguments)
         return
     with k.parallel(tasks) as task:
-        ends = []
+        ends: list[Index] = []
         for axis, unit, units, parts in reversed(splits):
             task, part = task // parts, task % parts
             end = k.minimum((part + 1) * units // parts * unit, k.size(body.extents[axis]))

@@ -51,7 +51,7 @@ def copy(k: Builder, type: Type, source: Pointer, target: Pointer) -> None:
     # Little arrays are copied as they are computed, so that they stay in registers.
     apart = is_at_most(type.size, TINY) and (not type.shape or type.shape[-1] % 4 != 0)
     places = [indices.Affine(i) for i in range(type.size)] if apart else [indices.counter(0)]
-    loads = {i: Expression("load", type.dtype, detail=old, index=p) for i, p in enumerate(places)}
+    loads = {i: Expression("load", type.dtype, detail=old, place=p) for i, p in enumerate(places)}
     outputs = [Output("store", new, place, i) for i, place in enumerate(places)]
     if type.size != 0:
         body = Body({} if apart else {0: type.size}, frozenset(), loads, outputs)

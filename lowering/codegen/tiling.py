@@ -45,8 +45,8 @@ class Tiling(NamedTuple):
 
 
 def _without(item: Indexed, axes: set[int]) -> Indexed:
-    terms = tuple(term for term in item.index.terms if term[0] not in axes)
-    return item._replace(index=Affine(item.index.constant, terms))
+    terms = tuple(term for term in item.place.terms if term[0] not in axes)
+    return item._replace(place=Affine(item.place.constant, terms))
 
 
 def _coalesced(body: Body) -> Body:
@@ -70,7 +70,7 @@ def dependence(body: Body) -> dict[int, frozenset[int]]:
     """Return the loop axes that each expression changes with."""
     found: dict[int, frozenset[int]] = {}
     for number, expression in body.expressions.items():
-        keys = [key for key, _ in expression.index.terms]
+        keys = [key for key, _ in expression.place.terms]
         inputs = [*expression.operands, *(key - DATA for key in keys if key >= DATA)]
         found[number] = frozenset(k for k in keys if k < DATA).union(*(found[i] for i in inputs))
     return found
@@ -81,8 +81,8 @@ class Access:
 
     def __init__(self, body: Body, axis: int | None, width: int) -> None:
         self.axis, self.varies = axis, dependence(body)
-        loads = [(n, e.detail, e.index) for n, e in body.expressions.items() if e.name == "load"]
-        stores = [(n, o.target, o.index) for n, o in enumerate(body.outputs) if o.kind == "store"]
+        loads = [(n, e.detail, e.place) for n, e in body.expressions.items() if e.name == "load"]
+        stores = [(n, o.target, o.place) for n, o in enumerate(body.outputs) if o.kind == "store"]
         self.loads, self.stores = (
             find_bundles((item for item in items if self.is_apart(item[2])), max(width, 4))
             for items in (loads, stores)
@@ -119,7 +119,7 @@ def _cycles(body: Body, axis: int | None, width: int) -> float:
     inside, outside = 0.5, 0.0
     for number, item in body.expressions.items():
         if item.name == "load":
-            cost = move(item.index, loads.get(number))
+            cost = move(item.place, loads.get(number))
         else:
             free = item.name in ("constant", "index")
             cost = 0 if free else elements.cost(item.name) * (1 if item.name == "div" else 0.7)
@@ -129,7 +129,7 @@ def _cycles(body: Body, axis: int | None, width: int) -> float:
             outside += cost
     for number, out in enumerate(body.outputs):
         if out.kind != "reduce":
-            inside += 2 * move(out.index, stores.get(number))
+            inside += 2 * move(out.place, stores.get(number))
         else:
             inside, outside = inside + 1, outside + 4 * (axis in body.reduced)
     return (inside * -(-length // width) + outside + 2 * (axis is not None)) / length
@@ -145,13 +145,13 @@ def _repeated(body: Body, axis: int, copies: int) -> Body:
 
     expressions = {
         number + copy * span: item._replace(
-            operands=tuple(n + copy * span for n in item.operands), index=moved(item.index, copy)
+            operands=tuple(n + copy * span for n in item.operands), place=moved(item.place, copy)
         )
         for copy in range(copies)
         for number, item in body.expressions.items()
     }
     outputs = [
-        out._replace(value=out.value + copy * span, index=moved(out.index, copy))
+        out._replace(value=out.value + copy * span, place=moved(out.place, copy))
         for copy in range(copies)
         for out in body.outputs
     ]
@@ -160,8 +160,8 @@ def _repeated(body: Body, axis: int, copies: int) -> Body:
 
 def _strides(body: Body) -> list[Affine]:
     """List the indices into the larger arrays, which decide how caches are used."""
-    accesses = [(e.detail, e.index) for e in body.expressions.values() if e.name == "load"]
-    accesses += [(out.target, out.index) for out in body.outputs]
+    accesses = [(e.detail, e.place) for e in body.expressions.values() if e.name == "load"]
+    accesses += [(out.target, out.place) for out in body.outputs]
     size = [typical(var.type.size) for var, _ in accesses]
     return [index for (_, index), s in zip(accesses, size, strict=True) if 4 * s >= max(size)]
 

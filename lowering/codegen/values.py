@@ -148,7 +148,8 @@ class Value:
 
     def __neg__(self) -> Value:
         if self.dtype.kind != "f":
-            return self.k.constant(0, self.dtype) - self  # type: ignore[no-any-return]
+            negated: Value = 0 - self
+            return negated
         return self.k.pure(f"llvm.fneg {self.name} : {self.type}", self.dtype, self.lanes)
 
     def __invert__(self) -> Value:
@@ -198,7 +199,8 @@ class Value:
         """Convert by value. A float that the integer type cannot hold gives some integer."""
         old, new = self.dtype, np.dtype(dtype)
         if new == BOOL:
-            return self if old == BOOL else self != 0
+            truth: Value = self if old == BOOL else self != 0
+            return truth
         wider = old == BOOL or new.itemsize > old.itemsize
         if old.kind == "f" and new.kind != "f":
             cast = self._cast("fptosi" if new.kind == "i" else "fptoui", new, self.lanes)
@@ -245,7 +247,8 @@ class Value:
         other = self if other is None else other
         if self.lanes == 1 or len(picks) == 1:
             sources = [(self, other)[pick // self.lanes].lane(pick % self.lanes) for pick in picks]
-            return self.k.vector(sources)
+            gathered: Value = self.k.vector(sources)
+            return gathered
         text = f"llvm.shufflevector {self.name}, {other.name} {list(picks)} : {self.type}"
         return self.k.pure(text, self.dtype, len(picks))
 
@@ -302,10 +305,10 @@ class Complex:
         return Complex(self.real + other, self.imag)
 
     def __sub__(self, other: Any) -> Complex:
-        return self + -other
+        return self.__add__(-other)
 
     def __rsub__(self, other: Any) -> Complex:
-        return -self + other
+        return (-self).__add__(other)
 
     def __mul__(self, other: Any) -> Complex:
         if not isinstance(other, (Complex, complex)):
@@ -319,7 +322,7 @@ class Complex:
         # Scaling by the divisor's larger part keeps its squared modulus in range.
         scale = self.k.maximum(abs(other.real), abs(other.imag))
         unit = other / scale
-        return self * (unit.conj() / unit.abs2()) / scale
+        return self.__mul__(unit.conj() / unit.abs2()).map(lambda part: part / scale)
 
     def __rtruediv__(self, other: Any) -> Complex:
         return Complex(*self.k.match(other, self.k.constant(0, self.real.dtype))) / self
