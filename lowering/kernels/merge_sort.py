@@ -167,7 +167,7 @@ def split_levels(k: Builder, count: Number) -> Number:
 
 
 def unsorted_keys(k: Builder, out: Columns, spare: Columns, count: Number) -> Pointer:
-    """Return where `merge_sort` expects the keys. Each pass changes sides, and the last is `out`."""
+    """Return where `merge_sort` expects the keys. Passes change sides, and end in `out`."""
     pointer: Pointer = k.select(_halvings(k, count, _leaf_size(k)) & 1 == 1, out[0], spare[0])
     return pointer
 
