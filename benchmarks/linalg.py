@@ -64,7 +64,9 @@ def _beside_jax() -> Iterator[Case]:
     for method, batch, n in itertools.product(METHODS, [(), (BATCH,)], SMALL):
         size, arguments = "x".join(map(str, (*batch, n, n))), _arguments(method, batch, n)
         ours, theirs = (functools.partial(METHODS[method], xp.linalg) for xp in (ts, jnp))
-        yield Case(f"{method} {size}", ours, arguments, {"JAX": jax_peer(theirs, blas=True)}, target)
+        yield Case(
+            f"{method} {size}", ours, arguments, {"JAX": jax_peer(theirs, blas=True)}, target
+        )
         peers = {"JAX": jax_peer(_gradient(method, jnp, jax), blas=True)}
         yield Case(f"{method} gradient {size}", _gradient(method, ts, ts), arguments, peers, target)
     ours = _kalman_gradient(ts, ts.scan, ts.linalg.solve_triangular, ts.grad)

@@ -12,12 +12,16 @@ import numpy as np
 NDArray: TypeAlias = np.ndarray[Any, Any]
 
 
-def cholesky(a: NDArray) -> NDArray:
-    """Return the lower factors. One with a pivot that is not positive is NaN throughout."""
+def _cholesky_or_zeros(a: NDArray) -> NDArray:
     try:
-        factors = np.linalg.cholesky(a)
+        return np.linalg.cholesky(a)
     except np.linalg.LinAlgError:
-        factors = np.zeros_like(a) if a.ndim == 2 else np.stack([cholesky(item) for item in a])
+        return np.zeros_like(a) if a.ndim == 2 else np.stack(list(map(_cholesky_or_zeros, a)))
+
+
+def cholesky(a: NDArray) -> NDArray:
+    """Factor the Hermitian parts. With a pivot that is not positive, the triangle is NaN."""
+    factors = _cholesky_or_zeros(a / 2 + a.conj().mT / 2)
     failed = ~np.all(np.diagonal(factors, axis1=-2, axis2=-1).real > 0, axis=-1)
     if failed.any():
         factors[failed] = np.tril(np.full(a.shape[-2:], np.nan))

@@ -6,7 +6,9 @@ import pytest
 import scipy.linalg as sl
 
 import tensmith as ts
+from samples import kalman_filter
 from tensmith import linalg as la
+from tensmith import runtime
 from tests.linalg_cases import (
     CASES,
     COMPOSITE,
@@ -58,7 +60,8 @@ def test_uncompiled(case):
     ],
 )
 def test_compiled(batch, n, dtype):
-    cases = DIRECT + COMPOSITE + ([] if batch else SINGLE)
+    # The functions without kernels of their own have nothing to gain from more sizes.
+    cases = DIRECT + {3: COMPOSITE + SINGLE}.get(n, [])
     arrays = [operands(case, batch, n, dtype) for case in cases]
     for case, xs, got in zip(cases, arrays, ts.jit(together(cases))(arrays), strict=True):
         assert_close(got, expected(case, xs), case.name)
@@ -144,9 +147,12 @@ def test_numpy_spellings_trace_and_read_one_triangle():
     assert_close(ts.jit(spelled)(a), spelled(a))
 
 
-def test_an_exported_solve(tmp_path):
-    from tensmith import runtime
+def test_the_kalman_filter_sample(capsys):
+    kalman_filter.main()
+    assert "shear" in capsys.readouterr().out
 
+
+def test_an_exported_solve(tmp_path):
     program = ts.Program(la.solve(ts.placeholder("a", (2, 2)), ts.placeholder("b", (2,))))
     ts.export(tmp_path / "solve.vmfb", program, target="host")
     x = runtime.load(tmp_path / "solve.vmfb")(a=[[2.0, 1.0], [5.0, 3.0]], b=[1.0, 2.0])

@@ -218,3 +218,19 @@ def test_the_unused_triangle_is_not_read():
     _, a, _, b = arguments((), 9, 27, np.float64)
     spoiled = np.where(np.tri(27), a, np.nan)
     assert_close(ts.jit(solutions)(spoiled, b), solutions(np.tril(a), b))
+
+
+@pytest.mark.parametrize("batch, n", [(5, 2), (13, 8), (1, 7), (2, 33)])
+def test_operands_that_are_views(batch, n):
+    def results(x):
+        views = [
+            x[:, :n, :n].mT,
+            x[::-1, n:0:-1, n:0:-1],
+            x[:, ::2, ::2].mT,
+            ts.broadcast_to(x[0, 1 : n + 1, 1 : n + 1], (batch, n, n)),
+        ]
+        pairs = zip(views, views[1:] + views[:1], strict=True)
+        return [(la.cholesky(a), la.solve_triangular(a, b, lower=False)) for a, b in pairs]
+
+    x = operand(np.random.default_rng(n), "p", (batch,), 2 * n, np.float64)
+    assert_close(ts.jit(results)(x), results(x))

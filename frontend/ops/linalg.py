@@ -17,7 +17,6 @@ from tensmith.frontend.ops import products
 from tensmith.frontend.ops.elementwise import where
 from tensmith.frontend.ops.linalg_operands import (
     any_matrices,
-    hermitian_part,
     matrices,
     mirror,
     square_matrices,
@@ -81,7 +80,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Value:
     >>> ts.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
     """
-    factor = linear_solve.cholesky(hermitian_part(square_matrices(x)))
+    factor = linear_solve.cholesky(square_matrices(x))
     return adjoint(factor) if upper else factor
 
 

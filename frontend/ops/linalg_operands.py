@@ -6,8 +6,10 @@ from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops.promotion import ArrayLike, as_value, promote_inexact, shape_of
 from tensmith.frontend.primitives import elementwise, shape
-from tensmith.frontend.primitives.matrices import adjoint, in_triangle
+from tensmith.frontend.primitives.matrices import adjoint, hermitian_part, in_triangle
 from tensmith.frontend.tracing import Value
+
+__all__ = ["any_matrices", "hermitian_part", "matrices", "mirror", "rotated", "square_matrices"]
 
 
 def any_matrices(x: ArrayLike, *, square: bool = False) -> Value:
@@ -31,12 +33,6 @@ def matrices(x: ArrayLike) -> Value:
 def square_matrices(x: ArrayLike) -> Value:
     """Do what `matrices` does, and insist that they are square."""
     return promote_inexact(any_matrices(x, square=True))[0]
-
-
-def hermitian_part(a: Value) -> Value:
-    """Return `(a + a^H) / 2`, halving first so that nothing overflows."""
-    half = shape.full_like(a, 0.5)
-    return elementwise.add(elementwise.mul(a, half), elementwise.mul(adjoint(a), half))
 
 
 def mirror(a: Value, lower: bool) -> Value:

@@ -98,9 +98,9 @@ def _halve_diagonal(a: Value) -> Value:
 
 
 def cholesky(a: Value) -> Value:
-    """Return the lower `L` with `L L^H = a`. `a` and its tangents must be Hermitian.
+    """Return the lower `L` with `L L^H = (a + a^H) / 2`.
 
-    Only the lower triangle is read. If a pivot is not positive, the whole triangle is NaN.
+    If a pivot is not positive, the whole triangle is NaN.
     """
     return cholesky_p.bind(a)
 
@@ -110,7 +110,7 @@ def _cholesky_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tuple[
     factor = cholesky(primals[0])
     half = triangular_solve(factor, tangents[0], lower=True)
     whole = triangular_solve(factor, adjoint(half), lower=True)
-    return factor, matmul(factor, _halve_diagonal(whole))
+    return factor, matmul(factor, _halve_diagonal(matrices.hermitian_part(whole)))
 
 
 def triangular_solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Value:

@@ -36,6 +36,12 @@ def adjoint(a: Value) -> Value:
     return conjugate(matrix_transpose(a))
 
 
+def hermitian_part(a: Value) -> Value:
+    """Return `(a + a^H) / 2`, halving first so that nothing overflows."""
+    half = shape.full_like(a, 0.5)
+    return elementwise.add(elementwise.mul(a, half), elementwise.mul(adjoint(a), half))
+
+
 def positions(full_shape: Shape, axis: int) -> Value:
     """Return each element's index along `axis`, for an array of `full_shape`."""
     return shape.broadcast(shape.iota(full_shape[axis]), full_shape, (axis % len(full_shape),))

@@ -77,7 +77,7 @@ def merges(k: Builder, size: Index, block: int = BLOCK) -> Iterator[tuple[slice,
 
 
 def _part(k: Builder, x: Number, i: Value, j: Value, part: str, fill: Number) -> Number:
-    if part == "all":
+    if part in ("all", "hermitian"):
         return x
     # Lanes are compared as floats of their own width, which needs no conversion of the mask.
     dtype = x.real.dtype
@@ -99,17 +99,19 @@ def _copy(
 
     def move(i: Value, j: Value, lanes: int) -> None:
         x = source.load(i, j, lanes=lanes)
+        if part == "hermitian":
+            x = x * 0.5 + source.T.load(i, j, lanes=lanes).conj() * 0.5
         target.store(_part(k, x.conj() if conjugate else x, i, j, part, add), i, j)
 
     for rows in pieces(k, m, (TASK_WORK // (n + 1) | 2 * BLOCK - 1) + 1):
-        if isinstance(source.strides[1], int):
+        if isinstance(source.strides[1], int) and part != "hermitian":
             with k.loop(rows.start, rows.stop) as i:
                 for j, width in vectors(k, 0, n, lanes):
                     move(i, j, width)
             continue
         # Going down a block first uses all of each cache line of a transposed source.
         with k.loop(rows.start, rows.stop, BLOCK) as top:
-            for j, width in vectors(k, 0, n, lanes):
+            for j, width in vectors(k, top if part == "hermitian" else 0, n, lanes):
                 with k.loop(top, k.minimum(top + BLOCK, m)) as i:
                     move(i, j, width)
 
@@ -125,7 +127,8 @@ def copy_matrix(
 ) -> None:
     """Fill `target`, whose rows are contiguous, from the top left of `source`.
 
-    `part` is "all", "upper", "lower" (to which `add` is added) or "unit lower". The rest is zero.
+    `part` is "all", "upper", "lower" (to which `add` is added) or "unit lower", and the rest is
+    zero. Or it is "hermitian", which fills only the blocks on and above the diagonal.
     """
     conjugate &= target.dtype.kind == "c"
     _copy(k, target.dynamic(), source.dynamic(), part, conjugate, add)
@@ -138,11 +141,11 @@ def clear_padding(k: Builder, work: Buffer) -> None:
         work.store(zero, i, k.maximum(work.shape[1] - 1, 0) & -BLOCK)
 
 
-def copy_to_workspace(k: Builder, source: Buffer) -> Buffer:
+def copy_to_workspace(k: Builder, source: Buffer, part: str = "all") -> Buffer:
     """Return a new workspace that holds a matrix, which must have its `sizes`."""
     work = workspace(k, source.dtype, *source.sizes)
     clear_padding(k, work)
-    copy_matrix(k, work, source)
+    copy_matrix(k, work, source, part)
     return work
 
 

@@ -1,4 +1,4 @@
-"""The Cholesky factorisation.
+"""The Cholesky factorisation of a matrix's Hermitian part.
 
 A pivot that is not positive becomes NaN, which reaches every later pivot. So the last one tells
 whether the factorisation failed.
@@ -39,15 +39,16 @@ def _failure(k: Builder, last_pivot: Number) -> Value:
 
 def _factor_group(group: Group, a: Buffer, result: Buffer) -> None:
     k, work = group.k, group.load(a)
-    _factor_unblocked(k, work)
     n = work.shape[0]
+    for i in work.steps(n):
+        for j in work.steps(i):
+            work[i, j], work[j, i] = work[i, j] * 0.5 + work[j, i].conj() * 0.5, 0
+    _factor_unblocked(k, work)
     failure = _failure(k, work[n - 1, n - 1])
     with k.when((failure != 0).any(), rare=True):
-        for i, j in work.indices():
-            work[i, j] += failure
-    for i in work.steps(n):
-        for j in work.steps(i + 1, n):
-            work[i, j] = 0
+        for i in work.steps(n):
+            for j in work.steps(i + 1):
+                work[i, j] += failure
     group.store(result, work)
 
 
@@ -65,13 +66,13 @@ def _factor_blocked(k: Builder, work: Buffer) -> None:
 @kernel_rule("cholesky", strided=True)
 def _cholesky_rule(k: Builder, operands: list[Buffer], results: list[Buffer]) -> None:
     (a,), (result,) = operands, results
-    if is_small(a):
+    if is_small(a, in_numbers=32):
         in_groups(k, _factor_group, [a, result])
         return
     n = a.shape[-1]
     for index in one_by_one(k, a):
         with k.when(n > 0):
-            work = blocks.copy_to_workspace(k, item(a, index))
+            work = blocks.copy_to_workspace(k, item(a, index), "hermitian")
             _factor_blocked(k, work)
             failure = _failure(k, work[n - 1, n - 1])
             blocks.copy_matrix(k, item(result, index), work.T, "lower", conjugate=True, add=failure)

@@ -110,7 +110,6 @@ def _factor_group(group: Group, a: Buffer, packed: Buffer, pivots: Buffer, rows:
     group.store(packed, work)
     for lane, index in group.members():
         group.copy(item(pivots, index, 1), chosen.lane(lane))
-        # Two threads never share a group, so no other writes these rows meanwhile.
         _order_rows(k, chosen.lane(lane), Tile(item(rows, index, 1), unrolled=group.unrolled))
 
 

@@ -14,14 +14,27 @@ from typing import Any, NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, kernel
+from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, is_constant, kernel
+from tensmith.lowering.kernels.product_tiles import _transposed as transposed
 
 # The largest side of a tile, and of an unrolled one with one lane or several.
 SMALL, UNROLLED_ALONE, UNROLLED_GROUP = 16, 6, 4
+# So many matrices leave the lanes of wide groups too often empty.
+_FEW = 12
 # The multiply-adds that make a task worth handing to another thread.
 TASK_WORK = 1 << 14
 # Above this side, one matrix can keep several threads busy.
 THREADED_SIDE = 128
+
+
+def _steps(k: Builder, start: Index, stop: Index, step: int, unrolled: bool) -> Iterator[Index]:
+    if isinstance(start, int) and isinstance(stop, int):
+        known = range(start, stop, step)
+        if unrolled or len(known) < 2:
+            yield from known
+            return
+    with k.loop(start, stop, step) as i:
+        yield i
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -60,13 +73,7 @@ class Tile:
     def steps(self, start: Index, stop: Index | None = None, step: int = 1) -> Iterator[Index]:
         """Count as `range` does: now if this tile is unrolled, and otherwise at run time."""
         first, last = (0, start) if stop is None else (start, stop)
-        if isinstance(first, int) and isinstance(last, int):
-            known = range(first, last, step)
-            if self.unrolled or len(known) < 2:
-                yield from known
-                return
-        with self.buffer.pointer.k.loop(first, last, step) as i:
-            yield i
+        return _steps(self.buffer.pointer.k, first, last, step, self.unrolled)
 
     def indices(self) -> Iterator[tuple[Index, Index]]:
         """Visit every position of a matrix."""
@@ -86,6 +93,18 @@ def item(stack: Buffer, index: Index, rank: int = 2) -> Buffer:
     return Buffer(pointer, stack.shape[split:], stack.strides[split:], stack.sizes[split:])
 
 
+def _along_memory(stack: Buffer, tile: Buffer) -> tuple[Buffer, Buffer]:
+    """View a stack and a tile so that the stack's rows are as long and contiguous as can be."""
+    if is_constant(stack.shape[-1], 1) or is_constant(stack.strides[-2], 1):
+        stack, tile = stack.T, tile.T
+    m, n = tile.shape
+    steps = [x.strides[-2:] for x in (stack, tile)]
+    if all(isinstance(inner, int) and is_constant(outer, n * inner) for outer, inner in steps):
+        flat = [Buffer(x.pointer, (*x.shape[:-2], 1, m * n), x.strides) for x in (stack, tile)]
+        return flat[0], flat[1]
+    return stack, tile
+
+
 class Group(NamedTuple):
     """The matrices that are in the lanes of the tiles now. The last of a stack may repeat."""
 
@@ -97,28 +116,63 @@ class Group(NamedTuple):
 
     def tile(self, dtype: Any, *shape: Any) -> Tile:
         """Reserve a tile."""
-        whole = (self.k.local if self.unrolled else self.k.scratch)(dtype, *shape, self.lanes)
+        # Rows of a power of two would put a whole column in a few sets of the cache.
+        padded = (*shape[:-1], shape[-1] + (shape[-1] % 8 == 0 and self.lanes > 1))
+        whole = (self.k.local if self.unrolled else self.k.scratch)(dtype, *padded, self.lanes)
         return Tile(Buffer(whole.pointer, shape, whole.strides[:-1]), self.lanes, self.unrolled)
+
+    def _index(self, lane: Index) -> Index:
+        return self.k.minimum(self.first + lane, self.total - 1) if self.lanes > 1 else self.first
 
     def members(self) -> Iterator[tuple[Index, Index]]:
         """Visit each lane, with the index of its matrix in the stack."""
-        if self.lanes == 1:
-            yield 0, self.first
-            return
-        with self.k.loop(self.lanes) as lane:
-            yield lane, self.k.minimum(self.first + lane, self.total - 1)
+        for lane in _steps(self.k, 0, self.lanes, 1, False):
+            yield lane, self._index(lane)
 
-    def load(self, stack: Buffer) -> Tile:
-        """Copy the group's matrices into a new tile."""
+    def load(self, stack: Buffer, order: Buffer | None = None) -> Tile:
+        """Copy the group's matrices into a new tile, with row `i` from row `order[i]`."""
         tile = self.tile(stack.dtype, *stack.shape[-2:])
-        for lane, index in self.members():
-            self.copy(tile.lane(lane), item(stack, index))
+        for inside, outside, width in self._squares(stack, tile, order):
+            vectors = transposed([row.load(0, lanes=width) for row in outside])
+            for j, vector in enumerate(vectors):
+                inside.at(j).store(vector)
         return tile
 
-    def store(self, stack: Buffer, tile: Tile) -> None:
-        """Copy a tile to the group's matrices."""
-        for lane, index in self.members():
-            self.copy(item(stack, index), tile.lane(lane))
+    def store(self, stack: Buffer, tile: Tile, order: Buffer | None = None) -> None:
+        """Copy a tile to the group's matrices, with row `i` to row `order[i]`."""
+        for inside, outside, width in self._squares(stack, tile, order):
+            vectors = transposed([inside.at(j).load(0, width) for j in range(len(outside))])
+            for row, vector in zip(outside, vectors, strict=True):
+                row.store(vector, 0)
+
+    def _squares(
+        self, stack: Buffer, tile: Tile, order: Buffer | None
+    ) -> Iterator[tuple[Buffer, list[Buffer], int]]:
+        """Cover a tile with squares of `width` elements by `width` lanes, which may overlap.
+
+        Each is given by where it starts in the tile, and in the matrix of each of its lanes.
+        """
+        whole = Buffer(tile.buffer.pointer, stack.shape[-2:], tile.buffer.strides)
+        if order is None:
+            stack, whole = _along_memory(stack, whole)
+        m, n = whole.shape
+        assert isinstance(m, int) and isinstance(n, int)
+        native = self.k.target.lanes(stack.dtype) if is_constant(stack.strides[-1], 1) else 1
+        width = min(native, 1 << max(n, 1).bit_length() - 1)
+        count = min(width, self.lanes)
+        # A lone matrix in memory is copied in plain vectors, with nothing to transpose.
+        if self.unrolled or not is_constant(whole.strides[1], 1):
+            width = count
+        few = self.unrolled and self.lanes * m * n <= 24 * width
+        for lane in _steps(self.k, 0, self.lanes, count, few):
+            indices = [self._index(lane + offset) for offset in range(count)]
+            matrices = [item(stack, index) for index in indices]
+            for i in tile.steps(m):
+                rows = [i if order is None else item(order, index, 1)[i] for index in indices]
+                for step in _steps(self.k, 0, n, width, self.unrolled or n <= 4 * width):
+                    j = self.k.minimum(step, n - width) if n % width else step
+                    outside = [matrix[row, j:] for matrix, row in zip(matrices, rows, strict=True)]
+                    yield Tile(whole).lane(lane)[i, j:], outside, width
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         """Copy a small matrix or vector, of the shape of `target`."""
@@ -146,9 +200,10 @@ def _tasks(k: Builder, count: Size, work: Size) -> Iterator[Index]:
             yield index
 
 
-def is_small(*buffers: Buffer) -> bool:
-    """Tell whether the matrices in all these stacks fit tiles."""
-    return all(isinstance(n, int) and n <= SMALL for b in buffers for n in b.sizes[-2:])
+def is_small(*stacks: Buffer, in_numbers: int = SMALL) -> bool:
+    """Tell whether the stacks' matrices suit tiles. If they are many, `in_numbers` is the limit."""
+    limit = SMALL if sizes.known(stack_count(stacks[0]), _FEW) else in_numbers
+    return all(isinstance(n, int) and n <= limit for stack in stacks for n in stack.sizes[-2:])
 
 
 @kernel(inline=None, distinct=True)
@@ -166,7 +221,7 @@ def in_groups(
     lanes = 1 if sizes.known(count, max(native // 2, 2)) else native
     is_real = dtype.kind == "f"
     unrolled = side <= (UNROLLED_ALONE if lanes == 1 and is_real else UNROLLED_GROUP)
-    if lanes > 1 and is_real and not unrolled and not sizes.known(count, 32):
+    if lanes > 1 and is_real and not unrolled and not sizes.known(count, _FEW):
         # Two registers to an element halve the cost of the loops, and hide some latency.
         lanes = max(lanes, min(2 * lanes, 8))
     for group in _tasks(k, (count + (lanes - 1)) // lanes, side**3 * lanes):

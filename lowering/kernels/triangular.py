@@ -5,7 +5,7 @@ Everything is forward substitution: an upper triangle is a lower one with both a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensmith.frontend import sizes
@@ -192,26 +192,13 @@ class _System(NamedTuple):
     after: bool = False
 
 
-def _row(rows: Buffer | None, index: Index, i: Index, permuted: bool) -> Index:
-    return item(rows, index, 1)[i] if permuted and rows is not None else i
-
-
 def _solve_group(
     group: Group, a: Buffer, b: Buffer, x: Buffer, rows: Buffer | None = None, *, system: _System
 ) -> None:
-    matrix, work = group.load(a), group.tile(x.dtype, *x.shape[-2:])
-
-    def each_row() -> Iterator[tuple[Index, Index, Buffer]]:
-        for lane, index in group.members():
-            for i in work.steps(work.shape[0]):
-                yield index, i, work.lane(lane)[i]
-
-    for index, i, row in each_row():
-        group.copy(row, item(b, index)[_row(rows, index, i, system.before)])
+    matrix, work = group.load(a), group.load(b, rows if system.before else None)
     for triangle in system.triangles:
         _solve_tile(group.k, matrix, work, triangle)
-    for index, i, row in each_row():
-        group.copy(item(x, index)[_row(rows, index, i, system.after)], row)
+    group.store(x, work, rows if system.after else None)
 
 
 def _solve_by_columns(
@@ -258,7 +245,7 @@ def _solve(k: Builder, stacks: Sequence[Buffer], system: _System) -> None:
     for index in one_by_one(k, a, x):
 
         def row(i: Index, permuted: bool) -> Index:
-            return _row(rows[0] if rows else None, index, i, permuted)
+            return item(rows[0], index, 1)[i] if permuted else i
 
         arguments = item(a, index), item(b, index), item(x, index), row, system
         if sizes.known(x.sizes[-1], _FEW_COLUMNS):
