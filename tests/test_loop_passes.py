@@ -1,4 +1,4 @@
-"""The passes that reshape loops: grouping a map's lanes, and moving products out of scans."""
+"""The passes that reshape loops: grouping a map's lanes, and moving work out of scans."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,9 @@ import pytest
 import tensmith as ts
 from tensmith.frontend.tracing import evaluate
 from tensmith.lowering.passes.inline import inline
+from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.loop_products import move_loop_products
+from tensmith.lowering.passes.loop_rows import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
 from tests.control_cases import CASES, WS, XS, total
 from tests.derivative_checks import assert_trees_close
@@ -14,15 +16,18 @@ from tests.derivative_checks import assert_trees_close
 
 def lowered(f, *args):
     """Return the graph after the passes, once it is seen to compute what `f` does."""
-    graph = simplify(move_loop_products(simplify(inline(ts.jit(f).trace(*args).graph))))
+    graph = move_loop_products(simplify(inline(ts.jit(f).trace(*args).graph)))
+    graph = delay_updates(simplify(vectorise_across_steps(simplify(graph))))
     graph.verify()
     assert_trees_close(evaluate(graph, args), ts.tree_leaves(f(*args)))
     return graph
 
 
-def products_in_loops(graph):
-    inner = [node for outer in graph.nodes for body in outer.bodies() for node in body.walk()]
-    return sum(node.primitive.name == "dot" for node in inner)
+def in_loops(graph):
+    """List the operations inside the graph's loops."""
+    return [
+        n.primitive.name for outer in graph.nodes for body in outer.bodies() for n in body.walk()
+    ]
 
 
 @pytest.mark.parametrize("shape", [(37, 2), (64, 2), (5, 200)])
@@ -50,7 +55,7 @@ def test_only_the_products_of_the_recurrence_stay_in_a_loop(dtype):
     rng = np.random.default_rng(0)
     args = rng.normal(size=(3, 24, 24)) + 1j * rng.normal(size=(3, 24, 24))
     args = (args if dtype == np.complex128 else args.real) / 10
-    assert products_in_loops(lowered(ts.grad(loss, (0, 1)), *args)) == 4
+    assert in_loops(lowered(ts.grad(loss, (0, 1)), *args)).count("dot") == 4
 
 
 def test_a_sum_that_the_loop_reads_stays_in_it():
@@ -79,3 +84,43 @@ def test_a_group_carries_and_tapes_its_lanes_side_by_side():
     nodes = lowered(f, np.ones((64, 3))).walk()
     loops = [n for n in nodes if n.primitive.name == "scan" and n.params["length"] == 5]
     assert {var.type.shape for n in loops for var in n.results} == {(3, 16), (5, 3, 16)}
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_only_the_recurrence_stays_in_a_scalar_loop(reverse):
+    def f(rate, xs):
+        def step(carry, x):
+            i, v, score, seen = carry
+            v = ts.tanh(rate * v) + ts.exp(x) + ts.cos(i * rate)
+            score = score + ts.log(v * v) + v
+            return (i + 1, v, score, seen + ts.asinh(v)), (ts.atan(v), v, seen)
+
+        return ts.scan(step, (5, xs[0], xs[1], xs[2]), xs, reverse=reverse)
+
+    args = np.float64(0.5), np.random.default_rng(0).normal(size=(70, 2))
+    assert {"tanh", "asinh", "exp", "cos", "log", "atan"}.intersection(
+        in_loops(lowered(f, *args))
+    ) == {"tanh", "asinh"}
+    lowered(ts.grad(lambda *args: total(f(*args)), (0, 1)), *args)
+
+
+def test_a_long_loop_that_stacks_nothing_keeps_its_memory():
+    def f(x):
+        return ts.fori_loop(
+            0, 10**9, lambda i, c: (c[0] * 0.5 + ts.cos(i), c[1] + ts.log(c[0])), (x, x)
+        )
+
+    graph = simplify(ts.jit(f).trace(np.float64(1)).graph)
+    assert vectorise_across_steps(graph) is graph
+
+
+def test_an_update_waits_for_the_reads_of_its_operand():
+    def swap(i, v):
+        return ts.at(ts.at(v)[i].set(v[i + 1]))[i + 1].set(ts.sin(v[i]))
+
+    f = ts.value_and_grad(lambda v: ts.sum(ts.fori_loop(0, 20, swap, v) ** 2))
+    for loop in lowered(f, np.arange(30.0)).nodes:
+        for body in loop.bodies():
+            for i, node in enumerate(body.nodes):
+                if node.primitive.name in ("scatter", "dynamic_update_slice"):
+                    assert all(node.operands[0] not in n.operands for n in body.nodes[i + 1 :])

@@ -8,11 +8,10 @@ carry alone, a costly one its results, and one that reads little of a large carr
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var
-from tensmith.frontend.transforms.costs import node_cost
+from tensmith.frontend.transforms.costs import elements, node_cost
 from tensmith.frontend.transforms.split import INVARIANT, TAPED
 from tensmith.frontend.transforms.subgraphs import dependents, frontier
 
@@ -61,6 +60,40 @@ def _saturate(network: Network, levels: dict[Vertex, int]) -> None:
             options.pop()
 
 
+def cheapest_cut(
+    graph: Graph,
+    needed: list[Var],
+    keeping: Callable[[Var], float],
+    computing: Callable[[Node], float],
+) -> list[Var]:
+    """Return the values to keep, so that keeping them and computing `needed` costs the least."""
+    network: Network = {"needed": {}, "paid": {}}
+
+    def connect(start: Vertex, end: Vertex, capacity: float) -> None:
+        network.setdefault(start, {})[end] = capacity
+        network.setdefault(end, {})[start] = 0
+
+    for var in needed:
+        connect("needed", var, math.inf)
+    for node in reversed(graph.nodes):
+        if wanted := [var for var in node.results if var in network]:
+            for var in wanted:
+                connect(var, node, keeping(var))
+            connect(node, "paid", computing(node))
+            for var in node.operands:
+                connect(node, var, math.inf)
+    for var in graph.inputs:
+        if var in network:
+            connect(var, "paid", keeping(var))
+
+    for _ in range(_MAX_PHASES):
+        levels = _levels(network)
+        if "paid" not in levels:
+            return [var for var in graph.numbering() if var in levels and var.node not in levels]
+        _saturate(network, levels)
+    return needed
+
+
 def choose_residuals(
     graph: Graph,
     unknown: Sequence[bool],
@@ -74,36 +107,18 @@ def choose_residuals(
     A caller that `hoists` computes invariant residuals outside the loop. For any other they would
     end up on the tape, so it gets none but inputs.
     """
-    tainted = dependents(graph, unknown)
-    needed = frontier(graph, tainted, outputs)
     price = dict(zip(graph.inputs, prices, strict=True))
     varying = dependents(graph, [cost != INVARIANT for cost in prices])
-    network: Network = {"needed": {}, "paid": {}}
-
-    def connect(start: Vertex, end: Vertex, capacity: float) -> None:
-        network.setdefault(start, {})[end] = capacity
-        network.setdefault(end, {})[start] = 0
 
     def saving(var: Var) -> float:
-        size = sizes.estimate(var.type.size) * var.type.dtype.itemsize
+        if not (hoists or var in varying or var in price):
+            return math.inf
+        size = elements(var) * var.type.dtype.itemsize
         return _HOIST_COST + _TAPE_COST * size * price.get(var, TAPED if var in varying else 0)
 
-    for var in needed:
-        connect("needed", var, math.inf)
-    for node in reversed(graph.nodes):
-        if wanted := [var for var in node.results if var in network]:
-            for var in wanted:
-                connect(var, node, saving(var) if hoists or var in varying else math.inf)
-            connect(node, "paid", node_cost(node) if hoists or wanted[0] in varying else 0)
-            for var in node.operands:
-                connect(node, var, math.inf)
-    for var in graph.inputs:
-        if var in network:
-            connect(var, "paid", saving(var))
+    def computing(node: Node) -> float:
+        return node_cost(node) if hoists or node.results[0] in varying else 0
 
-    for _ in range(_MAX_PHASES):
-        levels = _levels(network)
-        if "paid" not in levels:
-            return [var for var in graph.numbering() if var in levels and var.node not in levels]
-        _saturate(network, levels)
-    return needed
+    return cheapest_cut(
+        graph, frontier(graph, dependents(graph, unknown), outputs), saving, computing
+    )

@@ -1,0 +1,54 @@
+"""Put each update of an array off until the old array has been read.
+
+Only then can it run in place. Transposed rules, and code such as a swap, often update first and
+read later, which in a loop would copy the whole array in each step.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensmith.frontend.graph import Graph, Node, Var, map_params
+from tensmith.frontend.tracing import interpret, trace_closed
+from tensmith.frontend.transforms.costs import elements
+
+_UPDATES = frozenset(["update_slice", "dynamic_update_slice", "scatter"])
+_ALIASES = frozenset(["reshape", "transpose", "barrier"])
+# An array this small lives in registers, where there is nothing to copy.
+_SMALL = 16
+
+
+def _reordered(graph: Graph) -> list[Node]:
+    base: dict[Var, Var] = {}
+    last_read: dict[Var, int] = {}
+    for position, node in enumerate(graph.nodes):
+        last_read.update({base.get(var, var): position for var in node.operands})
+        if node.primitive.name in _ALIASES:
+            base[node.results[0]] = base.get(node.operands[0], node.operands[0])
+    turn: dict[Node | None, float] = {None: 0}
+    for position, node in enumerate(graph.nodes):
+        turn[node] = max([position, *(turn[var.node] for var in node.operands)])
+        if node.primitive.name in _UPDATES and elements(node.results[0]) > _SMALL:
+            old = base.get(node.operands[0], node.operands[0])
+            # A broadcast is in no memory that the update could take over.
+            if old.node is None or old.node.primitive.name != "broadcast":
+                turn[node] = max(turn[node], last_read[old] + 0.5)
+    return sorted(graph.nodes, key=turn.__getitem__)
+
+
+def delay_updates(graph: Graph) -> Graph:
+    """Return the same nodes in a better order, or `graph` if there is none."""
+
+    def within(item: Any) -> Any:
+        return delay_updates(item) if isinstance(item, Graph) else item
+
+    nodes = _reordered(graph)
+    params = {node: map_params(node.params, within) for node in nodes if any(node.bodies())}
+    if tuple(nodes) == graph.nodes and all(node.params == new for node, new in params.items()):
+        return graph
+
+    def step(node: Node, operands: list[Any]) -> list[Any]:
+        return node.primitive.apply(operands, params.get(node, node.params))
+
+    ordered = Graph(graph.inputs, nodes, graph.outputs)
+    return trace_closed(lambda *xs: interpret(ordered, xs, step), graph.input_types)
