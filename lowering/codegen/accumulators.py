@@ -40,6 +40,8 @@ class Accumulator:
     def __init__(
         self, k: Builder, op: str, dtype: np.dtype[Any], lanes: int, *, folds: bool, long: bool
     ) -> None:
+        # Across a loop's iterations LLVM keeps any other number of lanes as scalars.
+        self.wanted, lanes = lanes, 1 << (lanes - 1).bit_length()
         self.k, self.op, self.lanes, self.folds = k, op, lanes, folds
         self.start = k.constant(identity(op, dtype), dtype)
         self.best = k.variable(self.start, lanes=lanes)
@@ -94,7 +96,7 @@ class Accumulator:
         if self.place is not None:
             best, place = self.best.value, self.place.value
             if not self.folds:
-                return place
+                return place.shuffle(range(self.wanted))
             top = best.fold(combiner(k, self.op[3:]))
             return k.select((best == top) | (best != best), place, 1 << 62).fold(k.minimum)
         self.end_run()
@@ -102,4 +104,4 @@ class Accumulator:
         if self.runs:
             total, error = (variable.value for variable in self.runs)
             value = k.select(abs(total) < np.inf, total + error, total)
-        return value.fold(combiner(k, self.op)) if self.folds else value
+        return value.fold(combiner(k, self.op)) if self.folds else value.shuffle(range(self.wanted))

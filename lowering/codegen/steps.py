@@ -106,7 +106,9 @@ class Nest:
     def cuts_with(self, more: Mapping[int, set[int]]) -> dict[int, set[int]] | None:
         """Return both sets of cuts together, or None if they make too many regions."""
         cuts = {a: self.cuts.get(a, set()) | more.get(a, set()) for a in {**self.cuts, **more}}
-        return cuts if math.prod(len(c) + 1 for c in cuts.values()) <= MOST_REGIONS else None
+        # A large stencil in three dimensions is worth the code for its faces, edges and corners.
+        most = MOST_REGIONS * (3 if typical(sizes.product(self.shape)) >= 1 << 14 else 1)
+        return cuts if math.prod(len(c) + 1 for c in cuts.values()) <= most else None
 
 
 @dataclasses.dataclass(eq=False, slots=True)

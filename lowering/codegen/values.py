@@ -245,6 +245,8 @@ class Value:
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
         """Pick lanes from this vector, followed by `other` of the same type."""
         other = self if other is None else other
+        if list(picks) == list(range(self.lanes)):
+            return self
         if self.lanes == 1 or len(picks) == 1:
             sources = [(self, other)[pick // self.lanes].lane(pick % self.lanes) for pick in picks]
             gathered: Value = self.k.vector(sources)
