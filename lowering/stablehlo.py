@@ -324,9 +324,7 @@ def _fft(w: Writer, result: Type, x: Tensor, *, kind: str, axis: int, length: in
 def _cholesky(w: Writer, result: Type, a: Tensor) -> Tensor:
     last = result.ndim - 1
     below = w.iota(a.shape, last - 1) >= w.iota(a.shape, last)
-    # Some compilers read the whole matrix, whatever `lower` says.
-    mirrored = _expand(w, matrices.adjoint, [a])
-    factor = w.op("cholesky", [below.choose(a, mirrored)], result, lower="true")
+    factor = w.op("cholesky", [_expand(w, matrices.hermitian_part, [a])], result, lower="true")
     pivots = elementwise.RULES["real"](factor) if a.dtype.kind == "c" else factor
     bad = w.iota(a.shape, last - 1).equals(w.iota(a.shape, last)) & ~(pivots > 0)
     failed = _reduce(w, Type(a.shape[:-2], np.bool_), bad, op="max", axes=[last - 1, last])

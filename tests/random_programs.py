@@ -6,6 +6,7 @@ runs those seeds, and prints each failure as the smallest graph that still shows
 """
 
 import argparse
+import contextlib
 import ctypes
 import mmap
 import traceback
@@ -20,6 +21,7 @@ from tensmith.frontend.tracing import evaluate, specialise, trace_closed
 from tensmith.lowering import pipeline
 from tensmith.lowering.compiler import compile_module
 from tensmith.lowering.target import resolve_target
+from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.module import Module
 from tests.random_steps import Author, Item
 
@@ -89,15 +91,23 @@ def fenced(array, at_end):
     return copy
 
 
-def mismatch(program, run):
-    """Return how `run(arrays, sizes)` differs from NumPy on this program, or None."""
+def mismatch(program, run, *, refuses=True):
+    """Return how `run(arrays, sizes)` differs from NumPy on this program, or None.
+
+    With `refuses`, it must also raise for the sizes that the program's operations do not take.
+    """
     for binding in program.bindings:
+        rng = np.random.default_rng(program.seed)
+        signature = specialise(Graph(program.graph.inputs, [], []), binding)
+        arrays = [draw(rng, type) for type in signature.input_types]
         try:
             graph = specialise(program.graph, binding)
-        except ShapeError:
+        except ShapeError as error:
+            with contextlib.suppress(ShapeError):
+                if refuses:
+                    run(arrays, binding)
+                    return f"{binding} was accepted, despite: {error}"
             continue
-        rng = np.random.default_rng(program.seed)
-        arrays = [draw(rng, type) for type in graph.input_types]
         expected, actual = evaluate(graph, arrays), run(arrays, binding)
         for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
@@ -126,9 +136,9 @@ def compile_together(programs, target="host"):
         call = module.function(entry)
 
         def run(arrays, binding):
-            bound = tuple(binding[name] for name in entry.symbols)
+            bound = bind_sizes(call, entry, binding)
             first, last = ([fenced(x, at_end) for x in arrays] for at_end in (False, True))
-            results, again = call(first, bound), call(last, bound)
+            results, again = bound(first), bound(last)
             assert all(map(np.array_equal, first + last, arrays * 2)), "an input changed"
             assert [y.tobytes() for y in results] == [y.tobytes() for y in again], "calls differ"
             return results

@@ -59,6 +59,7 @@ _INTEGER = [
 ]
 _JUMPS = [ts.floor, ts.round, ts.sign, ts.trunc, ts.abs]
 _TESTS = [operator.lt, operator.ge, operator.eq, operator.ne]
+_REFUSALS = ["out of range", "empty", "one point", "does not fit"]
 
 
 class Author:
@@ -100,7 +101,7 @@ class Author:
                 item = getattr(self, self.rng.choice(names, p=weights / weights.sum()))()
             except ts.ShapeError as error:
                 # Tracing rightly refuses a constant index out of range, and some empty arrays.
-                if not any(map(str(error).__contains__, ("out of range", "empty", "one point"))):
+                if not any(map(str(error).__contains__, _REFUSALS)):
                     raise
                 continue
             if item is not None and self.fits(item.shape):

@@ -14,7 +14,9 @@ def test_simplified():
     for program in map(generate, range(60)):
         graph = simplify(inline(program.graph))
         graph.verify()
-        found = mismatch(program, lambda arrays, sizes: evaluate(specialise(graph, sizes), arrays))
+        found = mismatch(
+            program, lambda arrays, sizes: evaluate(specialise(graph, sizes), arrays), refuses=False
+        )
         assert found is None, program.seed
 
 

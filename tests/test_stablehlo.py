@@ -158,7 +158,7 @@ def test_products_and_solves():
     for draw in (real, complex_):
         a, b = draw(2, 4, 4) + 4 * np.eye(4), draw(2, 4, 3)
         packed, pivots, rows = linear_solve.lu(np.roll(a, 1, 1))
-        positive = np.tril(a @ a.conj().mT) * np.array([1, -1])[:, None, None]
+        positive = (a @ a.conj().mT + a - a.conj().mT) * np.array([1, -1])[:, None, None]
         cases += [
             Case("dot", lambda a, b: dot(a, b, (0, 1, 2), (0, 1, 3), (3, 0, 2)), [a, b]),
             Case("outer", lambda a, b: dot(a, b, (0,), (1,), (1, 0)), [draw(2), draw(3)]),
