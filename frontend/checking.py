@@ -13,6 +13,7 @@ import numpy as np
 
 from tensmith.errors import CheckError, IndexingError
 from tensmith.frontend.graph import Graph, Node, map_params
+from tensmith.frontend.primitives.calls import map_p
 from tensmith.frontend.tracing import Primitive, Value, evaluate, interpret, trace_closed, type_of
 
 
@@ -33,6 +34,18 @@ def _find_bad_index(index: np.ndarray[Any, Any], *, size: int, window: int) -> l
     return []
 
 
+def _run_lanes(*arrays: Value, body: Graph, batched: Sequence[bool], size: int) -> list[Value]:
+    """Run a `map` lane by lane. Checks cannot be batched, and a finished lane must not run on."""
+    types: list[Any] = body.output_types
+    results = [np.empty((size, *t.shape), t.dtype) for t in types]
+    for lane in range(size):
+        operands = [x[lane, ...] if own else x for x, own in zip(arrays, batched, strict=True)]
+        for result, value in zip(results, evaluate(body, operands), strict=True):
+            result[lane] = value
+    return results
+
+
+_lanes_p = Primitive("check_lanes", map_p.type_rule, _run_lanes, multiple=True)
 _nan_p = Primitive("check_nan", lambda _: [], _find_nan, multiple=True)
 _index_p = Primitive("check_index", lambda _, **__: [], _find_bad_index, multiple=True)
 
@@ -64,7 +77,8 @@ def with_checks(graph: Graph) -> Graph:
         params = map_params(
             node.params, lambda p: with_checks(p) if isinstance(p, Graph) and not private else p
         )
-        results = node.primitive.apply(operands, params)
+        primitive = _lanes_p if node.primitive is map_p else node.primitive
+        results = primitive.apply(operands, params)
         for var, result in zip(node.results, results, strict=True):
             if node.operands and var in handed_on and var.type.dtype.kind in "fc":
                 _nan_p.bind(result)

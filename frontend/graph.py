@@ -152,6 +152,14 @@ class Graph:
             for body in node.bodies():
                 yield from body.walk()
 
+    def size_names(self) -> list[str]:
+        """List the symbolic sizes of the inputs, then those that only parameters hold."""
+        found = [size for type in self.input_types for size in type.shape]
+        items: list[Size | Graph] = []
+        for node in self.walk():
+            map_params(node.params, items.append)
+        return sizes.names([*found, *(item for item in items if not isinstance(item, Graph))])
+
     def pruned(self) -> Graph:
         """Drop the nodes that no output needs. Every input stays."""
         live = set(self.outputs)

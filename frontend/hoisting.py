@@ -16,8 +16,6 @@ from tensmith.frontend.tracing import Value, constant_p, interpret, replay, trac
 
 Array: TypeAlias = np.ndarray[Any, Any]
 LARGE_BYTES = 8192
-# The primitives whose bodies can take more operands.
-_CONTROL = frozenset(["cond", "scan", "while"])
 _in_use: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
@@ -34,9 +32,8 @@ def _large_constants(nodes: Iterable[Node]) -> Iterable[Node]:
     for node in nodes:
         if node.primitive is constant_p and node.params["value"].nbytes > LARGE_BYTES:
             yield node
-        elif node.primitive.name in _CONTROL:
-            for body in node.bodies():
-                yield from _large_constants(body.nodes)
+        for body in node.bodies():
+            yield from _large_constants(body.nodes)
 
 
 def _distinct(nodes: Iterable[Node], arrays: Mapping[Node, Array]) -> list[Array]:
@@ -58,6 +55,8 @@ def _with_inputs(graph: Graph, hidden: Sequence[Array], arrays: Mapping[Node, Ar
             )
             if "num_consts" in params:
                 params["num_consts"] += len(inner)
+            if "batched" in params:
+                params["batched"] = (False,) * len(inner) + params["batched"]
             # A branch's index and a scan's count come before what the bodies take.
             first = int(node.primitive.name == "cond" or params.get("counted", False))
             operands[first:first] = [given[id(array)] for array in inner]
@@ -69,7 +68,10 @@ def _with_inputs(graph: Graph, hidden: Sequence[Array], arrays: Mapping[Node, Ar
 
 
 def hoist_constants(graph: Graph) -> tuple[Graph, list[Array]]:
-    """Return a graph whose first inputs replace the large constants, and those constants."""
+    """Return a graph whose first inputs replace the large constants, and those constants.
+
+    `graph` must have been through `drop_rules`.
+    """
     arrays = {node: _shared(node.params["value"]) for node in _large_constants(graph.nodes)}
     hidden = _distinct(graph.nodes, arrays) if arrays else []
     return (_with_inputs(graph, hidden, arrays) if hidden else graph), hidden

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, map_params
+from tensmith.frontend.graph import Graph
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.lowering.codegen.builder import Builder
@@ -49,14 +49,6 @@ def make_entry(number: int, routine: Routine, *, threaded: bool, reserved: Size 
     )
 
 
-def _symbols(graph: Graph) -> list[str]:
-    found = [size for type in graph.input_types for size in type.shape]
-    items: list[Size | Graph] = []
-    for node in graph.walk():
-        map_params(node.params, items.append)
-    return sizes.names([*found, *(item for item in items if not isinstance(item, Graph))])
-
-
 def _requirements(graph: Graph) -> list[Requirement]:
     """Run the type rules again, for the conditions that they could not decide."""
     found: dict[Size, Requirement] = {}
@@ -92,7 +84,7 @@ def lower(
     """
     k, entries, accounts = Builder(target), dict[str, Entry](), []
     for name, graph in functions.items():
-        k.symbols = _symbols(graph)
+        k.symbols = graph.size_names()
         requirements = _requirements(graph) if k.symbols else []
         real = optimise(graph, target)
         with k.writing(Function(k, threaded=True)):

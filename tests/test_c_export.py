@@ -109,6 +109,22 @@ def test_an_old_cpu_runs_the_portable_library_and_is_refused_by_the_other(folder
     assert lines == [*EXPECTED[:2], "3 4 12 28", *EXPECTED[3:]]
 
 
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64-static")),
+    reason="needs a cross compiler and qemu",
+)
+def test_a_library_for_aarch64(tmp_path):
+    ts.export_c(tmp_path, ts.Program(ts.sum(ts.sqrt(ts.placeholder("x", "n")))), target="aarch64")
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "model.h"\n'
+        "int main(void) { double x[3] = {1, 4, 9}, y;"
+        '  int status = model_main(3, x, &y); printf("%d %g", status, y); }'
+    )
+    build = ["aarch64-linux-gnu-gcc", "-static", "main.c", "libmodel.a", "-lm"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    assert output("qemu-aarch64-static", tmp_path / "a.out") == "0 6"
+
+
 def test_a_library_that_differs_from_the_module_is_not_written(tmp_path, monkeypatch):
     spoiled = c_export._CALLING.replace("library->exports.kernels[0]", "(void)")
     monkeypatch.setattr(c_export, "_CALLING", spoiled)

@@ -206,7 +206,9 @@ def test_large_captured_arrays_are_copied_and_stay_out_of_the_module():
 
             total, sums = ts.scan(step, x * table, ts.arange(3))
             loop = ts.while_loop(lambda c: ts.sum(c * table) > 1, lambda c: c * table / 2, table)
-            return total, sums, loop
+            halve = ts.checkpoint(lambda c: c / (2 + ts.mean(table * c)))
+            lanes = ts.vmap(lambda c: ts.while_loop(lambda c: c > 1, halve, c))(sums)
+            return total, sums, loop, lanes
 
         return f
 
@@ -256,6 +258,16 @@ def test_check_finds_the_line_of_the_first_fault(indices, error, words, line):
     with pytest.raises(error, match=words) as caught:
         ts.jit(faulty, check=True)(np.array([4.0, -1.0, 9.0]), np.array(indices))
     assert caught.value.location == f"{__file__}:{faulty.__code__.co_firstlineno + line}"
+
+
+def test_check_looks_into_the_lanes_of_a_batched_loop_that_still_run():
+    def descend(x):
+        return ts.while_loop(lambda v: ts.abs(v) > 1, ts.log, x)
+
+    checked = ts.jit(ts.vmap(descend), check=True)
+    assert_allclose(checked(np.array([-0.5, 2.0])), [-0.5, np.log(2)])
+    with pytest.raises(ts.CheckError, match="^log: "):
+        checked(np.array([2.0, -3.0]))
 
 
 def test_check_passes_what_is_meant():

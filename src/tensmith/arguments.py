@@ -150,10 +150,10 @@ def as_leaf(value: Any, name: str) -> Static | Array:
 
 
 @functools.lru_cache(1024)
-def _traced_fields(kind: type) -> tuple[str, ...]:
+def _traced_fields(kind: Any) -> tuple[str, ...]:
     """Name the fields of a named tuple, or of a dataclass that has no static ones."""
-    if issubclass(kind, tuple):
-        return tuple(kind._fields)  # type: ignore[attr-defined]
+    if tuple in kind.__mro__:
+        return tuple(kind._fields)
     fields = dataclasses.fields(kind)
     if any(field.metadata.get("static") for field in fields):
         raise TypeError(kind)
@@ -167,7 +167,7 @@ def gather(values: Iterable[Any], key: list[Any], arrays: list[Array]) -> None:
     `trees.flatten`, and raises one of `UNUSUAL` to leave a call to the general path.
     """
     for x in values:
-        kind = type(x)
+        kind: Any = type(x)
         if kind is np.ndarray:
             key += x.shape, x.dtype
             flags = x.flags

@@ -23,6 +23,7 @@ from tensmith.frontend import source, tracing, trees
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.ops.promotion import as_value, is_weak
+from tensmith.frontend.primitives.custom import drop_rules
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
@@ -195,7 +196,7 @@ class Jitted:
         if self._check:
             from tensmith.frontend.checking import run_checked, with_checks
 
-            return functools.partial(run_checked, with_checks(graph))
+            return functools.partial(run_checked, with_checks(drop_rules(graph)))
         kinds = {
             name: _describe(given, leaf)
             for name, given, leaf in zip(self._names(call), call.leaves, leaves, strict=True)

@@ -19,11 +19,10 @@ from tensmith.errors import DTypeError, InputError, ShapeError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import sizes, tracing, trees
 from tensmith.frontend.array import Array
-from tensmith.frontend.graph import Graph, Type, Var, ancestors, map_params
+from tensmith.frontend.graph import Graph, Type, Var, ancestors
 from tensmith.frontend.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.ops.promotion import as_value, cast, is_symbolic, is_weak
 from tensmith.frontend.serialise import size_to_json
-from tensmith.frontend.sizes import Dim
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, interpret, type_of
 from tensmith.frontend.trees import TreeDef
@@ -96,13 +95,6 @@ def _output_variable(value: Value) -> Var:
     return value.read()
 
 
-def _size_names(graph: Graph) -> list[str]:
-    found = [size for type in graph.input_types for size in type.shape]
-    for node in graph.walk():
-        map_params(node.params, lambda item: found.append(item if isinstance(item, Dim) else 0))
-    return sizes.names(found)
-
-
 def _flat_parameters(inputs: Sequence[Input], start: int = 0) -> dict[str, Any]:
     return {input.name: nesting.Position(i) for i, input in enumerate(inputs, start)}
 
@@ -162,7 +154,7 @@ class Program(Function):
             if count > 1:
                 raise InputError(f"two inputs are named {name!r}; give each its own name")
         super().__init__(_signature(inputs, self._parameters), result_builder(self._treedef))
-        for name in _size_names(self.graph):
+        for name in self.graph.size_names():
             if name not in self.signature.symbols:
                 raise ShapeError(
                     f"the size {name} is needed, but no input has an axis of just that size; "
@@ -366,11 +358,21 @@ class Program(Function):
         return emit_stablehlo(self.specialised(self.signature.check_sizes(sizes)))
 
     def mlir(self, /, **sizes: int) -> str:
-        """Return the text that IREE is given. Sizes that are left out stay symbolic."""
+        """Return the text that IREE is given. Sizes that are left out stay symbolic.
+
+        >>> x = ts.placeholder("x", ("n",))
+        >>> "hal.executable" in ts.Program(x * x).mlir(n=4)
+        True
+        """
         return self._lowered(sizes).text
 
     def explain(self, /, **sizes: int) -> str:
-        """Describe the compiled code: its loops, its kernels and the memory that it needs."""
+        """Describe the compiled code: its loops, its kernels and the memory that it needs.
+
+        >>> x = ts.placeholder("x", ("n",))
+        >>> "memory" in ts.Program(ts.cumsum(x * x)).explain(n=1000).lower()
+        True
+        """
         return self._lowered(sizes).explain()
 
 
