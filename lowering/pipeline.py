@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tensmith.errors import LimitError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.serialise import size_to_json
@@ -22,6 +23,8 @@ from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
+
+MAX_ELEMENTS = 1 << 47
 
 
 class Lowered(NamedTuple):
@@ -49,15 +52,32 @@ def make_entry(number: int, routine: Routine, *, threaded: bool, reserved: Size 
     )
 
 
-def _requirements(graph: Graph) -> list[Requirement]:
+def _check_type(type: Type) -> None:
+    """A fused array takes no memory, but its indices must not overflow."""
+    for size in type.shape:
+        sizes.require(0, size, lambda: f"the size {size} is negative")
+    message = f"an array {type} is past the limit of 2**47 elements; slice the work"
+    if not sizes.known(MAX_ELEMENTS + 1, type.size):
+        return sizes.require(type.size, MAX_ELEMENTS, lambda: message)
+    raise LimitError(message)
+
+
+def _requirements(graph: Graph, *, symbolic: bool) -> list[Requirement]:
     """Run the type rules again, for the conditions that they could not decide."""
     found: dict[Size, Requirement] = {}
+    checked: set[Type] = set()
     for node in graph.walk():
         with sizes.collect_requirements() as needed:
-            node.primitive.result_types([var.type for var in node.operands], node.params)
+            if symbolic:
+                node.primitive.result_types([var.type for var in node.operands], node.params)
             for var in node.results:
-                for size in var.type.shape:
-                    sizes.require(0, size, lambda: f"the size {size} is negative")
+                try:
+                    if var.type not in checked:
+                        _check_type(var.type)
+                except LimitError as error:
+                    error.locate(node.source.operation, "compiling", node.source.location)
+                    raise
+                checked.add(var.type)
         prefix = f"{node.source.operation}: " if node.source.operation else ""
         for margin, message in needed:
             found.setdefault(margin, Requirement(margin, prefix + message))
@@ -85,7 +105,7 @@ def lower(
     k, entries, accounts = Builder(target), dict[str, Entry](), []
     for name, graph in functions.items():
         k.symbols = graph.size_names()
-        requirements = _requirements(graph) if k.symbols else []
+        requirements = _requirements(graph, symbolic=bool(k.symbols))
         real = optimise(graph, target)
         with k.writing(Function(k, threaded=True)):
             types = [*real.input_types, *real.output_types]

@@ -147,3 +147,15 @@ def test_explain_names_loops_kernels_and_memory():
 def test_work_that_cannot_fit_in_memory_is_refused():
     with pytest.raises(ts.TensmithError, match=r"needs [\d,.]+ GiB .* of memory"):
         ts.jit(lambda x: x[:, None, None] * x[:, None] * x)(np.ones(100_000))
+
+
+def test_an_array_too_large_to_index_is_refused_though_it_is_never_stored():
+    def total(x):
+        return ts.sum(x[:, None, None, None] * x[:, None, None] * x[:, None] * x)
+
+    with pytest.raises(ts.LimitError, match=r"past the limit of 2\*\*47 elements.*test_fusion"):
+        ts.jit(total)(np.ones(1 << 16))
+    dynamic = ts.jit(total).trace(ts.Spec(("n",))).prepare(dynamic=True)
+    assert dynamic(np.ones(3)) == 81
+    with pytest.raises(ts.ShapeError, match="past the limit"):
+        dynamic(np.ones(1 << 16))
