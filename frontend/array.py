@@ -295,7 +295,7 @@ class Array(Writable):
         raise TraceError(
             f"a traced {self.type} has no values to put in a NumPy array; write ts.array([x, y]) "
             "for np.array, ts.asarray(x) for np.asarray, ts.asarray(table)[i] to index a NumPy "
-            "array, and ts.zeros for an array that you assign to"
+            "array, ts.zeros for an array that you assign to, and ts.stack for a list of arrays"
         )
 
     def __dlpack__(
@@ -339,6 +339,10 @@ class Array(Writable):
         """Return an array that can be written to without changing this one."""
         return creation.copy(self)
 
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Value:
+        """Convert to `dtype`."""
+        return creation.astype(self, dtype, copy=copy)
+
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Value:
         """Give the same elements another shape."""
         return manipulation.reshape(self, _packed(shape), order, copy=copy)
@@ -368,7 +372,6 @@ class Array(Writable):
         """Sort in place."""
         self[...] = _later("ops.searching", "sort")(self, axis, kind)
 
-    astype = creation.astype
     ravel = manipulation.ravel
     squeeze = manipulation.squeeze
     swapaxes = manipulation.swapaxes

@@ -147,6 +147,16 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> No
     _store(arr, indexing.put_along_axis(arr, indices, values, axis))
 
 
+@public("linalg.cond")
+def _condition(x: Any, p: Any = None) -> Value:
+    linalg = importlib.import_module("tensmith.linalg")
+    if p in (None, 2, -2):
+        values = linalg.svdvals(x)
+        large, small = values[..., 0], values[..., -1]
+        return ts.divide(small, large) if p == -2 else ts.divide(large, small)
+    return ts.multiply(linalg.matrix_norm(x, ord=p), linalg.matrix_norm(linalg.inv(x), ord=p))
+
+
 def _from_shape(function: Function) -> Function:
     return lambda x, *args, **kwargs: function(np.broadcast_to(0, x.shape), *args, **kwargs)
 
@@ -167,6 +177,7 @@ _OWN: dict[tuple[str, str], Function] = {
         lambda x, a: ts.matmul(ts.conj(x)[..., None, :], a)[..., 0, :]
     ),
     ("numpy.linalg", "cholesky"): _cholesky,
+    ("numpy.linalg", "cond"): _condition,
     ("numpy.linalg", "eigh"): _hermitian("eigh"),
     ("numpy.linalg", "eigvalsh"): _hermitian("eigvalsh"),
     ("numpy.linalg", "diagonal"): _viewing("numpy.linalg", "diagonal"),
@@ -303,6 +314,8 @@ def _ufunc_method(name: str, method: str, ours: Function) -> Function | None:
         return public(f"{name}.outer")(functools.partial(_outer, ours))
     if method == "reduce" and name in _REDUCTIONS:
         return functools.partial(getattr(ts, _REDUCTIONS[name]), axis=0)
+    if method == "reduce" and name == "logaddexp":
+        return functools.partial(_find("scipy.special", "logsumexp"), axis=0)
     if method == "accumulate" and not _REDUCTIONS.get(name, "nan").startswith("nan"):
         return public(f"{name}.accumulate")(functools.partial(_accumulate, _REDUCTIONS[name]))
     if method == "at" and name in _UPDATES:

@@ -113,6 +113,7 @@ ARITHMETIC = [
         lambda xp, x, y: xp.logaddexp(x, y),
         *[Input((2,), prepare=np.ones_like)] * 2,
     ),
+    row("end slices broadcast", lambda xp, x: xp.subtract(x[:1] * x, x[-1:, :1]), SQUARE),
     row("clip above", lambda xp, x: xp.clip(x, None, 0.5), V),
     row("small powers", lambda xp, x: [xp.pow(x, p) for p in (0, 1, 3.0, -2, 0.5, 9)], POSITIVE),
     row(
@@ -181,6 +182,7 @@ REDUCTIONS = [
 
 STATISTICS = [
     *calls("nansum nanprod nanmean nanvar nanmax nanmin", GAPS, axis=1),
+    *calls("nanargmax nanargmin nancumsum", GAPS, axis=1),
     *calls("nanstd", GAPS, least=1),
     *calls("median", M, least=1, axis=0),
     *calls("median", GAPS, label="with NaN", smooth=False, axis=1),
@@ -265,6 +267,9 @@ INDEXING = [
     *calls("take_along_axis", M, Input(("n", 2), np.int32, -3, 3), axis=1),
     row("choose", lambda xp, i, x, y: xp.choose(i % 2, [x, y]), INT, V, S),
     row("select", lambda xp, a, b, x: xp.select([a, b], [x, -x], 9), MASK, MASK, V),
+    row("ravel_multi_index", lambda xp, i, j: xp.ravel_multi_index((i, j), (5, 7)), COUNT, COUNT),
+    row("ix_", lambda xp, i, j: xp.ix_(i, j), COUNT, INDICES, least=1),
+    row("piecewise", lambda xp, x: xp.piecewise(x, [x < 0, x < -1], [xp.sin, 3, xp.exp]), V),
     row("unravel_index", lambda xp, i: xp.unravel_index(i, (2, 3)), COUNT, least=1),
     row(
         "multiply at",
@@ -381,6 +386,8 @@ TOOLS = [
     *calls("interp", V, RISING, SIX, label="periodic", period=7),
     *calls("polyval", ROW, M),
     *calls("polyval", V, ROW, label="of any degree"),
+    *calls("polyder", V, m=2),
+    row("polyfit", lambda xp, x, y: xp.polyfit(x, y, 2, w=y + 3), RISING, SIX),
     *calls("cross", T, ROW),
     *calls("vander", V, N=3),
     *[

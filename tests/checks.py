@@ -206,7 +206,7 @@ def gradient(case):
     def compute(*arguments):
         function, varied = _of_doubles(case, arguments)
         results, pullback = ts.vjp(function, *varied)
-        return list(pullback([ts.cos(result) for result in results]))
+        return list(pullback([ts.square(result) for result in results]))
 
     return compute
 

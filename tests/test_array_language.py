@@ -82,26 +82,30 @@ def test_uncompiled_results_are_owned():
 
 USES = (
     """
+np.linalg.cond(x); np.linalg.cond(x, 1); np.logaddexp.reduce(x)
 x.T; x.mT; x.real; x.imag; x.conj(); abs(-x); +x; x @ x; MATRIX @ x; [1, 2, 3] @ x; x.dot(x[0])
 x.reshape(1, 9); x.reshape((9,)); x.ravel(); x.flatten("F"); x.transpose(); x.transpose(1, 0)
-x.swapaxes(0, 1); x[None].squeeze(); x.astype(np.int8); x.copy(); x.diagonal(1); x.trace()
-x.sum(0); x.prod(axis=1); x.mean(); x.var(ddof=1); x.std(0); x.max(1); x.min(); x.argmax(0)
-x.argmin(); x.cumsum(1); x.cumprod(); x.all(); x.any(0); x.clip(0, 2); x.clip(max=1); x.round(1)
-x.take([1, 0], 1); x.repeat(2, 0); x.argsort(); x[:, 2].searchsorted(x); divmod(x, 2); 2**x
-sum(x); len(x) * x.size * x.ndim * x; list(x); round(x[0, 0] / 3, 2)
-np.sum(a=x, axis=0, out=None, keepdims=True); np.var(x, 0, None, None, 1); np.clip(x, a_min=0, a_max=1)
-np.zeros_like(x, dtype=int, order="C"); np.zeros(3, like=x); np.where(x > 0, x, 0); np.concatenate((x, x), 1)
-np.add(x, 1, dtype=np.float32); np.add.reduce(x); np.maximum.reduce(x, axis=None); np.multiply.outer(x, x[0])
-np.maximum.accumulate(x, axis=1); np.add.accumulate(x); np.logical_or.reduce(x > 4, 1)
-np.add(x, 1, out=x.copy(), where=x > 1); np.sum(x, 0, out=x[0].copy()); x[np.triu_indices_from(x, 1)]
+x.swapaxes(0, 1); x[None].squeeze(); x.astype(np.int8); x.copy(); x.diagonal(1); x.trace(); x.sum(0)
+x.prod(axis=1); x.mean(); x.var(ddof=1); x.std(0); x.max(1); x.min(); x.argmax(0); x.argmin()
+x.cumsum(1); x.cumprod(); x.all(); x.any(0); x.clip(0, 2); x.clip(max=1); x.round(1)
+x.take([1, 0], 1); x.repeat(2, 0); x.argsort(); x[:, 2].searchsorted(x); divmod(x, 2); 2**x; sum(x)
+len(x) * x.size * x.ndim * x; list(x); round(x[0, 0] / 3, 2)
+np.sum(a=x, axis=0, out=None, keepdims=True); np.var(x, 0, None, None, 1)
+np.clip(x, a_min=0, a_max=1); np.zeros_like(x, dtype=int, order="C"); np.zeros(3, like=x)
+np.where(x > 0, x, 0); np.concatenate((x, x), 1); np.add(x, 1, dtype=np.float32); np.add.reduce(x)
+np.maximum.reduce(x, axis=None); np.multiply.outer(x, x[0]); np.maximum.accumulate(x, axis=1)
+np.add.accumulate(x); np.logical_or.reduce(x > 4, 1); np.add(x, 1, out=x.copy(), where=x > 1)
+np.sum(x, 0, out=x[0].copy()); x[np.triu_indices_from(x, 1)]
 np.lib.stride_tricks.sliding_window_view(x, 2, axis=0); np.linspace(x[0], x[1], num=4, axis=1)
 np.einsum("ij,jk", x, x, optimize=True); np.einsum(x, [0, 0]); np.meshgrid(x[0], x[1], sparse=True)
-scipy.special.erf(x); scipy.special.expit(x); scipy.special.psi(x * x); scipy.special.xlogy(x, x * x)
-np.linalg.solve(x, x[0]); np.linalg.inv(x); np.linalg.det(x); np.linalg.norm(x, axis=0); np.linalg.norm(x, 1)
-np.linalg.cholesky(x); np.linalg.eigh(x)[0]; np.linalg.eigvalsh(x); np.linalg.eigvalsh(x, "U")
-np.linalg.svd(x, compute_uv=False); np.linalg.qr(x, mode="r"); np.linalg.slogdet(x); np.linalg.pinv(x)
-np.linalg.lstsq(x, x[0], rcond=None)[0]; np.linalg.matrix_power(x, 3); np.linalg.multi_dot([x, x, x[0]])
-np.fft.rfft(x); np.fft.ifft(x, n=4, axis=0, norm="ortho"); np.fft.fft2(x); np.fft.fftshift(x, axes=0)
+scipy.special.erf(x); scipy.special.expit(x); scipy.special.psi(x * x)
+scipy.special.xlogy(x, x * x); np.linalg.solve(x, x[0]); np.linalg.inv(x); np.linalg.det(x)
+np.linalg.norm(x, axis=0); np.linalg.norm(x, 1); np.linalg.cholesky(x); np.linalg.eigh(x)[0]
+np.linalg.eigvalsh(x); np.linalg.eigvalsh(x, "U"); np.linalg.svd(x, compute_uv=False)
+np.linalg.qr(x, mode="r"); np.linalg.slogdet(x); np.linalg.pinv(x)
+np.linalg.lstsq(x, x[0], rcond=None)[0]; np.linalg.matrix_power(x, 3)
+np.linalg.multi_dot([x, x, x[0]]); np.fft.rfft(x); np.fft.ifft(x, n=4, axis=0, norm="ortho")
+np.fft.fft2(x); np.fft.fftshift(x, axes=0)
 """.replace("\n", "; ")
     .strip("; ")
     .split("; ")
@@ -159,6 +163,15 @@ def test_mistakes_name_the_operation_and_the_line(use, error, message):
     with pytest.raises(error, match=message) as caught:
         ts.jit(lambda x: eval(code, scope | {"x": x})).trace(np.ones(3))
     assert "while tracing, at model.py:1" in str(caught.value)
+
+
+def test_a_slice_of_one_element_broadcasts_and_squeezes():
+    x = ts.placeholder("x", ("n", "m"))
+    program = ts.Program((x[:, :1] * np.ones(2), x[-1:].squeeze(), x[:3] + np.ones((3, 1))))
+    found = program(MATRIX)
+    np.testing.assert_equal(found, (MATRIX[:, [0, 0]], MATRIX[-1], MATRIX + 1))
+    with pytest.raises(ts.ShapeError):
+        program(np.ones((3, 0)))
 
 
 def test_different_names_never_broadcast():

@@ -58,3 +58,14 @@ def test_derivatives(case):
 @pytest.mark.parametrize("topic", TOPICS)
 def test_compiled(topic):
     checks.check_compiled(TOPICS[topic])
+
+
+@pytest.mark.parametrize("topic", ["reductions", "shapes", "subscripts", "indexing", "creation"])
+def test_compiled_for_all_sizes(topic):
+    checks.check_compiled([case for case in TOPICS[topic] if not case.least], dynamic=True)
+
+
+@pytest.mark.parametrize("topic", ["padding", "subscripts", "networks"])
+def test_gradients_compiled_for_all_sizes(topic):
+    cases = list(filter(checks.is_differentiable, TOPICS[topic]))
+    checks.check_compiled(cases, dynamic=True, gradients=True)

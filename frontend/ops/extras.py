@@ -1,4 +1,4 @@
-"""NumPy's everyday numerical tools: differences, integrals, interpolation, filters and tests."""
+"""NumPy's everyday numerical tools: differences, integrals, interpolation and tests."""
 
 from __future__ import annotations
 
@@ -13,19 +13,15 @@ from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
-from tensmith.frontend.ops.creation import positions, vander
 from tensmith.frontend.ops.manipulation import (
-    atleast_1d,
     concat,
-    flip,
     moveaxis,
     part,
-    ravel,
     stack,
     unstack,
     with_axis,
 )
-from tensmith.frontend.ops.padding import pad, sliding_window_view
+from tensmith.frontend.ops.padding import pad
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
@@ -54,13 +50,9 @@ from tensmith.frontend.source import call_user, operation
 from tensmith.frontend.tracing import Value
 
 __all__ = [
-    "allclose", "apply_along_axis", "array_equal", "convolve", "correlate", "cross", "diff",
-    "gradient", "interp", "isclose", "iscomplex", "iscomplexobj", "isreal", "isrealobj", "modf",
-    "nan_to_num", "polyval", "trapezoid", "unwrap",
+    "allclose", "apply_along_axis", "array_equal", "cross", "diff", "gradient", "interp", "isclose",
+    "iscomplex", "iscomplexobj", "isreal", "isrealobj", "modf", "nan_to_num", "trapezoid", "unwrap",
 ]  # fmt: skip
-
-# A filter with up to this many taps is a sum of shifted slices, which fuses into one loop.
-_UNROLLED_TAPS = 16
 
 
 def _neighbours(value: Value, axis: int) -> tuple[Value, Value]:
@@ -227,82 +219,6 @@ def interp(
     return e.where(
         e.greater(points, read(knots, -1)), read(values, -1) if right is None else right, result
     )
-
-
-def _convolve(a: ArrayLike, v: ArrayLike, mode: str, *, late: bool = False) -> Value:
-    check_option("mode", mode, ("full", "same", "valid"))
-    signal, taps = promote(atleast_1d(a), atleast_1d(v))
-    for vector in (signal, taps):
-        check_rank(vector, 1, 1)
-        sizes.require(1, shape_of(vector)[0], lambda: "neither vector may be empty")
-    (n,), (m,) = shape_of(signal), shape_of(taps)
-    short, long = sizes.minimum(n, m), sizes.maximum(n, m)
-    shift = sizes.minimum(sizes.maximum(m - n, 0), 1) if late else 0
-    start, count = {
-        "full": (0, n + m - 1),
-        "same": ((short - 1 + shift) // 2, long),
-        "valid": (short - 1, long - short + 1),
-    }[mode]
-    if isinstance(n, int) and not sizes.known(m, n):
-        signal, taps, n, m = taps, signal, m, n
-    padded = strict.slice_axis(pad(signal, m - 1), 0, start, count + m - 1)
-
-    def term(samples: Value, weights: Value, source: Value) -> Value:
-        # The padding must add nothing, even where a tap is infinite.
-        inside = e.logical_and(e.greater_equal(source, -start), e.less(source, n - start))
-        return e.where(inside, e.multiply(samples, weights), np.zeros((), dtype_of(signal)))
-
-    if isinstance(m, int) and m <= _UNROLLED_TAPS:
-        shifted = [strict.slice_axis(padded, 0, m - 1 - j, count) for j in range(m)]
-        return functools.reduce(
-            e.add,
-            [
-                term(x, read(taps, j), e.subtract(strict.iota(count), j))
-                for j, x in enumerate(shifted)
-            ],
-        )
-    source = e.add(positions((count, m), 0), e.subtract(strict.iota(m), m - 1))
-    return r.sum(term(sliding_window_view(padded, m), flip(taps), source), 1, dtype_of(signal))
-
-
-@array_function("convolve")
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Value:
-    """Return the convolution of two vectors: "full", "same" or "valid".
-
-    >>> ts.convolve([1, 2, 3], [1, 1])
-    array([1, 3, 5, 3])
-    """
-    return _convolve(a, v, mode)
-
-
-@array_function("correlate")
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Value:
-    """Return the sums of `a[i + k] * conj(v[i])`, for the shifts `k` that `mode` selects.
-
-    >>> ts.correlate([1, 2, 3], [1, 10])
-    array([21, 32])
-    """
-    return _convolve(a, e.conj(flip(v)), mode, late=True)
-
-
-@array_function("polyval")
-def polyval(p: ArrayLike, x: ArrayLike) -> Value:
-    """Evaluate the polynomial whose coefficients `p` run from the highest power down.
-
-    >>> ts.polyval([1, 0, -2], 3)
-    array(7)
-    """
-    coefficients, points = promote(p, x)
-    check_rank(coefficients, 1)
-    count = shape_of(coefficients)[0]
-    if not isinstance(count, int):
-        check_rank(coefficients, 1, 1)
-        terms = e.multiply(vander(ravel(points), count), coefficients)
-        return strict.reshape(r.sum(terms, 1, dtype_of(points)), shape_of(points))
-    result = strict.full_like(points, 0)
-    for coefficient in unstack(coefficients):
-        result = e.add(e.multiply(result, points), coefficient)
-    return result
 
 
 @array_function("cross")

@@ -9,9 +9,10 @@ import numpy as np
 
 from tensmith.errors import IndexingError, ShapeError
 from tensmith.frontend import sizes
+from tensmith.frontend.aliasing import fresh
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.creation import along, eye, positions
+from tensmith.frontend.ops.creation import along, eye, meshgrid, positions
 from tensmith.frontend.ops.manipulation import (
     broadcast_arrays,
     concat,
@@ -32,6 +33,7 @@ from tensmith.frontend.ops.promotion import (
     check_rank,
     common_shape,
     dtype_of,
+    is_unit,
     normalise_axes,
     promote,
     shape_of,
@@ -43,11 +45,12 @@ from tensmith.frontend.ops.subscripts import as_indices, read, wrapped_indices, 
 from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.sizes import Shape
+from tensmith.frontend.source import call_user
 from tensmith.frontend.tracing import Value
 
 __all__ = [
-    "at", "choose", "diag", "diagflat", "diagonal", "dynamic_slice", "dynamic_update_slice",
-    "select", "take", "take_along_axis", "trace", "unravel_index",
+    "at", "choose", "diag", "diagflat", "diagonal", "dynamic_slice", "dynamic_update_slice", "ix_",
+    "piecewise", "ravel_multi_index", "select", "take", "take_along_axis", "trace", "unravel_index",
 ]  # fmt: skip
 
 
@@ -143,7 +146,7 @@ def _along_axis(x: ArrayLike, indices: ArrayLike, axis: int | None) -> tuple[Val
         raise ShapeError(f"indices of shape {shape_of(index)} need as many axes as {own} has")
     shape = common_shape(with_size(own, axis, 1), shape_of(index))
     grid = [
-        stretch(np.zeros((), np.int64), shape) if n == 1 or i == axis else positions(shape, i)
+        stretch(np.zeros((), np.int64), shape) if is_unit(n) or i == axis else positions(shape, i)
         for i, n in enumerate(own)
     ]
     grid[axis] = stretch(wrapped_indices(index, own[axis], axis), shape)
@@ -275,6 +278,55 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Value, ...]:
         rest, index = e.divmod(rest, size)
         result.append(index)
     return tuple(reversed(result))
+
+
+@array_function("ravel_multi_index")
+def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any) -> Value:
+    """Turn one index for each axis into indices of the flattened array.
+
+    >>> ts.ravel_multi_index((1, 2), (2, 3))
+    array(5)
+    """
+    dimensions, indices = as_shape(dims), as_tuple(multi_index)
+    if len(indices) != len(dimensions):
+        raise ShapeError(f"there are {len(indices)} indices for the shape {dimensions}")
+    result = as_value(0)
+    for axis, (index, size) in enumerate(zip(indices, dimensions, strict=True)):
+        result = e.add(e.multiply(result, size), wrapped_indices(as_indices(index), size, axis))
+    return result
+
+
+@array_function("ix_", view=True)
+def ix_(*vectors: ArrayLike) -> tuple[Value, ...]:
+    """Shape vectors of indices so that together they select a block.
+
+    >>> ts.ix_([0], [1, 2])
+    (array([[0]]), array([[1, 2]]))
+    """
+    return meshgrid(*map(as_indices, vectors), indexing="ij", sparse=True)
+
+
+@array_function("piecewise")
+def piecewise(
+    x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any
+) -> Value:
+    """Apply the function, or take the constant, whose condition is the last to hold.
+
+    One more than there are conditions serves the rest. Each function sees all of `x`.
+
+    >>> ts.piecewise([-2.0, 3.0], [[True, False]], [0, lambda x: x * x])
+    array([0., 9.])
+    """
+    value = as_value(x)
+    conditions = list(condlist) if isinstance(condlist, (list, tuple)) else [condlist]
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise ShapeError(f"there are {len(conditions)} conditions and {len(funclist)} functions")
+    pieces = [
+        as_value(call_user(f, fresh(value), *args, **kwargs) if callable(f) else f, dtype_of(value))
+        for f in (*funclist, 0)
+    ]
+    count = len(conditions)
+    return stretch(select(conditions[::-1], pieces[:count][::-1], pieces[count]), shape_of(value))
 
 
 def _clamped_starts(shape: Shape, starts: Any, lengths: Shape) -> list[Value]:

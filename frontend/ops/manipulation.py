@@ -20,9 +20,11 @@ from tensmith.frontend.ops.promotion import (
     check_option,
     check_rank,
     common_shape,
+    is_unit,
     normalise_axes,
     normalise_axis,
     promote,
+    repeat_axis,
     shape_of,
     stretch,
     with_size,
@@ -154,14 +156,14 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Value:
 
 @array_function("squeeze", view=True)
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Value:
-    """Remove axes of size 1: those given, or else all whose size is the constant 1.
+    """Remove axes of size 1: those given, or else all but those with a named size.
 
     >>> ts.squeeze([[1, 2]], 0)
     array([1, 2])
     """
     value = as_value(x)
     shape = shape_of(value)
-    axes = [i for i in normalise_axes(axis, len(shape)) if axis is not None or shape[i] == 1]
+    axes = [i for i in normalise_axes(axis, len(shape)) if axis is not None or is_unit(shape[i])]
     for i in axes:
         sizes.agree(shape[i], 1, lambda: f"axis {i} of the shape {shape} does not have size 1")
     return strict.reshape(value, [size for i, size in enumerate(shape) if i not in axes])
@@ -503,16 +505,6 @@ def tile(x: ArrayLike, repetitions: Any, /) -> Value:
     for axis, count in enumerate(counts):
         value = repeat_axis(value, axis, count, inner=False)
     return value
-
-
-def repeat_axis(value: Value, axis: int, count: Size, *, inner: bool) -> Value:
-    """Repeat each element along `axis` if `inner`, or else the whole axis."""
-    if count == 1:
-        return value
-    shape, place = shape_of(value), axis + inner
-    kept = [i for i in range(len(shape) + 1) if i != place]
-    copies = strict.broadcast(value, (*shape[:place], count, *shape[place:]), kept)
-    return strict.reshape(copies, with_size(shape, axis, shape[axis] * count))
 
 
 @operation("shape")

@@ -12,14 +12,15 @@ from tensmith.frontend.ops.extras import *
 from tensmith.frontend.ops.indexing import *
 from tensmith.frontend.ops.manipulation import *
 from tensmith.frontend.ops.padding import *
+from tensmith.frontend.ops.polynomials import *
 from tensmith.frontend.ops.products import *
 from tensmith.frontend.ops.reductions import *
 from tensmith.frontend.ops.searching import *
 from tensmith.frontend.ops.statistics import *
 
 _MODULES = (
-    "creation dtypes einsum elementary elementwise extras indexing manipulation padding products "
-    "reductions searching statistics"
+    "creation dtypes einsum elementary elementwise extras indexing manipulation padding "
+    "polynomials products reductions searching statistics"
 )
 
 __all__ = [

@@ -12,7 +12,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.creation import positions
 from tensmith.frontend.ops.indexing import take
-from tensmith.frontend.ops.manipulation import concat, moveaxis, repeat_axis, with_axis
+from tensmith.frontend.ops.manipulation import concat, moveaxis, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
@@ -24,6 +24,7 @@ from tensmith.frontend.ops.promotion import (
     check_option,
     dtype_of,
     normalise_axis,
+    repeat_axis,
     shape_of,
     stretch,
     with_size,

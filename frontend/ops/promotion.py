@@ -84,7 +84,7 @@ def as_value(x: ArrayLike, dtype: Any = None) -> Value:
 
 
 def _as_numpy(x: Any, dtype: DType | None) -> Value:
-    if isinstance(x, np.ma.MaskedArray):
+    if isinstance(x, np.ndarray) and hasattr(x, "_mask"):
         raise DTypeError("a masked array would lose its mask; pass x.filled(value) and x.mask")
     if x is None or isinstance(x, (str, bytes, dict, set)):
         raise DTypeError(f"expected an array or a number, and got {type(x).__name__}")
@@ -181,25 +181,53 @@ def promote_inexact(*xs: ArrayLike) -> list[Value]:
     return [as_value(x, dtype) for x in operands]
 
 
+def is_unit(size: Size) -> bool:
+    """Tell whether `size` broadcasts: it is 1, or 1 unless empty, as the length of `x[:1]` is."""
+    return size == 1 or isinstance(size, Dim) and sizes.known(size, 1)
+
+
 def common_shape(*all_shapes: Shape) -> Shape:
-    """Broadcast shapes. A symbolic size never stretches, even if it turns out to be 1."""
+    """Broadcast shapes. A named size never stretches, even if it turns out to be 1."""
 
     def message() -> str:
         return f"the shapes {' and '.join(map(str, all_shapes))} do not broadcast together"
 
+    def joined(a: Size, b: Size) -> Size:
+        if a == b or b == 1:
+            return a
+        if a == 1 or is_unit(a) != is_unit(b):
+            return b if is_unit(a) else a
+        return sizes.agree(a, b, message)
+
     result: list[Size] = [1] * max(map(len, all_shapes), default=0)
     for shape in all_shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if size != 1:
-                result[axis] = (
-                    size if result[axis] == 1 else sizes.agree(result[axis], size, message)
-                )
+            result[axis] = joined(result[axis], size)
     return tuple(result)
 
 
 def stretch(value: Value, shape: Shape) -> Value:
     """Broadcast `value` to `shape`, unless it has that shape."""
-    return value if shape_of(value) == shape else shapes.broadcast_to(value, shape)
+    own = shape_of(value)
+    if own == shape:
+        return value
+    for axis, size, wanted in zip(range(len(own))[::-1], own[::-1], shape[::-1], strict=False):
+        if isinstance(size, Dim) and is_unit(size) and not is_unit(wanted):
+            # The slice insists on an element wherever one is needed.
+            first = shapes.slice_axis(value, axis, 0, sizes.minimum(wanted, 1))
+            copies = repeat_axis(first, axis, wanted, inner=True)
+            value = shapes.reshape(copies, with_size(shape_of(value), axis, wanted))
+    return shapes.broadcast_to(value, shape)
+
+
+def repeat_axis(value: Value, axis: int, count: Size, *, inner: bool) -> Value:
+    """Repeat each element along `axis` if `inner`, or else the whole axis."""
+    if count == 1:
+        return value
+    shape, place = shape_of(value), axis + inner
+    kept = [i for i in range(len(shape) + 1) if i != place]
+    copies = shapes.broadcast(value, (*shape[:place], count, *shape[place:]), kept)
+    return shapes.reshape(copies, with_size(shape, axis, shape[axis] * count))
 
 
 def broadcast_values(*values: Value) -> list[Value]:

@@ -46,8 +46,8 @@ from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.tracing import Value
 
 __all__ = [
-    "average", "corrcoef", "cov", "median", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd",
-    "nansum", "nanvar", "percentile", "quantile",
+    "average", "corrcoef", "cov", "median", "nanargmax", "nanargmin", "nancumsum", "nanmax",
+    "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar", "percentile", "quantile",
 ]  # fmt: skip
 
 _PICKS = {"lower": e.floor, "higher": e.ceil, "nearest": e.round}
@@ -298,3 +298,37 @@ def nanmin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
     array(1.)
     """
     return _extreme(r.min, np.inf, x, axis, keepdims)
+
+
+def _extreme_position(extreme: Any, x: ArrayLike, axis: int | None, keepdims: bool) -> Value:
+    return r.argmax(e.equal(x, extreme(x, axis, keepdims=True)), axis, keepdims=keepdims)
+
+
+@array_function("nanargmax")
+def nanargmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Value:
+    """Return the index of the first largest element that is not NaN, or 0 if all are NaN.
+
+    >>> ts.nanargmax([1, np.nan, 2])
+    array(2)
+    """
+    return _extreme_position(nanmax, x, axis, keepdims)
+
+
+@array_function("nanargmin")
+def nanargmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Value:
+    """Return the index of the first smallest element that is not NaN, or 0 if all are NaN.
+
+    >>> ts.nanargmin([np.nan, 1, 2])
+    array(1)
+    """
+    return _extreme_position(nanmin, x, axis, keepdims)
+
+
+@array_function("nancumsum")
+def nancumsum(x: ArrayLike, axis: int | None = None, dtype: Any = None) -> Value:
+    """Return the running sum, with NaN counted as 0.
+
+    >>> ts.nancumsum([1, np.nan, 2])
+    array([1., 1., 3.])
+    """
+    return r.cumsum(e.where(_present(x), x, False), axis, dtype)

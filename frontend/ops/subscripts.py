@@ -133,8 +133,12 @@ def _items(index: Any, shape: Shape) -> list[Any]:
     for item in items:
         if _is_mask(item):
             own, covered = shape_of(item), shape[axis : axis + item.ndim]
+            # NumPy and the standard let an empty axis of a mask stand for any size.
+            fitted = tuple(b if a == 0 else a for a, b in zip(own, covered, strict=True))
             try:
-                sizes.agree_shapes(own, covered, lambda: f"a mask of {own} cannot index {covered}")
+                sizes.agree_shapes(
+                    fitted, covered, lambda: f"a mask of {own} cannot index {covered}"
+                )
             except ShapeError as error:
                 raise IndexingError(*error.args) from None
         axis += _span(item)
@@ -325,7 +329,7 @@ def _write_masked(x: Value, items: list[Any], value: Value, mode: str) -> Value 
     before, after = items[: arrays[0]], items[arrays[0] + 1 :]
     trailing = sum(item is None or isinstance(item, slice) for item in after)
     value = _without_leading_ones(value, 0)
-    if value.ndim > (trailing if _is_adjacent(items) else 0):
+    if 0 in shape_of(mask) or value.ndim > (trailing if _is_adjacent(items) else 0):
         return None
     index = (*before, *[slice(None)] * len(shape_of(mask)), *after)
     old = read(x, index)
