@@ -27,6 +27,7 @@ from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Tracer, Value
+from tensmith.frontend.transforms.custom import custom_jvp
 
 __all__ = ["matrix_norm", "norm", "vector_norm"]
 
@@ -54,22 +55,39 @@ def largest(moduli: Value, axes: Sequence[int]) -> Value:
     return ops.where(ops.less(found, 0), 0, found)
 
 
-def _euclidean(x: Value, axes: Sequence[int]) -> Value:
-    """Sum the squares once to learn the scale, and again at a power of two that suits it."""
+def _root_of_squares(x: Value, axes: Sequence[int]) -> Value:
+    """Sum the squares at three scales, all in one pass, and keep the sum that is in range."""
     parts = [e.real(x), e.imag(x)] if e.is_complex(x) else [x]
 
-    def sum_of_squares(terms: Sequence[Value]) -> Value:
-        return reduce(e.add_tangents(*(e.integer_pow(t, 2) for t in terms)), "sum", axes)
+    def at_scale(factor: float) -> Value:
+        terms = [part if factor == 1 else ops.multiply(part, factor) for part in parts]
+        return reduce(e.add_tangents(*(e.mul(term, term) for term in terms)), "sum", axes)
 
-    rough = sum_of_squares([e.stop_gradient(part) for part in parts])
-    # Within `limit` no square that matters is lost. `step` brings any other norm well into range,
-    # and leaves room for a cotangent that is divided by both.
-    top = np.finfo(dtype_of(rough)).maxexp
+    # Within `limit` no square that matters is lost, and `step` brings any other sum into range.
+    top = np.finfo(dtype_of(x)).maxexp
     limit, step = 2.0 ** (2 * top // 3), 2.0 ** (3 * top // 5)
-    factor = ops.where(ops.less(rough, 1 / limit), step, shape.full_like(rough, 1))
-    factor = ops.where(ops.greater(rough, limit), 1 / step, factor)
-    total = sum_of_squares([e.mul(part, _spread(factor, x, axes)) for part in parts])
-    return e.div(e.sqrt(total), factor)
+    total = at_scale(1)
+    small, large = ops.less(total, 1 / limit), ops.greater(total, limit)
+    total = e.select(small, at_scale(step), e.select(large, at_scale(1 / step), total))
+    unit = ops.where(small, 1 / step, ops.where(large, step, shape.full_like(total, 1)))
+    return e.mul(e.sqrt(total), unit)
+
+
+def _euclidean(x: Value, axes: Sequence[int]) -> Value:
+    @custom_jvp
+    def length(x: Value) -> Value:
+        return _root_of_squares(x, axes)
+
+    @length.defjvp
+    def length_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tuple[Value, Value]:
+        (x,), (dx,) = primals, tangents
+        result = length(x)
+        divisor = _spread(e.one_for_zero(result), x, axes)
+        parts = (e.real, e.imag) if e.is_complex(x) else (e.real,)
+        along = (e.scale(e.div(part(x), divisor), part(dx)) for part in parts)
+        return result, reduce(e.add_tangents(*along), "sum", axes)
+
+    return length(x)
 
 
 def _vector_norm(x: Value, axes: Sequence[int], order: object) -> Value:
