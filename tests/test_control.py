@@ -252,14 +252,27 @@ def test_updating_one_element_does_not_tape_the_carry(inside):
     assert sizes[0] == sizes[1] < 5000
 
 
-def test_reading_one_element_does_not_add_a_whole_cotangent():
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda v, i, c: c * v[i] + v[i + 1],
+        lambda v, i, c: c * v.reshape(2, -1)[1, i] + v[1:][i],
+        lambda v, i, c: ts.cond(c > 1, lambda: c * v[i], lambda: c + v[i + 1]) * v[i],
+        lambda v, i, c: ts.fori_loop(0, 2, lambda j, c: ts.sin(c * v[i + j]), c) + v[i],
+        lambda v, i, c: ts.while_loop(lambda c: c > 0.5, lambda c: c * v[i] / 3, c, 9) + v[i],
+    ],
+)
+def test_reading_one_element_does_not_add_a_whole_cotangent(read):
     def f(v):
-        return ts.fori_loop(0, 100, lambda i, c: c * v[i] + v[i + 1], 1.0)
+        v = ts.asarray(v)
+        return ts.fori_loop(0, 5, lambda i, c: read(v, i, c), 1.0)
 
-    graph = simplify(graph_of(ts.grad(f), np.ones(5000)))
+    v = np.linspace(1, 2, 5000)
+    check_derivatives(f, (v,))
+    graph = simplify(graph_of(ts.grad(f), v))
     inner = [node for outer in graph.nodes for body in outer.bodies() for node in body.walk()]
-    large = {node.primitive.name for node in inner if node.results[0].type.size == 5000}
-    assert large and large <= {"scatter", "dynamic_update_slice"}
+    large = {n.primitive.name for n in inner if any(r.type.size > 1000 for r in n.results)}
+    assert large and large <= {"scatter", "dynamic_update_slice", "cond", "scan", "reshape"}
 
 
 def test_the_size_of_a_gradient_does_not_depend_on_the_length():

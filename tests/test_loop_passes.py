@@ -5,6 +5,7 @@ import pytest
 
 import tensmith as ts
 from tensmith.frontend.tracing import evaluate
+from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.loop_products import move_loop_products
@@ -18,6 +19,7 @@ def lowered(f, *args):
     """Return the graph after the passes, once it is seen to compute what `f` does."""
     graph = move_loop_products(simplify(inline(ts.jit(f).trace(*args).graph)))
     graph = delay_updates(simplify(vectorise_across_steps(simplify(graph))))
+    graph = update_in_branches(graph)
     graph.verify()
     assert_trees_close(evaluate(graph, args), ts.tree_leaves(f(*args)))
     return graph
@@ -124,3 +126,18 @@ def test_an_update_waits_for_the_reads_of_its_operand():
             for i, node in enumerate(body.nodes):
                 if node.primitive.name in ("scatter", "dynamic_update_slice"):
                     assert all(node.operands[0] not in n.operands for n in body.nodes[i + 1 :])
+
+
+def test_a_branch_that_updates_a_large_array_carries_it():
+    def step(i, carry):
+        v, seen = carry
+        options = [
+            lambda: (v, v[i]),
+            lambda: (ts.at(v)[i].set(v[i - 1] * seen), seen),
+            lambda: (ts.fori_loop(0, 2, lambda j, u: ts.at(u)[j].add(ts.sin(u[i])), v), 1.0),
+        ]
+        return ts.switch(i % 5 - 1, options)
+
+    f = ts.value_and_grad(lambda v: total(ts.fori_loop(0, 12, step, (v, 0.5))))
+    conds = [n for n in lowered(f, np.linspace(1, 2, 100)).walk() if n.primitive.name == "cond"]
+    assert not any(var.type.size == 100 for node in conds for var in node.results)

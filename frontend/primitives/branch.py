@@ -39,7 +39,12 @@ from tensmith.frontend.transforms.batching import add_batch, run_batched, vector
 from tensmith.frontend.transforms.forward import is_inexact, jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
 from tensmith.frontend.transforms.residuals import choose_residuals
-from tensmith.frontend.transforms.reverse import is_linear, transpose_graph
+from tensmith.frontend.transforms.reverse import (
+    RUNNING_PLACES,
+    is_linear,
+    running_totals,
+    transpose_graph,
+)
 from tensmith.frontend.transforms.split import SPLIT_RULES, separate
 from tensmith.frontend.transforms.subgraphs import call, extract
 
@@ -95,9 +100,13 @@ def _jvp(primals: Operands, tangents: Operands, *, branches: Branches) -> tuple[
 
 def _transpose(cotangents: Operands, index: Value, *operands: Value, branches: Branches) -> Any:
     linear, seeded = is_linear(operands), present(cotangents)
-    graphs, flags = _agreeing(lambda b, force: transpose_graph(b, linear, seeded, force), branches)
-    results = cond(index, *others(operands, linear), *chosen(cotangents, seeded), branches=graphs)
-    return [None, *spread(results, flags)]
+    totals = running_totals(operands)
+    running = present(totals)
+    graphs, flags = _agreeing(
+        lambda b, force: transpose_graph(b, linear, seeded, force, running), branches
+    )
+    given = others(operands, linear) + chosen(cotangents, seeded) + chosen(totals, running)
+    return [None, *spread(cond(index, *given, branches=graphs), flags)]
 
 
 def _split(
@@ -216,6 +225,7 @@ def _batch(operands: Operands, batched: Flags, *, branches: Branches) -> Batched
 
 cond_p = Primitive("cond", _type, _numpy, _jvp, _transpose, _batch, multiple=True)
 SPLIT_RULES[cond_p] = _split
+RUNNING_PLACES[cond_p] = lambda node: range(1, len(node.operands))
 
 
 def cond(index: Value, *operands: Value, branches: Sequence[Graph]) -> list[Value]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from tensmith.errors import LimitError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.graph import Graph, Type, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.branch import check_types, cond, padded_lanes
 from tensmith.frontend.primitives.reduction import reduce
@@ -26,6 +26,7 @@ from tensmith.frontend.primitives.shape import (
     batch_size,
     checked_type,
     moveaxis,
+    operand_type,
     zeros,
 )
 from tensmith.frontend.sizes import Size
@@ -38,12 +39,34 @@ from tensmith.frontend.tracing import (
     trace_closed,
 )
 from tensmith.frontend.transforms.batching import add_batch, stacked, vectorise
+from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.forward import jvp_graph, or_zeros
-from tensmith.frontend.transforms.lists import chosen, cut, fixpoint, merge, others, present, spread
+from tensmith.frontend.transforms.lists import (
+    chosen,
+    cut,
+    either,
+    fixpoint,
+    merge,
+    others,
+    present,
+    spread,
+)
 from tensmith.frontend.transforms.residuals import choose_residuals
-from tensmith.frontend.transforms.reverse import is_linear, pull_back
+from tensmith.frontend.transforms.reverse import (
+    RUNNING_PLACES,
+    is_linear,
+    linear_operands,
+    pull_back,
+    running_totals,
+)
 from tensmith.frontend.transforms.split import INVARIANT, SPLIT_RULES, TAPED, separate
-from tensmith.frontend.transforms.subgraphs import call, dependents, extract, needed_inputs
+from tensmith.frontend.transforms.subgraphs import (
+    call,
+    dependents,
+    extract,
+    frontier,
+    needed_inputs,
+)
 
 T = TypeVar("T")
 COUNTER = Type((), np.int64)
@@ -199,10 +222,41 @@ def _split(
     return merge(flags, carry + ys, known_carry + known_ys), flags
 
 
+def _invariant_tangents(loop: Loop, linear: Flags) -> list[Var]:
+    """Return the linear values that each step makes again from the consts, and no larger."""
+    body, count = loop.body, loop.num_consts
+    tangents = dependents(body, [*linear, *[False] * (len(body.inputs) - count)])
+    inside = set(body.inputs[count:])
+    for node in body.nodes:
+        read = [elements(var) for var in node.operands if var in tangents]
+        grows = read and max(map(elements, node.results)) > max(read)
+        if grows or any(node.bodies()) or not inside.isdisjoint(node.operands):
+            inside.update(node.results)
+    return [var for var in frontier(body, inside, body.outputs) if var in tangents and var.node]
+
+
+def _lifting(loop: Loop, lifted: list[Var], operands: Operands) -> Graph:
+    """Return the scan with `lifted` made before it, so that they are transposed once after it."""
+    body = loop.body
+    inputs, rest = cut(body.inputs, loop.num_consts)
+
+    def function(*arguments: Value) -> list[Value]:
+        count, consts, carry, xs = loop.operands(arguments)
+        consts += call(extract(body, inputs, lifted), consts)
+        return sum(
+            loop.run(extract(body, inputs + lifted + rest, body.outputs), count, consts, carry, xs),
+            [],
+        )
+
+    return trace_closed(function, map(operand_type, operands))
+
+
 def _transpose(cotangents: Operands, *operands: Value, **params: Any) -> list[Value | None]:
     """Run the transposed body the other way. After a split, the whole carry is linear."""
     loop = Loop(**params)
     count, consts, _, xs = loop.operands(operands)
+    if lifted := _invariant_tangents(loop, is_linear(consts)):
+        return pull_back(_lifting(loop, lifted, operands), operands, cotangents)
     carry_seeds, y_seeds = loop.results(cotangents)
     const_types, carry_types, x_types = loop.groups(loop.body.input_types)
     in_consts, in_xs, in_ys = is_linear(consts), is_linear(xs), present(y_seeds)
@@ -212,20 +266,16 @@ def _transpose(cotangents: Operands, *operands: Value, **params: Any) -> list[Va
         return [a and b for a, b in zip(needed, in_consts, strict=True)], after
 
     summed, in_carry = fixpoint(present(carry_seeds), attempt)
+    summed = either(summed, present(running_totals(consts)))
     with_rows: list[bool] = []
-
-    def mixed(values: list[Value], types: list[Type], linear: list[bool]) -> list[Value]:
-        return merge(linear, map(Linear, chosen(types, linear)), values)
 
     def step(*arguments: Value) -> list[Value]:
         counts = in_consts.count(False), sum(summed), sum(in_carry), in_xs.count(False)
         fixed, totals, carry, rows, seeds = cut(arguments, *counts)
-        given = mixed(fixed, const_types, in_consts) + list(map(Linear, carry_types))
-        given += mixed(rows, x_types, in_xs)
+        given = linear_operands(const_types, in_consts, fixed, spread(totals, summed))
+        given += [*map(Linear, carry_types), *linear_operands(x_types, in_xs, rows)]
         seeded = spread(carry + seeds, in_carry + in_ys)
-        totals, carry, rows = loop.groups(
-            pull_back(loop.body, given, seeded, spread(totals, summed))
-        )
+        totals, carry, rows = loop.groups(pull_back(loop.body, given, seeded))
         with_rows.extend(present(rows))
         carry = carry_tangents(carry, carry_types, in_carry)
         return chosen(totals, summed) + carry + chosen(rows, with_rows)
@@ -233,7 +283,7 @@ def _transpose(cotangents: Operands, *operands: Value, **params: Any) -> list[Va
     types = others(const_types, in_consts) + chosen(const_types + carry_types, summed + in_carry)
     types += others(x_types, in_xs) + chosen(loop.results(loop.body.output_types)[1], in_ys)
     body = trace_closed(step, types).pruned()
-    start = [zeros(type) for type in chosen(const_types, summed)]
+    start = carry_tangents(running_totals(consts), const_types, summed)
     start += carry_tangents(carry_seeds, carry_types, in_carry)
     xs = others(xs, in_xs) + chosen(y_seeds, in_ys)
     backward = loop._replace(reverse=not loop.reverse)
@@ -288,6 +338,7 @@ def _batch(operands: Operands, batched: Flags, **params: Any) -> Batched:
 
 scan_p = Primitive("scan", _type, _numpy, _jvp, _transpose, _batch, multiple=True)
 SPLIT_RULES[scan_p] = _split
+RUNNING_PLACES[scan_p] = lambda node: Loop(**node.params).operands(range(len(node.operands)))[1]
 
 
 def scan(

@@ -5,18 +5,52 @@ A cotangent that is known to be zero is None. Transposes are adjoints under `rea
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensmith.errors import TensmithError, TraceError
 from tensmith.frontend import source
-from tensmith.frontend.graph import Graph, Node, Var
-from tensmith.frontend.tracing import Linear, Value, replay, trace_closed
+from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.tracing import Linear, Primitive, Value, replay, trace_closed
 from tensmith.frontend.transforms.accumulate import accumulate
+from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.forward import is_inexact, jvp_graph, or_zeros
-from tensmith.frontend.transforms.lists import chosen, cut, either, others, present, spread
+from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
 from tensmith.frontend.transforms.split import separate, split
 from tensmith.frontend.transforms.subgraphs import call, dependents
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Running(Linear):
+    """A linear operand that already has a cotangent. Its own is returned added to that `total`.
+
+    A body that reads a little of a large array can then add to the total in place.
+    """
+
+    total: Value
+
+
+# For a primitive whose transpose rule takes `Running` operands, at which places it does.
+RUNNING_PLACES: dict[Primitive, Callable[[Node], Sequence[int]]] = {}
+_RUNNING_FROM = 64
+
+
+def running_totals(operands: Sequence[Value | Linear]) -> list[Value | None]:
+    """Return the total of each `Running` operand, and None for the others."""
+    return [x.total if isinstance(x, Running) else None for x in operands]
+
+
+def linear_operands(
+    types: Sequence[Type],
+    linear: Sequence[bool],
+    fixed: Sequence[Value],
+    totals: Sequence[Value | None] | None = None,
+) -> list[Value | Linear]:
+    """Return operands for `pull_back`, from the values of those that are not linear."""
+    pairs = zip(types, totals or [None] * len(types), strict=True)
+    marks = [Linear(type) if total is None else Running(type, total) for type, total in pairs]
+    return merge(linear, chosen(marks, linear), fixed)
 
 
 def is_linear(operands: Sequence[Value | Linear]) -> list[bool]:
@@ -63,14 +97,11 @@ def _transpose(
 
 
 def pull_back(
-    graph: Graph,
-    operands: Sequence[Value | Linear],
-    cotangents: Sequence[Value | None],
-    initial: Sequence[Value | None] | None = None,
+    graph: Graph, operands: Sequence[Value | Linear], cotangents: Sequence[Value | None]
 ) -> list[Value | None]:
     """Apply the transpose of a graph that is linear in the operands given as `Linear`.
 
-    Return a cotangent or None for each operand, added to `initial` if that is given.
+    Return a cotangent or None for each operand.
     """
     linear = is_linear(operands)
     graph = separate(graph, linear)[0]
@@ -83,7 +114,7 @@ def pull_back(
         if cotangent is not None and var in tainted:
             totals[var] = accumulate(totals[var], cotangent) if var in totals else cotangent
 
-    for var, start in zip(graph.inputs, initial or (), strict=False):
+    for var, start in zip(graph.inputs, running_totals(operands), strict=True):
         receive(var, start)
     for var, seed in zip(graph.outputs, chosen(cotangents, present(cotangents)), strict=True):
         receive(var, seed)
@@ -99,6 +130,9 @@ def pull_back(
             if any(seed is not None for seed in seeds):
                 source.current.source = node.source
                 given = [Linear(v.type) if v in tainted else values[v] for v in node.operands]
+                for i in RUNNING_PLACES.get(node.primitive, lambda _: ())(node):
+                    if (var := node.operands[i]) in totals and elements(var) > _RUNNING_FROM:
+                        given[i] = Running(var.type, totals.pop(var))
                 for var, part in zip(node.operands, _transpose(node, seeds, given), strict=True):
                     receive(var, part)
     except TensmithError as error:
@@ -114,25 +148,26 @@ def transpose_graph(
     linear: Sequence[bool],
     seeded: Sequence[bool] | None = None,
     force: Sequence[bool] | None = None,
+    running: Sequence[bool] | None = None,
 ) -> tuple[Graph, list[bool]]:
     """Return the graph `(*other inputs, *cotangents) -> cotangents`, and which inputs have one.
 
     It takes a cotangent for each output flagged in `seeded`, by default all. An input flagged in
-    `force` has a cotangent even if that is zero.
+    `force` has a cotangent even if that is zero. Last it takes a total for each `running` input.
     """
     seeded = [True] * len(graph.outputs) if seeded is None else seeded
+    running = [False] * len(linear) if running is None else running
     types = graph.input_types
     flags: list[bool] = []
 
     def function(*arguments: Value) -> list[Value]:
-        fixed, seeds = cut(arguments, linear.count(False))
-        given = spread(fixed, [not flag for flag in linear])
-        operands = [Linear(type) if x is None else x for x, type in zip(given, types, strict=True)]
+        fixed, seeds, totals = cut(arguments, linear.count(False), sum(seeded))
+        operands = linear_operands(types, linear, fixed, spread(totals, running))
         results = pull_back(graph, operands, spread(seeds, seeded))
         flags.extend(present(results) if force is None else either(present(results), force))
         return [or_zeros(*pair) for pair in chosen(zip(results, types, strict=True), flags)]
 
-    inputs = others(types, linear) + chosen(graph.output_types, seeded)
+    inputs = others(types, linear) + chosen(graph.output_types, seeded) + chosen(types, running)
     return trace_closed(function, inputs).pruned(), flags
 
 

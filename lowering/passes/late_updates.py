@@ -12,7 +12,7 @@ from tensmith.frontend.graph import Graph, Node, Var, map_params
 from tensmith.frontend.tracing import interpret, trace_closed
 from tensmith.frontend.transforms.costs import elements
 
-_UPDATES = frozenset(["update_slice", "dynamic_update_slice", "scatter"])
+UPDATES = frozenset(["update_slice", "dynamic_update_slice", "scatter"])
 _ALIASES = frozenset(["reshape", "transpose", "barrier"])
 # An array this small lives in registers, where there is nothing to copy.
 _SMALL = 16
@@ -28,7 +28,7 @@ def _reordered(graph: Graph) -> list[Node]:
     turn: dict[Node | None, float] = {None: 0}
     for position, node in enumerate(graph.nodes):
         turn[node] = max([position, *(turn[var.node] for var in node.operands)])
-        if node.primitive.name in _UPDATES and elements(node.results[0]) > _SMALL:
+        if node.primitive.name in UPDATES and elements(node.results[0]) > _SMALL:
             old = base.get(node.operands[0], node.operands[0])
             # A broadcast is in no memory that the update could take over.
             if old.node is None or old.node.primitive.name != "broadcast":

@@ -1,8 +1,9 @@
-"""What the passes that move work out of scans share."""
+"""What the passes that rewrite loops and branches share."""
 
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +11,11 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var, map_params
 from tensmith.frontend.primitives.elementwise import add_p
 from tensmith.frontend.primitives.scan import Loop, scan_p
-from tensmith.frontend.tracing import Value, interpret, replay, trace_closed
+from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
 from tensmith.frontend.transforms.costs import elements
 
+Params = dict[str, Any]
+Replacement = Callable[[list[Value]], list[Value]]
 # rewrite(consts, carry, xs) -> the results of the scan
 Rewrite = Callable[[list[Value], list[Value], list[Value]], list[Value]]
 _SPARE_ELEMENTS = 1 << 22
@@ -63,35 +66,43 @@ def without(body: Graph, terms: Container[Var]) -> Graph:
     return trace_closed(lambda *xs: interpret(body, xs, step), body.input_types).pruned()
 
 
-def rewrite_scans(graph: Graph, plan: Callable[[Loop], Rewrite | None], least_steps: int) -> Graph:
-    """Rewrite each scan for which `plan` has a way, inner ones first. With none, return `graph`."""
+def rewrite_control(graph: Graph, plan: Callable[[Primitive, Params], Replacement | None]) -> Graph:
+    """Replace each loop or branch for which `plan` has a way, inner ones first.
+
+    If it has none, return `graph` itself.
+    """
 
     def within(item: Any) -> Any:
-        return rewrite_scans(item, plan, least_steps) if isinstance(item, Graph) else item
+        return rewrite_control(item, plan) if isinstance(item, Graph) else item
 
-    changed: dict[Node, tuple[dict[str, Any], Rewrite | None]] = {}
+    changed: dict[Node, Replacement] = {}
     for node in graph.nodes:
-        if next(node.bodies(), None) is not None:
-            params, rewrite = map_params(node.params, within), None
-            loop = Loop(**params) if node.primitive is scan_p else None
-            # A counted scan's unvisited rows hold anything, and one with no carry runs on threads.
-            if (
-                loop
-                and loop.num_carry
-                and not (loop.counted or sizes.known(loop.length, least_steps - 1))
-            ):
-                rewrite = plan(loop)
-            if rewrite or params != node.params:
-                changed[node] = params, rewrite
+        if any(node.bodies()):
+            params = map_params(node.params, within)
+            if replacement := plan(node.primitive, params):
+                changed[node] = replacement
+            elif params != node.params:
+                changed[node] = functools.partial(node.primitive.apply, params=params)
+    if not changed:
+        return graph
 
     def step(node: Node, operands: list[Value]) -> list[Value]:
-        params, rewrite = changed.get(node, (node.params, None))
-        if rewrite is None:
-            return node.primitive.apply(operands, params)
-        return rewrite(*Loop(**params).groups(operands))
+        return changed[node](operands) if node in changed else replay(node, operands)
 
-    return (
-        trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)
-        if changed
-        else graph
-    )
+    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)
+
+
+def rewrite_scans(graph: Graph, plan: Callable[[Loop], Rewrite | None], least_steps: int) -> Graph:
+    """Do what `rewrite_control` does, for the scans that work can be moved out of."""
+
+    def for_scan(primitive: Primitive, params: Params) -> Replacement | None:
+        if primitive is not scan_p:
+            return None
+        loop = Loop(**params)
+        # A counted scan's unvisited rows hold anything, and one with no carry runs on threads.
+        if loop.counted or not loop.num_carry or sizes.known(loop.length, least_steps - 1):
+            return None
+        rewrite = plan(loop)
+        return None if rewrite is None else lambda operands: rewrite(*loop.groups(operands))
+
+    return rewrite_control(graph, for_scan)

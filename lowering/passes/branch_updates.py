@@ -1,0 +1,86 @@
+"""Let a branch update a large array in place.
+
+A `cond` writes its results to memory of their own, so one that changes a few elements of an
+operand, or none, would copy all the rest. A loop's carry stays where it is. Each branch
+therefore becomes a loop of one step or none, which carries the results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontend.graph import Graph, Var
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.control import cond_p, scan
+from tensmith.frontend.primitives.indexing import clamp
+from tensmith.frontend.primitives.shape import zeros
+from tensmith.frontend.tracing import Primitive, Value
+from tensmith.frontend.transforms.costs import elements
+from tensmith.frontend.transforms.subgraphs import extract
+from tensmith.lowering.passes.late_updates import UPDATES
+from tensmith.lowering.passes.scans import Params, Replacement, rewrite_control
+
+# Copying an array of this size costs about as much as a branch does.
+_SMALL = 64
+
+
+def _origin(var: Var) -> Var:
+    """Follow a chain of updates and loops back to the array that it started from."""
+    while (node := var.node) is not None:
+        name, place = node.primitive.name, node.results.index(var)
+        if name in UPDATES:
+            var = node.operands[0]
+        elif name in ("scan", "while") and place < node.params.get("num_carry", place + 1):
+            var = node.operands[node.params.get("counted", 0) + node.params["num_consts"] + place]
+        else:
+            break
+    return var
+
+
+def _carried(branches: Sequence[Graph]) -> dict[int, int]:
+    """Map each large result that all branches make by updating one operand to that operand."""
+    found: dict[int, int] = {}
+    for i, result in enumerate(branches[0].outputs):
+        if elements(result) > _SMALL:
+            origins = [(b.inputs, _origin(b.outputs[i])) for b in branches]
+            places = {inputs.index(var) if var.node is None else -1 for inputs, var in origins}
+            if len(places) == 1 and (place := places.pop()) >= 0 and place not in found.values():
+                found[i] = place
+    return found
+
+
+def _as_loops(
+    index: Value, operands: Sequence[Value], branches: Sequence[Graph], carried: dict[int, int]
+) -> list[Value]:
+    types = branches[0].output_types
+    results = [operands[carried[i]] if i in carried else zeros(t) for i, t in enumerate(types)]
+    fixed = [place for place in range(len(operands)) if place not in carried.values()]
+    index = clamp(index, len(branches) - 1)
+    for number, branch in enumerate(branches):
+        inputs: list[Any] = [branch.inputs[place] for place in fixed]
+        inputs += [branch.inputs[carried[i]] if i in carried else t for i, t in enumerate(types)]
+        results = scan(
+            e.convert(e.eq(index, np.int64(number)), np.int64),
+            *[operands[place] for place in fixed],
+            *results,
+            body=extract(branch, inputs, branch.outputs),
+            length=1,
+            num_consts=len(fixed),
+            num_carry=len(results),
+            counted=True,
+        )
+    return results
+
+
+def _plan(primitive: Primitive, params: Params) -> Replacement | None:
+    if primitive is cond_p and (carried := _carried(params["branches"])):
+        return lambda operands: _as_loops(operands[0], operands[1:], params["branches"], carried)
+    return None
+
+
+def update_in_branches(graph: Graph) -> Graph:
+    """Return an equivalent graph, or `graph` if no branch needs this."""
+    return rewrite_control(graph, _plan)
