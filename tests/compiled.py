@@ -11,6 +11,7 @@ from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.module import Routine, argument, module_text
 from tensmith.lowering.compiler import compile_module
 from tensmith.lowering.target import resolve_target
+from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.module import Module
 
 
@@ -83,7 +84,8 @@ def compile_graph(graph, target="host"):
 
     def run(*arrays):
         arrays = [_dense(array) for array in arrays]
-        return call(arrays, _bound_sizes(entry.symbols, graph.input_types, arrays))
+        bound = _bound_sizes(entry.symbols, graph.input_types, arrays)
+        return bind_sizes(call, entry, dict(zip(entry.symbols, bound, strict=True)))(arrays)
 
     return run
 
