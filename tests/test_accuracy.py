@@ -50,6 +50,7 @@ def exact_cases(dtype):
     twos, decades = np.ldexp(1.0, exponents), range(23 if dtype == np.float64 else 11)
     return {
         "pow": (np.r_[x, i * i, twos * 0 + 2], np.r_[y, i * 0 + 0.5, exponents], np.r_[z, i, twos]),
+        "log": ([1, 2, np.e], [0, np.log(2), 1]) if dtype == np.float64 else ([1], [0]),
         "exp2": (exponents, twos),
         "log2": (twos, exponents),
         "log10": ([float(10**n) for n in decades], decades),

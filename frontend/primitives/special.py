@@ -111,8 +111,9 @@ digamma_p = _special("digamma", lambda x, _: polygamma(x, 1))
 polygamma_p = _special("polygamma", lambda x, _, *, order: polygamma(x, order + 1))
 log_ndtr_p = _special("log_ndtr", _log_ndtr_slope)
 
-erf, erfc, erfinv = erf_p.bind, erfc_p.bind, erfinv_p.bind
-gammaln, digamma, log_ndtr = gammaln_p.bind, digamma_p.bind, log_ndtr_p.bind
+erf, erfinv, gammaln, log_ndtr = erf_p.bind, erfinv_p.bind, gammaln_p.bind, log_ndtr_p.bind
+erfc: Callable[[Value], Value] = erfc_p.bind
+digamma: Callable[[Value], Value] = digamma_p.bind
 
 
 def polygamma(x: Value, order: int) -> Value:

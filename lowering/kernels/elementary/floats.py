@@ -17,7 +17,8 @@ import numpy as np
 from tensmith.lowering.codegen.builder import Number, kernel
 from tensmith.lowering.kernels.elementary.coefficients import FITS
 
-_LONGEST_CHAIN = 6
+# A shorter chain needs more powers of the argument, and so more registers.
+_LONGEST_CHAIN = 5
 
 
 def function(write: Callable[..., Number]) -> Callable[..., Number]:
@@ -79,6 +80,9 @@ def bits_of(x: Number) -> Number:
 
 def with_sign(magnitude: Number, x: Number) -> Number:
     """Negate `magnitude` where the sign bit of `x` is set."""
+    if x.lanes == 1:
+        # A scalar would travel to the integer registers and back, which takes longer.
+        return magnitude * x.k.constant(1, x.dtype).copysign(x)
     return (bits_of(magnitude) ^ (bits_of(x) & format_of(x).sign)).view(x.dtype)
 
 
@@ -134,7 +138,7 @@ def exact_sum(large: Any, small: Number) -> tuple[Number, Number]:
 
 
 def polynomial(x: Number, coefficients: Sequence[Any]) -> Number:
-    """Evaluate by Horner's rule. A long one pairs its terms first, for a shorter chain."""
+    """Evaluate by Horner's rule. A long one pairs its terms first, as in Estrin's scheme."""
     if len(coefficients) > _LONGEST_CHAIN:
         pairs = [polynomial(x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
         return polynomial(x * x, pairs)

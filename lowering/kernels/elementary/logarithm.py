@@ -47,21 +47,16 @@ def _decompose(x: Number) -> tuple[Number, Number, Number]:
     return n, (bits_of(x) - field).view(x.dtype), field
 
 
-def _shortfall(f: Number) -> tuple[Number, Number]:
-    """Return two factors whose product is `f - log(1 + f)`."""
-    s = f / (f + 2)
+def _small_log(f: Number, divisor: Number, start: Number) -> Number:
+    """Return `start + log(1 + f) - f`, where `divisor` is `2 + f`."""
+    k, s = f.k, f / divisor
     square = s * s
-    return s, f.k.fma(-square, fitted("log", square), f)
+    return k.fma(-s, k.fma(-square, fitted("log", square), f), start)
 
 
-def _small_log1p(f: Number) -> Number:
-    s, factor = _shortfall(f)
-    return f.k.fma(-s, factor, f)
-
-
-def _assemble(n: Number, f: Number) -> Number:
-    k, (high, low), (s, factor) = n.k, ln2_pieces(n), _shortfall(f)
-    return k.fma(n, high, k.fma(-s, factor, k.fma(n, low, f)))
+def _assemble(n: Number, f: Number, divisor: Number) -> Number:
+    high, low = ln2_pieces(n)
+    return n.k.fma(n, high, _small_log(f, divisor, n.k.fma(n, low, f)))
 
 
 def _is_irregular(x: Number) -> Number:
@@ -84,20 +79,22 @@ def _guarded(result: Number, x: Number) -> Number:
 @function
 def log(k: Builder, x: Number) -> Number:
     n, m, _ = _decompose(x)
-    return _guarded(_assemble(n, m - 1), x)
+    return _guarded(_assemble(n, m - 1, m + 1), x)
 
 
 @function
 def log2(k: Builder, x: Number) -> Number:
     n, m, _ = _decompose(x)
-    return _guarded(k.fma(_small_log1p(m - 1), math.log2(math.e), n), x)
+    return _guarded(k.fma(_small_log(m - 1, m + 1, m - 1), math.log2(math.e), n), x)
 
 
 @function
 def log10(k: Builder, x: Number) -> Number:
     f, (n, m, _) = format_of(x), _decompose(x)
     high, low = pieces(LOG10_2, f.mantissa // 2, f.mantissa + 1)
-    return _guarded(k.fma(n, high, k.fma(_small_log1p(m - 1), math.log10(math.e), n * low)), x)
+    return _guarded(
+        k.fma(n, high, k.fma(_small_log(m - 1, m + 1, m - 1), math.log10(math.e), n * low)), x
+    )
 
 
 def log_of_sum(base: Any, x: Number, doublings: Number | None = None) -> Number:
@@ -108,7 +105,8 @@ def log_of_sum(base: Any, x: Number, doublings: Number | None = None) -> Number:
     # Twice 2^-n is a float for every n.
     scale = (f.one + (1 << f.mantissa) - field).view(x.dtype)
     fraction = x.k.fma((x - (total - base)) * scale, 0.5, m - 1)
-    return _guarded(_assemble(n if doublings is None else n + doublings, fraction), total)
+    n = n if doublings is None else n + doublings
+    return _guarded(_assemble(n, fraction, fraction + 2), total)
 
 
 @function

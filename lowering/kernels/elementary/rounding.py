@@ -14,8 +14,12 @@ from tensmith.lowering.kernels.elementary.floats import (
     format_of,
     function,
     halves,
+    polynomial,
     with_sign,
 )
+
+# The series of (1 + e)^(-1/3).
+_INVERSE_CUBE_ROOT = (1, -1 / 3, 2 / 9, -14 / 81, 35 / 243, -91 / 729)
 
 
 def rint(k: Builder, x: Number) -> Number:
@@ -114,15 +118,16 @@ def hypot(k: Builder, x: Number, y: Number) -> Number:
 
 @function
 def cbrt(k: Builder, x: Number) -> Number:
-    """Refine a third of the bits, read as a float, by Halley's method."""
+    """Start from a third of the bits, read as a float, and correct it twice by binomial series."""
     f, size = format_of(x), abs(x)
     third = bits_of(size) >> 2
     for shift in (2, 4, 8):
         third += third >> shift
     root = (third + (f.one * 2 // 3 - (1 << f.mantissa) // 30)).view(x.dtype)
-    for remaining in range(f.bits // 32, -1, -1):
-        # With an exact square, the last step is good enough to give whole cubes their roots.
-        root = root if remaining else halves(root)[0]
-        quotient = size / (root * root)
-        root = k.fma(root, (quotient - root) / (root + root + quotient), root)
+    series = _INVERSE_CUBE_ROOT[: 2 + f.bits // 16]
+    root *= polynomial(k.fma(root * root, root / size, -1.0), series)
+    # With an exact square, the last step is good enough to give whole cubes their roots.
+    root = halves(root)[0]
+    gap = size / (root * root) - root
+    root = k.fma(gap, k.fma(gap, (-1 / 9) / root, 1 / 3), root)
     return k.select((size >= f.tiny) & (size < math.inf), with_sign(root, x), x)

@@ -6,6 +6,7 @@ Moderate angles subtract pi/2 piece by piece. Huge ones take the Payne-Hanek pat
 
 from __future__ import annotations
 
+import contextlib
 import math
 
 import numpy as np
@@ -86,13 +87,16 @@ def _reduce(x: Number) -> tuple[Number, Number]:
     if (f.bits, k.target.fma) not in _PIECEWISE:
         return _reduce_in_double(x)
     limit, widths = _PIECEWISE[f.bits, k.target.fma]
-    carrier, r = k.fma(x, 2 / math.pi, f.magic), x
-    for piece in pieces(PI / 2, *widths):
-        r = k.fma(carrier - f.magic, -piece, r)
-    quadrant, rest = k.variable(bits_of(carrier)), k.variable(r)
-    with k.when((x > limit).any(), rare=True):
-        huge = (x > limit) & (x < math.inf)
-        quadrant.value, rest.value = _reduce_huge(k, x, huge, bits_of(carrier), r)
+    quadrant, rest = k.variable(0, f.unsigned, x.lanes), k.variable(x)
+    # For a scalar only latency counts, so a small angle skips what would leave it as it is.
+    with k.when(x > 0.78) if x.lanes == 1 else contextlib.nullcontext():
+        carrier, r = k.fma(x, 2 / math.pi, f.magic), x
+        for piece in pieces(PI / 2, *widths):
+            r = k.fma(carrier - f.magic, -piece, r)
+        quadrant.value, rest.value = bits_of(carrier), r
+        with k.when((x > limit).any(), rare=True):
+            huge = (x > limit) & (x < math.inf)
+            quadrant.value, rest.value = _reduce_huge(k, x, huge, bits_of(carrier), r)
     return quadrant.value, rest.value
 
 
