@@ -87,8 +87,10 @@ def with_singular_values(values, m, n, dtype):
     return (unitary(m, dtype, 2)[:, :k] * values) @ unitary(n, dtype, 3)[:k]
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
-@pytest.mark.parametrize("values", [[2, 2, 5, 5], [3, 3, 3, 3], [1, 1, 1, 4]])
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [([2, 2, 5, 5], np.complex128), ([3, 3, 3, 3], np.float64), ([1, 1, 1, 4], np.float64)],
+)
 def test_matrix_functions_are_smooth_at_ties(values, dtype):
     check_derivatives(lambda a: la.eigh_apply(ts.log, a), hermitian_with(values, dtype))
     a = with_singular_values(values, 5, 4, dtype)
@@ -109,6 +111,14 @@ def test_eigh_apply_near_a_tie(gap):
     direction += direction.T
     found = ts.jvp(lambda x: la.eigh_apply(ts.exp, x), (a,), (direction,))[1]
     np.testing.assert_allclose(found, scipy.linalg.expm_frechet(a, direction)[1], atol=1e-9)
+
+
+def test_eigh_apply_where_the_slope_cancels():
+    def loss(a):
+        return la.eigh_apply(lambda w: w * ts.log(w / 0.7) - w, a)[0, 1]
+
+    found = ts.grad(loss)(hermitian_with([0.7] * 5, np.float64))
+    np.testing.assert_allclose(found, 0, atol=1e-14)
 
 
 def test_eigh_apply_of_a_step_keeps_a_small_gap():

@@ -160,12 +160,15 @@ def apply_to_eigenvalues(f: Callable[[Any], Any], a: Value) -> Value:
     slopes, curvatures = jvp(slope, (w,), (sh.full_like(w, 1),))
 
     # These are the slopes only if `f` is elementwise. If not, ties get NaN and not a wrong number.
+    # The two probes are powers of two, so that an elementwise `f` rounds alike under both.
     shape = type_of(w).shape
-    ramp = ew.add(_like(positions(shape, -1), w), sh.full_like(w, 1))
-    expected = ew.mul(slopes, _like(ramp, slopes))
-    error = _size(ew.sub(jvp(checked, (w,), (ramp,))[1], expected))
-    limit = _times(largest(_size(expected)), np.finfo(type_of(w).dtype).eps ** 0.5)
-    slopes = fill(ew.lt(spread(limit, shape), error), np.nan, slopes)
+    index = positions(shape, -1)
+    odd = _like(ew.and_(index, sh.full_like(index, 1)), w)
+    probes = ew.add(sh.full_like(w, 1), odd), ew.sub(sh.full_like(w, 2), odd)
+    first, second = (ew.div(jvp(checked, (w,), (p,))[1], _like(p, slopes)) for p in probes)
+    limit = _times(largest(_size(first)), np.finfo(type_of(w).dtype).eps ** 0.5)
+    mixes = largest(ew.lt(spread(limit, shape), _size(ew.sub(first, second))))
+    slopes = fill(spread(mixes, shape), np.nan, slopes)
 
     kind = dtype if ew.is_complex(values) else ew.real_dtype(dtype)
     w = ew.convert(w, ew.real_dtype(dtype))

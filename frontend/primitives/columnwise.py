@@ -35,12 +35,16 @@ def expansion(formula: Formula) -> Callable[[Node], Graph]:
 
 
 def define(
-    name: str, formula: Formula, jvp: Callable[..., Any], transpose: Callable[..., Any]
+    name: str,
+    formula: Formula,
+    type_rule: Callable[..., Any],
+    jvp: Callable[..., Any],
+    transpose: Callable[..., Any],
 ) -> Primitive:
     """Make a primitive on stacks that computes `formula(*operands, **params)`."""
     primitive: Primitive = Primitive(
         name,
-        lambda *types, **params: _graph(formula, types, params).output_types,
+        type_rule,
         lambda *arrays, **params: evaluate(_graph(formula, map(type_of, arrays), params), arrays),
         jvp,
         transpose,
@@ -62,6 +66,10 @@ def _product(x: Value, y: Value, *, outer: bool) -> list[Value]:
     return [matmul(_where_used(x, y), adjoint(_where_used(y, x))) if outer else matmul(x, y)]
 
 
+def _product_type(x: Type, y: Type, *, outer: bool) -> list[Type]:
+    return [Type((*x.shape[:-1], y.shape[-2 if outer else -1]), x.dtype)]
+
+
 def _product_jvp(primals: Any, tangents: Any, *, outer: bool) -> tuple[Any, Any]:
     (x, y), (dx, dy) = primals, tangents
     terms = [
@@ -79,7 +87,9 @@ def _product_transpose(cotangents: Any, x: Value, y: Value, *, outer: bool) -> l
     return [None, column_product(*pair)]
 
 
-column_product_p = define("column_product", _product, _product_jvp, _product_transpose)
+column_product_p = define(
+    "column_product", _product, _product_type, _product_jvp, _product_transpose
+)
 
 
 def column_product(x: Value, y: Value, *, outer: bool = False) -> Value:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensmith.frontend import sizes
+from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import columnwise
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
@@ -102,6 +103,10 @@ def _resolvent(a: Value, values: Value, *rest: Value) -> Results:
     return _turn_singular_vectors(values, list(rest[:2]), list(rest[2:]), "nan")
 
 
+def _resolvent_type(a: Type, values: Type, *rest: Type) -> list[Type]:
+    return list(rest[len(rest) // 2 :])
+
+
 def _images(a: Value, xs: Results) -> Results:
     """Return `M @ xs`."""
     if len(xs) == 1:
@@ -149,7 +154,9 @@ def _resolvent_transpose(cotangents: Results, *operands: Value) -> Results:
     return [None] * (len(operands) - count) + linear
 
 
-resolvent_p = columnwise.define("resolvent", _resolvent, _resolvent_jvp, _resolvent_transpose)
+resolvent_p = columnwise.define(
+    "resolvent", _resolvent, _resolvent_type, _resolvent_jvp, _resolvent_transpose
+)
 
 
 def _eigh_tangents(da: Value, a: Value, w: Value, v: Value, *, ties: str, careful: bool) -> Results:

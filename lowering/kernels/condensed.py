@@ -218,12 +218,12 @@ def prepare_blocks(k: Builder, q: Reflectors, count: Index) -> None:
     u, length, lanes = q.vectors, q.vectors.shape[1], k.target.lanes(q.vectors.dtype)
     with k.loop(0, count, BLOCK) as first:
         start = (first + q.shift) & -lanes
-        with k.loop(first, first + BLOCK) as j:
+        with k.loop(first, first + BLOCK) as r:
             with k.loop(
-                start, k.select(j < count, j + q.shift, (length + lanes - 1) & -lanes)
+                start, k.select(r < count, r + q.shift, (length + lanes - 1) & -lanes)
             ) as c:
-                u[j, c] = 0
-            q.taus[j] = k.select(j < count, q.taus[j], 0)
+                u[r, c] = 0
+            q.taus[r] = k.select(r < count, q.taus[r], 0)
         pairs = list(itertools.combinations(range(BLOCK), 2))
         dots = [k.variable(0, u.dtype, lanes) for _ in pairs]
         with k.loop(start, length, lanes) as c:

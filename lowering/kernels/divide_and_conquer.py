@@ -115,7 +115,7 @@ def _solve_leaf(
 
 
 @kernel()
-def _rotate(k: Builder, x: Pointer, y: Pointer, n: Value, c: Value, s: Value) -> None:
+def _rotate(k: Builder, x: Pointer, y: Pointer, n: Index, c: Value, s: Value) -> None:
     with k.loop(n) as i:
         x[i], y[i] = c * x[i] + s * y[i], c * y[i] - s * x[i]
 
@@ -167,7 +167,7 @@ def _deflate(
     return count.value  # type: ignore[no-any-return]
 
 
-def _copy(k: Builder, target: Pointer, source: Pointer, n: Value) -> None:
+def _copy(k: Builder, target: Pointer, source: Pointer, n: Index) -> None:
     lanes = k.target.lanes(target.dtype)
     with k.when(n >= lanes):
         with k.loop(0, n - lanes, lanes) as i:

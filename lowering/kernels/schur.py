@@ -50,7 +50,7 @@ class _Work(NamedTuple):
 
 
 @kernel()
-def _add_multiple(k: Builder, y: Pointer, a: Number, x: Pointer, n: Value, conj: bool) -> None:
+def _add_multiple(k: Builder, y: Pointer, a: Number, x: Pointer, n: Index, conj: bool) -> None:
     for i, lanes in in_vectors(k, 0, n, k.target.lanes(y.dtype)):
         term = x.load(i, lanes)
         y.store(k.fma(a.splat(lanes), term.conj() if conj else term, y.load(i, lanes)), i)
@@ -207,7 +207,7 @@ def _francis_step(k: Builder, work: _Work, low: Value, high: Value, stalls: Valu
         unit = power_of_two(k, sum((entry.abs1() for entry in x[1:]), x[0].abs1()))
         x = [entry * (1 / unit) for entry in x]
         beta, tau, factor = reflector_of(k, x[0], sum((y.abs2() for y in x[2:]), x[1].abs2()))
-        u = [None, *(entry * factor for entry in x[1:])]
+        u: list[Number] = [1, *(entry * factor for entry in x[1:])]
         with k.when(i > low):
             for r in range(count):
                 h[i + r, i - 1] = 0 if r else beta * unit
@@ -215,9 +215,9 @@ def _francis_step(k: Builder, work: _Work, low: Value, high: Value, stalls: Valu
             rows = [matrix.at(i + r) for r in range(count)]
             for at, lanes in in_vectors(k, start, stop, k.target.lanes(h.dtype)):
                 _reflect(k, rows, u, tau.conj(), at, lanes)
-        conjugates = [None, *(weight.conj() for weight in u[1:])]
-        with k.loop(first, k.minimum(i + 4, high + 1)) as r:
-            _reflect(k, [h.at(r, i + c) for c in range(count)], conjugates, tau, 0, 1)
+        conjugates = [1, *(weight.conj() for weight in u[1:])]
+        with k.loop(first, k.minimum(i + 4, high + 1)) as row:
+            _reflect(k, [h.at(row, i + c) for c in range(count)], conjugates, tau, 0, 1)
         for r, entry in enumerate(bulge):
             entry.value = h[k.minimum(i + 1 + r, high), i]
 

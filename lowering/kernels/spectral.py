@@ -8,7 +8,7 @@ go through `spectral_tiles`. One small matrix gets code for its size, and all ot
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -131,7 +131,7 @@ def _find_values(k: Builder, a: Pointer, values: Pointer, work: _Work, tall: Val
     with k.loop(n) as i:
         value = d[work.order[i]]
         values[i] = k.select(good, (abs(value) if singular else value) * scale, np.nan)
-    return good
+    return cast(Value, good)
 
 
 @kernel()

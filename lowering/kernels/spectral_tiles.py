@@ -44,7 +44,7 @@ def _identities(group: Group, dtype: Any, sides: int, n: int) -> tuple[Tile, qr_
             z[side, i, j] = 0
         for i in z.steps(n):
             z[side, i, i] = 1
-    rows = Buffer.dense(z.buffer.pointer, (sides, n, n * group.lanes))
+    rows = Buffer(z.buffer.pointer, (sides, n, n * group.lanes), (*z.buffer.strides[:2], 1))
     return z, qr_iteration.Bases(rows, group.lanes)
 
 
