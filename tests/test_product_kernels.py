@@ -7,7 +7,9 @@ are views into NaN, so an element that is read by mistake spoils it.
 import dataclasses
 import itertools
 import math
+import shutil
 import string
+import subprocess
 
 import numpy as np
 import pytest
@@ -18,7 +20,8 @@ from tensmith.lowering.codegen.builder import Buffer
 from tensmith.lowering.compiler import compile_module
 from tensmith.lowering.kernels import contraction, product_search
 from tensmith.lowering.kernels.matmul import matmul
-from tensmith.lowering.kernels.product_plan import BATCH, COLUMNS, SUMMED, A, B
+from tensmith.lowering.kernels.product_plan import BATCH, COLUMNS, SUMMED, A, B, Kind
+from tensmith.lowering.kernels.product_tiles import multiplier
 from tensmith.lowering.target import resolve_target
 from tests import compiled
 
@@ -161,8 +164,9 @@ def test_matmul_with_run_time_sizes(dtype):
             np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("target", ["x86-64-v4", "aarch64"])
-def test_other_cpus_compile(monkeypatch, target):
+def machine_code(monkeypatch, write, target):
+    """Return the ELF file for a kernel that this CPU may be unable to run."""
+
     class Compiled(Exception):
         pass
 
@@ -171,7 +175,35 @@ def test_other_cpus_compile(monkeypatch, target):
 
     monkeypatch.setattr(compiled, "compile_module", stop)
     types = [Type((300, 300), np.float32)] * 2
-    with pytest.raises(Compiled, match="ELF"):
-        compiled.compile_kernel(
-            lambda k, xs, ys: matmul(k, xs[0].T, xs[1].T, ys[0]), types, types[:1], target
-        )
+    with pytest.raises(Compiled) as caught:
+        compiled.compile_kernel(write, types, types[:1], target)
+    (module,) = caught.value.args
+    return module[module.index(b"\x7fELF") :]
+
+
+@pytest.mark.parametrize(("target", "machine"), [("x86-64", 62), ("aarch64", 183)])
+def test_other_cpus_compile(monkeypatch, target, machine):
+    def write(k, operands, results):
+        (a, b), (c,) = operands, results
+        matmul(k, a.T, b.T, c)
+        matmul(k, a[:12, :16], b[:16, :16], c[:12, :16])
+
+    assert machine_code(monkeypatch, write, target)[18] == machine
+
+
+@pytest.mark.skipif(HOST.architecture != "x86_64" or not shutil.which("objdump"), reason="objdump")
+@pytest.mark.parametrize(("target", "tile"), [("x86-64-v3", (6, 2)), ("x86-64-v4", (8, 3))])
+def test_inner_loops_keep_their_sums_in_registers(monkeypatch, tmp_path, target, tile):
+    """Left alone, LLVM spills the sums, and adds to each row's pointer in every step."""
+
+    def write(k, operands, results):
+        kind = Kind(COLUMNS, k.target.lanes(np.float64), *tile, ("", ""), False, (False,) * 4)
+        results[0].pointer.cast(np.int64)[0] = multiplier(k, kind, np.dtype(np.float64), False)
+
+    (tmp_path / "code").write_bytes(machine_code(monkeypatch, write, target))
+    lines = subprocess.check_output(["objdump", "-d", tmp_path / "code"], text=True).splitlines()
+    products = [i for i, line in enumerate(lines) if "vfmadd" in line]
+    loop = list(itertools.takewhile(lambda line: "\tj" not in line, lines[products[0] :]))
+    assert len(products) == math.prod(tile)
+    assert not [line for line in loop if "mm" in line and ("(%rsp)" in line or "(%rbp)" in line)]
+    assert sum("\tadd" in line for line in loop) <= 3

@@ -44,15 +44,16 @@ from tensmith.lowering.kernels.product_tiles import Job
 from tensmith.lowering.target import Target
 
 # A description starts with the first and the end of each group's blocks. Then come the `depth` for
-# packing a and b; the cycles for one block's product, for packing one of a, and one of b; the bytes
-# of a packed block of a, and how many of those there is room for; the plan's foresight; the strips
-# in a block of rows; the bytes of a real element; whether c is added to; and each group's fields.
-_DEPTHS, _CYCLES = 8, 10
-_SLOT_BYTES, _SLOTS, _FORESIGHT, _STRIPS, _ITEM_BYTES, _ADDING, _FIELDS = range(13, 20)
+# packing a and b; the cycles for one block's product, for packing one of a, and one of b; the
+# plan's foresight; the bytes of a packed block of a, and how many of those there is room for; the
+# strips in a block of rows; the bytes of a real element; whether c is added to; and the groups.
+_DEPTHS, _CYCLES, _FORESIGHT = 8, 10, 13
+_SLOT_BYTES, _SLOTS, _STRIPS, _ITEM_BYTES, _ADDING, _FIELDS = range(17, 23)
 # Where the group's axes are, how many there are, how many lie whole in a block and their product,
-# the length and number of the pieces of the next one, how far b's second block is from its first,
-# and whether the group is tabled.
-_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _ADVANCE, _TABLED, _GROUP_WORDS = range(9)
+# the length and number of the pieces of the next one, whether the group is tabled, and how far the
+# second block is from the first, in a and in b.
+_AXES, _RANK, _INNER, _UNIT, _CHUNK, _PIECES, _TABLED, _ADVANCE = range(8)
+_GROUP_WORDS = _ADVANCE + 2
 _TABLE_BYTES = 3 * TABLE_LENGTH * INDEX.itemsize
 # An axis is its size and three strides.
 _AXIS_WORDS = 4
@@ -104,20 +105,18 @@ def describe(
         pieces = _ceiling(own[cut.inner].size - spare, cut.chunk)
         blocks.append(math.prod([x.size for x in own[cut.inner + 1 :]], start=pieces))
         start = _FIELDS + 4 * _GROUP_WORDS + len(axes)
-        strides = [x.strides[A if plan.swapped else B] for x in own[cut.inner :]]
-        whole = is_constant(pieces, 1) and len(strides) > 1
-        advance = strides[1] if whole else strides[0] * cut.chunk
-        fields += [start, len(own), cut.inner, cut.unit, cut.chunk, pieces, advance]
-        fields.append(int(kind.tabled[group]))
-        for size, (a, b, c) in own:
-            axes += [size, b, a, c] if plan.swapped else [size, a, b, c]
+        strides = [(b, a, c) if plan.swapped else (a, b, c) for _, (a, b, c) in own]
+        fields += [start, len(own), cut.inner, cut.unit, cut.chunk, pieces, int(kind.tabled[group])]
+        whole = is_constant(pieces, 1) and len(own) > cut.inner + 1
+        fields += [s if whole else s * cut.chunk for s in strides[cut.inner + whole][:C]]
+        axes += [word for x, steps in zip(own, strides, strict=True) for word in (x.size, *steps)]
     slot = max(packed_bytes(kind, plan.cuts, A, dtype.itemsize), 1)
     counts = [cut.blocks for cut in plan.cuts]
     product = (plan.cycles - sum(plan.packing_cycles)) / math.prod(counts)
     packing = [plan.packing_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
     words = [word for count in blocks for word in (0, count)]
     words += [*plan.depths, *map(math.ceil, (product, *packing))]
-    words += [slot, panel_bytes(k.target, A) // slot, plan.foresight]
+    words += [*plan.foresight[A], *plan.foresight[B], slot, panel_bytes(k.target, A) // slot]
     words += [_ceiling(plan.cuts[ROWS].count, kind.height), real_dtype(dtype).itemsize]
     words += [int(accumulate), *fields, *axes]
     if all(isinstance(word, int) for word in words):
@@ -190,14 +189,15 @@ def run_blocks(k: Builder, call: Call, ranges: Pointer, workspace: Pointer) -> N
         job[Job.GAPS + x] = call.gaps[x]
     fields = [description + (_FIELDS + group * _GROUP_WORDS) for group in range(4)]
     first, end = ([ranges[2 * group + i] for group in range(4)] for i in (0, 1))
-    distance = fields[BATCH][_ADVANCE]
-    for group in (SUMMED, COLUMNS):
-        distance = k.select(end[group] - first[group] > 1, fields[group][_ADVANCE], distance)
-    job[Job.DISTANCE], job[Job.SHARE], job[Job.ALPHA] = (
-        distance,
-        description[_FORESIGHT],
-        call.alpha,
-    )
+    for x in (A, B):
+        distance = fields[BATCH][_ADVANCE + x]
+        for group in (SUMMED, ROWS + x):
+            several = end[group] - first[group] > 1
+            distance = k.select(several, fields[group][_ADVANCE + x], distance)
+        share, step = (description[_FORESIGHT + 2 * x + i] for i in (0, 1))
+        for i, word in enumerate((distance, share, step)):
+            job[Job.AHEAD + 3 * x + i] = word
+    job[Job.ALPHA] = call.alpha
     panels = address(workspace.planes[0]) + 4 * _TABLE_BYTES
 
     def enter(group: int, block: Value) -> None:
@@ -283,7 +283,7 @@ def _share(k: Builder, description: Pointer, parts: Pointer, task: Value, ranges
 
 @kernel()
 def run_threaded(k: Builder, call: Call, workspace: int, copies: Value, spacing: Value) -> None:
-    """Multiply on all threads, into `copies` of c that are `spacing` bytes apart and add up to it."""
+    """Multiply on all threads, into `copies` of c, `spacing` bytes apart, that add up to it."""
     parts = k.local(INDEX, 4).pointer
     parts[SUMMED] = copies
     with k.parallel(_divide(k, call.description, k.value(k.workers), parts)) as task:

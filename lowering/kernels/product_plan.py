@@ -113,7 +113,8 @@ class Plan(NamedTuple):
     """`swapped` exchanges a with b, and rows with columns; the other fields come after that.
 
     `depths` are for `pack`, and `packing_cycles` is what packing all of a, and of b, once costs.
-    Each tile prefetches `foresight` summed indices of the next block of b.
+    `foresight` says how many summed indices of the next block of a, and of b, each tile prefetches,
+    and how many of those share a cache line.
     """
 
     cycles: float
@@ -122,7 +123,7 @@ class Plan(NamedTuple):
     cuts: tuple[Cut, ...]
     depths: tuple[int, int]
     packing_cycles: tuple[float, float]
-    foresight: int
+    foresight: tuple[tuple[int, int], ...]
 
 
 def panel_bytes(target: Target, operand: int) -> int:

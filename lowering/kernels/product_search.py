@@ -36,6 +36,7 @@ from tensmith.lowering.target import Target
 
 # Addresses this far apart compete for the ways of one set in the first cache.
 _WAY_BYTES, _WAYS = 4096, 8
+_STREAMS = 8
 # A block is made just long enough to hide its overhead, so that threads share blocks evenly.
 _BLOCK_CYCLES, _BLOCK_OVERHEAD = 4000, 60
 # For each vector, or each element where there are none.
@@ -43,7 +44,7 @@ _PACKING_CYCLES = {"": 0.0, "copy": 1.3, "transpose": 2.5}
 
 
 class _Vectors(NamedTuple):
-    """A way to vectorise: along which group, in which order of its axes, and on how many of them."""
+    """A way to vectorise: along which group, in which order of its axes, and over how many."""
 
     group: int
     order: Group
@@ -200,12 +201,15 @@ class _Search:
                 self.cuts[key] = _cut(axes, *key[1:])
             return self.cuts[key]
 
-        depth, room = min(l1 * 3 // 8 // (max(kind.height, 6) * item), 384), l2 // 2
+        depth, room = min(l1 * 3 // 8 // (max(kind.height, 6) * item), 256), l2 // 2
+        once = self.totals[ROWS] <= kind.height
         if kind.vector == SUMMED:
-            reused = self.totals[COLUMNS] > kind.width and self.totals[ROWS] > kind.height
+            reused = self.totals[COLUMNS] > kind.width and not once
             depth = l1 // 2 // item // (kind.height if reused else 1)
             room = l2 // 8 if reused else room
-        elif not kind.packing[B] and self.bytes[B] // self.totals[BATCH] > l2 // 2:
+        elif not kind.packing[B] and self.bytes[B] // self.totals[BATCH] > (
+            l1 if once else l2 // 2
+        ):
             # Read in place, a large b goes by in a few long rows at a time.
             depth = max(
                 8 if self.totals[ROWS] <= 2 else 32, l1 // 2 // item // self.totals[COLUMNS]
@@ -264,12 +268,24 @@ class _Search:
                 packing[x] = self.bytes[x] // self.item * self.planes * each
                 packing[x] += self.traffic(cuts, x)
         cycles = self.cycles(kind, cuts) + sum(packing)
-        strips, foresight = -(-self.totals[ROWS] // kind.height), 0
-        if self.bytes[B] > self.target.l2_bytes / 2 and strips * self.totals[BATCH] > 1:
-            unit = self.line if vector == SUMMED else 1
-            foresight = -(-cuts[SUMMED].count // (strips * unit)) * unit
+        foresight = self.foresight(kind, cuts, A), self.foresight(kind, cuts, B)
         pairs = (depths[A], depths[B]), (packing[A], packing[B])
         return Plan(cycles, self.swapped, kind, cuts, *pairs, foresight)
+
+    def foresight(self, kind: Kind, cuts: tuple[Cut, ...], operand: int) -> tuple[int, int]:
+        """Share the prefetching of the next block among the tiles that read the same lines."""
+        strips = -(-self.totals[ROWS] // kind.height)
+        turns = -(-cuts[COLUMNS].count // kind.panel(B)) if operand == A else strips
+        fastest = cuts[SUMMED].spans[operand][:1]
+        step = min(fastest[0][1], self.line) if fastest and fastest[0][0] == 1 else 1
+        # With few turns the requests would come in bursts, and the CPU's own prefetchers do better.
+        if operand == A:
+            pays = self.bytes[A] > 2 * self.target.l2_bytes and turns >= 8 and step > 1
+        else:
+            pays = self.bytes[B] > self.target.l2_bytes / 2 and turns * self.totals[BATCH] > 1
+        if not pays:
+            return 0, 1
+        return -(-cuts[SUMMED].count // (turns * step)) * step, step
 
     def cycles(self, kind: Kind, cuts: tuple[Cut, ...]) -> float:
         """Cost all but the packing."""
@@ -279,23 +295,31 @@ class _Search:
         step = _step_cycles(kind.height, kind.width, self.planes)
         step += sum([self.stall(kind, cuts, x) for x in (A, B) if not kind.packing[x]])
         tile = _tile_cycles(kind.vector, kind.height, kind.width, self.planes)
-        tile += kind.scattered * 1.2 * kind.height * kind.panel(B) * self.planes
+        scattering = kind.scattered * (1.4 if blocks[SUMMED] == 1 else 2.2)
+        tile += scattering * kind.height * kind.panel(B) * self.planes
         cycles = batch * rows * columns * (steps * step + blocks[SUMMED] * tile)
         cycles += batch * rows * blocks[COLUMNS] * blocks[SUMMED] * (6 + 2 * kind.height)
         cycles += (_BLOCK_OVERHEAD + 20 * sum(map(bool, kind.packing))) * math.prod(blocks)
         cycles += sum([10 + cut.count for cut, flag in zip(cuts, kind.tabled, strict=True) if flag])
         traffic = self.traffic(cuts, C) * blocks[SUMMED]
-        traffic += 0 if kind.packing[A] else self.traffic(cuts, A) * blocks[COLUMNS]
+        traffic += 0 if kind.packing[A] else self.traffic(cuts, A, kind.height) * blocks[COLUMNS]
         traffic += 0 if kind.packing[B] else self.traffic(cuts, B)
         # What is read in place arrives, for the most part, while the sums go on.
         return max(cycles, traffic) + 0.4 * min(cycles, traffic)
 
-    def traffic(self, cuts: tuple[Cut, ...], operand: int) -> float:
-        """Cost one pass over an operand's memory. Prefetchers take some lines to get going."""
+    def traffic(self, cuts: tuple[Cut, ...], operand: int, height: int = 0) -> float:
+        """Cost one pass over an operand's memory, by blocks or by strips of `height` rows.
+
+        The CPU's prefetchers take some lines to get going, and follow only a few streams.
+        """
         size = self.bytes[operand]
         if size <= self.target.l2_bytes / 2:
             return 0
         run = _run([span for group in GROUPS[operand] for span in cuts[group].spans[operand]])
+        if height:
+            rows = [(stride, min(n, height)) for stride, n in cuts[ROWS].spans[operand][:1]]
+            strip = _run(rows + cuts[SUMMED].spans[operand])
+            run = strip if cuts[SUMMED].count * height > _STREAMS * strip else run
         rate, start = (1 / 20, 4) if size < self.target.l3_bytes else (1 / 9, 12)
         return size * rate * (1 + start * self.line / max(run, self.line) + self.line / run)
 
@@ -320,7 +344,7 @@ class _Search:
             return conflict + 0.15 * share * (self.bytes[operand] > self.target.l1_bytes)
         if self.totals[COLUMNS if operand == A else ROWS] == 1 and cuts[SUMMED].count <= 16:
             return conflict
-        return conflict + share * (0.4 if size * crowding <= self.target.l2_bytes / 2 else 4)
+        return conflict + share * (0.4 if size * crowding <= self.target.l2_bytes / 2 else 3)
 
 
 def _search(
@@ -356,8 +380,8 @@ def least_cycles(groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target
 
 
 def scalar_plan(groups: Sequence[Group], dtype: np.dtype[Any], target: Target) -> Plan:
-    """Return a plan that is right for all sizes, as it has no vectors. Its kind is always the same."""
+    """Return a plan that is right for all sizes, as it has no vectors. Its kind never varies."""
     search = _Search(groups, dtype, target, False, False)
     cuts = tuple(_cut(group, 64, 4, 64) for group in search.groups)
     kind = Kind(COLUMNS, 1, 4 // search.planes, 2, ("", ""), False, (True,) * 4)
-    return Plan(search.cycles(kind, cuts), False, kind, cuts, (0, 0), (0, 0), 0)
+    return Plan(search.cycles(kind, cuts), False, kind, cuts, (0, 0), (0, 0), ((0, 1),) * 2)

@@ -7,6 +7,7 @@ the operands is touched.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,18 +38,21 @@ from tensmith.lowering.kernels.product_plan import (
     C,
     Kind,
 )
+from tensmith.lowering.kernels.shuffles import transposed
 
 
 class Job:
     """Where an array of words says which blocks to pack or multiply.
 
     Each group has a `WALK`: its count, and for a, b and c a stride or the address of a table.
-    The next block of b is `DISTANCE` away, and from `STRIP` on each strip fetches a `SHARE` of it.
+    `AHEAD` has, for a and for b, the distance to the next block and the plan's foresight. `STRIP`
+    counts the strips of rows that have met this block of b.
     """
 
     COUNTS, STEPS, WALK = 0, 1, 4
     OPERANDS, GAPS = 16, 19
-    ADDING, ALPHA, DISTANCE, SHARE, STRIP, WORDS = range(22, 28)
+    ADDING, ALPHA, STRIP, AHEAD = range(22, 26)
+    WORDS = AHEAD + 6
 
 
 class _Walk(NamedTuple):
@@ -117,16 +121,19 @@ def _panel_length(count: Value, depth: Value, width: int) -> Value:
     return (count + (width - 1)) // width * width * depth  # type: ignore[no-any-return]
 
 
-def _transposed(vectors: Sequence[Number]) -> list[Number]:
-    """Transpose a square by swapping off-diagonal blocks of side 1, 2, 4, ..."""
-    rows, lanes = list(vectors), len(vectors)
-    for side in (1 << level for level in range(lanes.bit_length() - 1)):
-        low = [lanes + i - side if i & side else i for i in range(lanes)]
-        for i in range(lanes):
-            if not i & side:
-                x, y = rows[i], rows[i + side]
-                rows[i], rows[i + side] = x.shuffle(low, y), x.shuffle([p + side for p in low], y)
-    return rows
+def _mover(k: Builder, offset: Index, dtype: np.dtype[Any]) -> Callable[[Pointer], Pointer]:
+    """Return what adds `offset` to pointers, by a number of bytes that LLVM cannot see through.
+
+    Otherwise it would give each pointer of a loop its own increment, and run out of registers.
+    """
+    size = k.value(offset * real_dtype(dtype).itemsize)
+    size = k.pure(f'llvm.inline_asm "", "=r,0" {size.name} : (i64) -> i64', INDEX)
+
+    def move(pointer: Pointer) -> Pointer:
+        moved = [Pointer((plane,), np.dtype(np.uint8)) + size for plane in pointer.planes]
+        return Pointer(tuple(plane.planes[0] for plane in moved), pointer.dtype)
+
+    return move
 
 
 def _pack(
@@ -161,9 +168,7 @@ def _pack(
             within = j % width if together < width else 0
             start = element * length + (j - within) * summed.count
             target = _with_gap(buffer + start * planes + within, width, dtype)
-            if method == "rows":
-                indices = across.starts(j, width, 1)
-            elif method == "copy":
+            if method in ("copy", "rows"):
                 indices = across.starts(j, width // lanes, lanes)
             else:
                 indices = [across.starts(j, 1, lanes)[0] + lane for lane in range(lanes)]
@@ -172,23 +177,21 @@ def _pack(
             if method == "transpose":
                 done = first + ((last - first) & -lanes)
                 with k.loop(first, done, lanes) as s:
-                    offset = summed.offset(s, 0)
-                    for i, row in enumerate(_transposed([p.load(offset, lanes) for p in pointers])):
+                    moved = map(_mover(k, summed.offset(s, 0), dtype), pointers)
+                    for i, row in enumerate(transposed([p.load(0, lanes) for p in moved])):
                         (target + s * (width * planes)).store(row, i * width * planes)
             with k.loop(done, last) as s:
-                offset, place = summed.offset(s, 0), target + s * (width * planes)
-                if method == "copy":
-                    for i, pointer in enumerate(pointers):
-                        place.store(pointer.load(offset, lanes), i * lanes)
-                elif method == "rows":
-                    for i, pointer in enumerate(pointers):
-                        place[i] = pointer[offset]
+                place = target + s * (width * planes)
+                moved = map(_mover(k, summed.offset(s, 0), dtype), pointers)
+                if method in ("copy", "rows"):
+                    for i, pointer in enumerate(moved):
+                        place.store(pointer.load(0, lanes), i * lanes)
                 else:
-                    place.store(k.vector([pointer[offset] for pointer in pointers]))
+                    place.store(k.vector([pointer[0] for pointer in moved]))
 
 
 class _Side(NamedTuple):
-    """Where a tile's rows of a, or its columns of b, start. Imaginary parts are `gap` further on."""
+    """Where a tile's rows of a, or its columns of b, start. Imaginary parts are `gap` later."""
 
     lines: Sequence[Pointer]
     gap: Index
@@ -199,21 +202,24 @@ def _sums(
 ) -> list[list[Number]]:
     """Return a tile's sums over the block's summed indices."""
     planes, step = 1 + (dtype.kind == "c"), kind.lanes_of(SUMMED)
-    counts = kind.height, kind.width
 
-    def offsets(operand: int, s: Index) -> list[Index]:
-        packed = kind.packing[operand]
-        offset = s * (kind.panel(operand) * planes) if packed else summed.offset(s, operand)
-        return [offset, offset + sides[operand].gap] if planes == 2 else [offset]
+    def places(operand: int, s: Index) -> list[list[Pointer]]:
+        """Return, for each plane, where each line has the summed index `s`."""
+        lines, gaps = sides[operand].lines, (0, sides[operand].gap)[:planes]
+        if kind.packing[operand]:
+            start = s * (kind.panel(operand) * planes)
+            return [[line + start + gap for line in lines] for gap in gaps]
+        offset = summed.offset(s, operand)
+        return [list(map(_mover(k, offset + gap, dtype), lines)) for gap in gaps]
 
-    def part(operand: int, line: int, plane: int, offset: Index) -> Value:
+    def part(operand: int, plane: int, place: Pointer) -> Value:
         lanes = 1 if operand == A and kind.vector == COLUMNS else kind.lanes
-        value: Value = sides[operand].lines[line].load(offset, lanes).splat(kind.lanes)
+        value: Value = place.load(0, lanes).splat(kind.lanes)
         return -value if plane and kind.conjugate[operand] else value
 
     def factors(operand: int, s: Index) -> list[Number]:
-        places = list(enumerate(offsets(operand, s)))
-        parts = [[part(operand, i, *place) for place in places] for i in range(counts[operand])]
+        lines = zip(*places(operand, s), strict=True)
+        parts = [[part(operand, *place) for place in enumerate(line)] for line in lines]
         return [Complex(*x) if planes == 2 else x[0] for x in parts]
 
     stop = summed.count
@@ -227,39 +233,56 @@ def _sums(
         sums = [[k.variable(k.select(fresh, x * y, 0)) for y in right] for x in left]
     # The shorter side stays in registers while the longer one passes through, plane by plane.
     held, passing = (B, A) if kind.width <= kind.height else (A, B)
+    crowded = k.target.architecture == "x86_64" and dtype.kind in "fc" and not kind.packing[B]
     with k.loop(0, stop, step) as s:
         ys = factors(held, s)
-        for plane, offset in enumerate(offsets(passing, s)):
+        for plane, lines in enumerate(places(passing, s)):
             ys = [Complex(-y.imag, y.real) for y in ys] if plane else ys
-            for i in range(counts[passing]):
-                x = part(passing, i, plane, offset)
-                for j, y in enumerate(ys):
-                    total = sums[i][j] if passing == A else sums[j][i]
-                    total.value = _add_product(k, x, y, total.value)
+            for i, place in enumerate(lines):
+                x = part(passing, plane, place)
+                totals = sums[i] if passing == A else [line[i] for line in sums]
+                values = [_add_product(k, x, y, t.value) for y, t in zip(ys, totals, strict=True)]
+                for total, value in zip(totals, values, strict=True):
+                    total.value = value
+                if crowded:
+                    _pin(
+                        k,
+                        [
+                            part
+                            for z in values
+                            for part in ((z.real, z.imag) if planes == 2 else (z,))
+                        ],
+                    )
     return [[total.value.sum() if step > 1 else total.value for total in line] for line in sums]
 
 
 def _prefetch(
     k: Builder,
-    kind: Kind,
-    dtype: np.dtype[Any],
-    b: _Side,
-    summed: _Walk,
     job: Pointer,
-    strip: Value,
+    operand: int,
+    lines: Sequence[Pointer],
+    summed: _Walk,
+    turn: Value,
 ) -> None:
-    """Fetch this strip's share of a tile's columns in the next block, so that misses are spread."""
-    line = LINE_BYTES // real_dtype(dtype).itemsize
-    every, step = (
-        (1, line) if kind.vector == SUMMED else (max(line // kind.lanes_of(COLUMNS), 1), 1)
-    )
-    share, distance = job[Job.SHARE], job[Job.DISTANCE]
-    first = (job[Job.STRIP] + strip) * share
-    with k.loop(first, k.minimum(first + share, summed.count), step) as s:
-        offset = summed.offset(s, B) + distance
-        for pointer in b.lines[::every]:
-            for gap in (0, b.gap) if dtype.kind == "c" else (0,):
-                pointer.prefetch(offset + gap)
+    """Fetch one share of a tile's lines in the next block, so that the misses are spread out."""
+    distance, share, step = (job + (Job.AHEAD + 3 * operand + i) for i in range(3))
+    with k.when(share[0] != 0):
+        first = turn * share[0]
+        with k.loop(first, k.minimum(first + share[0], summed.count), step[0]) as s:
+            move = _mover(k, summed.offset(s, operand) + distance[0], lines[0].dtype)
+            for line in lines:
+                move(line).prefetch()
+
+
+def _pin(k: Builder, values: Sequence[Value]) -> None:
+    """Keep later loads behind the instructions that make `values`.
+
+    Short of general registers, LLVM would do all of a step's loads first, and spill the sums.
+    """
+    firsts = [value.lane(0) for value in values]
+    names, types = ", ".join(x.name for x in firsts), ", ".join(x.type for x in firsts)
+    constraints = "v," * len(values) + "~{memory}"
+    k.emit(f'llvm.inline_asm has_side_effects "", "{constraints}" {names} : ({types}) -> ()')
 
 
 def _add_product(k: Builder, x: Value, y: Number, total: Number) -> Number:
@@ -325,10 +348,15 @@ def _multiply(k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any], scaled
         _walk(job, group, kind.tabled[group], [step(group, x) for x in (A, B, C)], A)
         for group in range(4)
     )
+    for walk in batch, rows, columns, summed:
+        k.call_intrinsic("assume", [walk.count > 0], None)
     planes, real = 1 + (dtype.kind == "c"), real_dtype(dtype)
     # One pointer serves both planes, or those of a tile would not fit in the general registers.
     bases = [k.pointer(job[Job.OPERANDS + x], real) for x in (A, B, C)]
     gaps, accumulate = [job[Job.GAPS + x] for x in (A, B, C)], job[Job.ADDING] != 0
+
+    # Of this many vectors in a row, one stands for their cache line.
+    every = max(LINE_BYTES // real.itemsize // kind.lanes, 1) if kind.vector == COLUMNS else 1
 
     def side(operand: int, walk: _Walk, first: Value, starts: Sequence[Value]) -> _Side:
         if not kind.packing[operand]:
@@ -349,8 +377,14 @@ def _multiply(k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any], scaled
             with k.loop(0, columns.count, kind.panel(B)) as j:
                 starts = columns.starts(j, kind.width, kind.lanes_of(COLUMNS))
                 right = side(B, columns, j, starts)
-                if not kind.packing[B]:
-                    _prefetch(k, kind, dtype, right, summed, job, i // kind.height)
+                turns = j // kind.panel(B), job[Job.STRIP] + i // kind.height
+                for x, lines in ((A, left.lines), (B, right.lines[::every])):
+                    if not kind.packing[x]:
+                        lines = [_with_gap(line, gaps[x], dtype) for line in lines]
+                        _prefetch(k, job, x, lines, summed, turns[x])
+                if kind.packing[B] and not kind.scattered:
+                    for target, start in itertools.product(targets, starts[::every]):
+                        _with_gap(target, gaps[C], dtype).prefetch(columns.offset(start, C))
                 sums = _sums(k, kind, dtype, (left, right), summed)
                 if scaled:
                     alpha = _with_gap(k.pointer(job[Job.ALPHA], real), 1, dtype)[0]

@@ -26,8 +26,8 @@ from tensmith.lowering.target import TARGETS, Target
 
 # Fused code is compiled for each product, and a kernel for each kind, so only so many are fused.
 _MOST_FUSED = 48
-# Up to this many multiply-adds, a kernel's call costs more than the product.
-_TINY = 128
+# Up to this many multiply-adds, a kernel does not make up for the cost of its call.
+_TINY, _TINY_BY_VECTOR = 512, 4096
 # Layouts are searched for products of at least this effort, and this fraction of the program's.
 _WORTH_SEARCHING, _MOST_SEARCHES = 100_000, 200
 
@@ -73,14 +73,18 @@ def _effort(node: Node) -> int:
 
 
 def _is_better_fused(node: Node) -> bool:
-    """Tell whether a product is tiny, or reuses nothing that a register tile could hold."""
+    """Tell whether a product is tiny, or reuses too little for a register tile to pay."""
     extent = _extents(node)
-    _, rows, columns, summed = (
+    batch, rows, columns, summed = (
         math.prod(extent[label] for label in group) for group in roles(*_axes(node))
     )
+    few, many = sorted((rows, columns))
     known = all(isinstance(var.type.size, int) for var in node.operands)
-    plain = (rows == columns == 1 or summed == 1) and len(extent) <= 6
-    return plain or (known and _work(node) <= _TINY and len(extent) <= MAX_RANK)
+    each = few * many * summed
+    if known and batch * each <= (_TINY_BY_VECTOR if few == 1 else _TINY):
+        return len(extent) <= MAX_RANK
+    plain = many == 1 or summed == 1 or few * summed <= 9 or each <= (256 if few == 1 else 64)
+    return plain and len(extent) <= 5
 
 
 def _permuted(x: Value, axes: Sequence[int], wanted: Sequence[int]) -> Value:
@@ -142,7 +146,7 @@ class _Product(NamedTuple):
         orders = [batch + first + second, batch + second + first]
         if large[-1:] == batch[-1:] != () and self.size(batch[-1:]) >= 8:
             return [first + second + batch, *orders]
-        # Vectors run along the result's last axes, and are best loaded from where they are last too.
+        # Vectors run along the result's last axes, and load best from an operand that ends so too.
         along_large = (large[-1:] == second[-1:] and self.size(second) > 1) or self.size(first) < 4
         return orders if along_large else orders[::-1]
 
