@@ -11,6 +11,7 @@ import functools
 import importlib.util
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,7 +72,9 @@ def _run_together(commands: Sequence[Sequence[str]], folder: Path) -> None:
             stack.callback(process.kill)
             started.append((process, log))
         for process, log in started:
-            if process.wait():
+            if process.wait() == -signal.SIGINT:
+                raise KeyboardInterrupt
+            if process.returncode:
                 log.seek(0)
                 raise _Failure(process.returncode, log.read(1 << 16).decode(errors="replace"))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensmith.errors import LimitError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph
+from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.lowering.codegen.builder import Builder
@@ -16,10 +16,13 @@ from tensmith.lowering.codegen.module import Routine, argument, module_text
 from tensmith.lowering.codegen.program import Record, emit_plan, reserved_bytes
 from tensmith.lowering.codegen.storage import Plan
 from tensmith.lowering.explain import explain
+from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
 from tensmith.lowering.passes.inline import inline
+from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.layout import choose_layouts
 from tensmith.lowering.passes.loop_products import move_loop_products
+from tensmith.lowering.passes.loop_rows import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
@@ -87,9 +90,11 @@ def _requirements(graph: Graph, *, symbolic: bool) -> list[Requirement]:
 def optimise(graph: Graph, target: Target) -> Graph:
     """Run the passes that come before code generation."""
     graph = simplify(inline(graph))
-    if (moved := move_loop_products(graph)) is not graph:
-        graph = simplify(moved)
-    return simplify(split_complex(choose_layouts(graph, target)))
+    for move in move_loop_products, vectorise_across_steps:
+        if (moved := move(graph)) is not graph:
+            graph = simplify(moved)
+    graph = simplify(split_complex(choose_layouts(graph, target)))
+    return update_in_branches(delay_updates(graph))
 
 
 def lower(

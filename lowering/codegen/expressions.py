@@ -13,7 +13,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen import indices
-from tensmith.lowering.codegen.fusion import Fusion, folded_points
+from tensmith.lowering.codegen.fusion import Fusion, folded_points, reduced_axes
 from tensmith.lowering.codegen.indices import DATA, PIECEWISE, VIEWS, Affine, Point
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.steps import Nest, Root
@@ -202,7 +202,7 @@ class _Tracer:
         elif name == "scatter":
             return self._scatter(node, point, value)
         else:
-            kept = tuple(i for axis, i in enumerate(point) if axis not in self.nest.reduced)
+            kept = tuple(i for axis, i in enumerate(point) if axis not in reduced_axes(node))
             if name == "reduce":
                 op = "dot" if node.params["op"] == "sum" and self.product(root.source) else None
                 return Output(
@@ -240,7 +240,7 @@ def trace_body(
     }
     tracer = _Tracer(fusion, nest, extents)
     points = nest.points(unrolled, {axis: start for axis, (start, _) in region.items()})
-    outputs = [tracer.output(root, point) for point in points for root in nest.roots]
+    outputs = [tracer.output(r, p) for point in points for r in nest.roots for p in r.points(point)]
     live = {
         n for out in outputs for n in (out.value, out.extra, *_data(out.place)) if n is not None
     }

@@ -20,6 +20,7 @@ from tensmith.lowering.codegen import elements, indices
 from tensmith.lowering.codegen.indices import DATA, PIECEWISE, VIEWS, Affine, Point
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.codegen.steps import (
+    MOST_COPIES,
     SHORT,
     TINY,
     Call,
@@ -44,6 +45,10 @@ class Need(enum.IntEnum):
     STRIDED = 1
     DENSE = 2
     ALONE = 3
+
+
+def reduced_axes(node: Node) -> tuple[int, ...]:
+    return tuple(node.params["axes"]) if "axes" in node.params else (node.params["axis"],)
 
 
 def folded_points(node: Node, point: Point) -> Iterator[Point]:
@@ -181,8 +186,7 @@ class Fusion:
             self._place_update(position, node)
         elif name in ("reduce", "argreduce"):
             self._keep(var)
-            axes = node.params["axes"] if name == "reduce" else (node.params["axis"],)
-            self._nest(position, Root(var, node.operands[0], node), reduced=axes)
+            self._nest(position, Root(var, node.operands[0], node), reduced=reduced_axes(node))
         else:
             self._place_call(position, node)
 
@@ -209,11 +213,10 @@ class Fusion:
 
     def _load(self, var: Var) -> None:
         """Let the nests that want `var` read it from memory."""
-        own: dict[Nest, set[Point]] = {}
         for nest, point in self._uses.pop(var, {}):
-            if nest not in own:
-                own[nest] = set(nest.points(nest.short_axes(), {}))
-            aligned = point in own[nest] and var.type.shape == nest.shape
+            own = [(indices.counter(axis), nest.shape[axis]) for axis in nest.long_axes()]
+            moving = [pair for pair in zip(point, var.type.shape, strict=True) if pair[0].terms]
+            aligned = moving == [pair for pair in own if pair[1] != 1]
             nest.reads[var] = nest.reads.get(var, True) and aligned
 
     def _keep(self, var: Var) -> None:
@@ -304,7 +307,10 @@ class Fusion:
         size = typical(var.type.size)
         if node.primitive.name == "update_slice" and size > TINY:
             filled = self._base.get(base, base).type.size == 1
-            if not filled and 4 * typical(node.operands[1].type.size) < size:
+            # A field of every short record touches all of the array's cache lines anyway.
+            (*rows, width), update = var.type.shape, node.operands[1].type
+            field = list(update.shape[:-1]) == rows and is_at_most(width, MOST_COPIES)
+            if not (filled or field) and 4 * typical(update.size) < size:
                 return False
         if not (self._may_fuse(node) and self._cut(node, self._uses[var])):
             alone = Nest(position, var.type.shape, [])

@@ -31,20 +31,32 @@ class Root(NamedTuple):
     """What a nest does with each element of `source`.
 
     With no `node`, it goes to the same place in `target`, moved by `starts` if there are any.
-    Otherwise the node is a reduction or an update, and says how it gets into `target`.
+    Otherwise the node is a reduction or an update, and says how it gets into `target`. If the
+    nest runs over only some axes of `source`, those are `looped`, and the others are unrolled.
     """
 
     target: Var
     source: Var
     node: Node | None = None
     starts: Shape = ()
+    looped: tuple[int, ...] | None = None
+
+    def points(self, point: Point) -> Iterator[Point]:
+        """Yield the indices of `source` that belong to one index of the nest."""
+        if self.looped is None:
+            return iter([point])
+        given, axes = dict(zip(self.looped, point, strict=True)), enumerate(self.source.type.shape)
+        return itertools.product(
+            *([given[a]] if a in given else map(Affine, range(n)) for a, n in axes)
+        )
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Nest:
     """One pass over `shape`.
 
-    `reads` has the arrays that it loads, and whether each is read only at the nest's own index.
+    `reads` has the arrays that it loads, and whether each is read only at the nest's own index,
+    short axes aside.
     `computes` has stored values that it makes itself, and so need not load. `cuts` divide an axis
     where a concatenation changes operand. A `seed` starts an array that a later step updates.
     """
@@ -76,12 +88,35 @@ class Nest:
         if self.scatters and (node := self.roots[0].node):
             # Unrolling an axis of the indices would change the order of the updates.
             axes = axes[node.operands[2].type.ndim :]
-        chosen: list[int] = []
-        for axis in reversed(axes):
+        # Many records of a few fields each are best done field by field.
+        width, last = self.shape[-1], len(self.shape) - 1
+        records = typical(sizes.product(self.shape[:-1])) >= 256 and last in axes
+        chosen = [last] if records and is_at_most(width, MOST_COPIES) and width != 8 else []
+        for axis in reversed(axes[: len(axes) - len(chosen)]):
             copies = sizes.product(self.shape[a] for a in [*chosen, axis])
             if is_at_most(self.shape[axis], SHORT) and is_at_most(copies, MOST_COPIES):
                 chosen.append(axis)
         return chosen
+
+    def long_axes(self) -> list[int]:
+        short = self.short_axes()
+        return [axis for axis in range(len(self.shape)) if axis not in short]
+
+    def squeezed(self) -> Nest:
+        """Return the same work as a nest over the long axes alone."""
+        long = self.long_axes()
+        roots = [
+            root._replace(looped=tuple(root.looped[a] if root.looped else a for a in long))
+            for root in self.roots
+        ]
+        return dataclasses.replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in long),
+            roots=roots,
+            reduced=tuple(map(long.index, self.reduced)),
+            must_unroll=False,
+            cuts={long.index(axis): cuts for axis, cuts in self.cuts.items()},
+        )
 
     def points(self, unrolled: Sequence[int], starts: Mapping[int, int]) -> Iterator[Point]:
         """Yield the index of each copy, for loops that begin at `starts`."""

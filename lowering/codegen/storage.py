@@ -84,8 +84,7 @@ class Plan:
         self._times: list[int] = []
         for i, step in enumerate(steps):
             if isinstance(step, Nest) and step.seed:
-                [(target, source, _, _)] = step.roots
-                old = self._whole(source)
+                target, old = step.roots[0].target, self._whole(step.roots[0].source)
                 if old and old.last == i and (old.input is None or old.input in carries.values()):
                     self.storage[target], old.last = old, last[target]
                     continue
