@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -133,7 +134,7 @@ def cache_info() -> CacheInfo:
 
 
 def cache_clear(disk: bool = False) -> None:
-    """Unload every module and reset the counters. With `disk`, remove the stored modules too.
+    """Unload every module, free scratch memory and reset the counters. `disk` clears that too.
 
     >>> ts.cache_clear()
     >>> ts.cache_info().entries
@@ -145,5 +146,10 @@ def cache_clear(disk: bool = False) -> None:
         _slots.clear()
         _counts.clear()
         _counts["other ticks"] = tick()
+    # Until a module has been loaded there is no scratch memory, and no reason to import IREE.
+    if "tensmith.runtime.module" in sys.modules:
+        from tensmith.runtime.module import release_scratch
+
+        release_scratch()
     if disk:
         disk_cache.clear()
