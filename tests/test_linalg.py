@@ -76,6 +76,17 @@ def test_vmap_of_each_choice_of_operands(case):
         assert_close(ts.vmap(case.ours, in_axes=axes)(*arrays), expected(case, repeated))
 
 
+def test_checking_finds_no_nan_of_our_own():
+    cases = DIRECT + COMPOSITE
+    arrays = [operands(case, (2,), 4, np.complex128) for case in cases]
+    checked = ts.jit(together(cases), check=True)
+    assert_close(checked(arrays), together(cases)(arrays))
+    singular = [ts.value_and_grad(la.det), ts.value_and_grad(la.norm), la.slogdet, la.expm]
+    for function in singular:
+        got = ts.jit(function, check=True)(np.zeros((4, 4)))
+        np.testing.assert_equal(got, function(np.zeros((4, 4))))
+
+
 def specs(case):
     return [
         ts.Spec(("batch", *(3 if axis == "3" else axis for axis in SHAPES[letter])))

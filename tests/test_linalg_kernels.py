@@ -3,6 +3,7 @@
 A ratio is a residual over what rounding allows it. LAPACK accepts ratios under 30.
 """
 
+import dataclasses
 import functools
 import platform
 
@@ -13,6 +14,7 @@ import tensmith as ts
 from tensmith import linalg as la
 from tensmith.frontend.graph import Type
 from tensmith.frontend.tracing import trace_closed
+from tensmith.lowering.target import TARGETS
 from tests.compiled import run_compiled
 from tests.linalg_cases import DTYPES, adjoint, assert_close, normal, operand
 
@@ -174,11 +176,16 @@ def test_work_that_threads_share(batch, m, n):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs code for the first x86-64")
-def test_without_wide_vectors_or_fma():
+@pytest.mark.parametrize("vector_bytes, registers", [(16, 16), (64, 32)])
+def test_the_layouts_of_other_targets(vector_bytes, registers, monkeypatch):
+    # LLVM splits vectors that are too wide, so any machine runs what is planned for AVX-512.
+    planned = dataclasses.replace(TARGETS["x86-64"], vector_bytes=vector_bytes, registers=registers)
+    monkeypatch.setitem(TARGETS, "x86-64", planned)
+
     def leaves(*xs):
         return ts.tree_leaves([factorisations(*xs[:4]), factorisations(*xs[4:])])
 
-    xs = arguments((), 21, 27, np.float64) + arguments((3,), 5, 5, np.float32)
+    xs = arguments((), 21, 43, np.float32) + arguments((19,), 9, 5, np.float64)
     graph = trace_closed(leaves, [Type(x.shape, x.dtype) for x in xs])
     assert_close(run_compiled(graph, *xs, target="x86-64"), leaves(*xs), ulps=1000)
 

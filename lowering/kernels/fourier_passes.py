@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, kernel
+from tensmith.lowering.kernels.shuffles import transposed
 
 MAX_RADIX = 31
 MAX_LANES = 8
@@ -70,20 +71,6 @@ def butterfly(x: Sequence[Complex]) -> list[Complex]:
     return y
 
 
-def _transposed(rows: Sequence[Complex]) -> list[Complex]:
-    """Transpose a square of vectors by exchanging ever larger blocks."""
-    rows, lanes, size = list(rows), len(rows), 1
-    while size < lanes:
-        low = [i - size + lanes if i & size else i for i in range(lanes)]
-        high = [i + lanes if i & size else i + size for i in range(lanes)]
-        for i in range(lanes):
-            if not i & size:
-                a, b = rows[i], rows[i + size]
-                rows[i], rows[i + size] = a.shuffle(low, b), a.shuffle(high, b)
-        size *= 2
-    return rows
-
-
 @kernel(distinct=True)
 def first_pass(k: Builder, x: Pointer, y: Pointer, twiddles: Pointer, radix: int, m: Index) -> None:
     """Run a pass with `s = 1`, whose vectors run along `p` and are transposed to be stored."""
@@ -93,7 +80,7 @@ def first_pass(k: Builder, x: Pointer, y: Pointer, twiddles: Pointer, radix: int
         for j in range(1, radix):
             terms[j] *= (twiddles + p).load(m * (j - 1), lanes)
         terms += terms[-1:] * (-radix % lanes)
-        squares = [_transposed(terms[j : j + lanes]) for j in range(0, radix, lanes)]
+        squares = [transposed(terms[j : j + lanes]) for j in range(0, radix, lanes)]
         for lane in range(lanes):
             for j, square in enumerate(squares):
                 (y + p * radix).store(square[lane], lane * radix + j * lanes)

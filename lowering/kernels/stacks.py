@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, is_constant, kernel
-from tensmith.lowering.kernels.product_tiles import _transposed as transposed
+from tensmith.lowering.kernels.shuffles import transposed
 
 # The largest side of a tile, and of an unrolled one with one lane or several.
 SMALL, UNROLLED_ALONE, UNROLLED_GROUP = 16, 6, 4
