@@ -36,6 +36,7 @@ from tensmith.lowering.kernels.product_blocks import (
     workspace_bytes,
 )
 from tensmith.lowering.kernels.product_plan import (
+    SMALL_RESULT,
     SUMMED,
     TASK_CYCLES,
     A,
@@ -52,7 +53,7 @@ from tensmith.lowering.target import Target
 # What the plan takes a run-time size to be.
 _GUESS = 480
 # A long sum with a small result is split into this many, whatever the number of threads.
-_MOST_COPIES, _SMALL_RESULT = 16, 4096
+_MOST_COPIES = 16
 # The kinds of product that each module has code for. An entry ends with its builder.
 _emitted: weakref.WeakKeyDictionary[Builder, set[tuple[Any, Kind]]] = weakref.WeakKeyDictionary()
 
@@ -149,7 +150,7 @@ def _add_copies(k: Builder, source: Pointer, copies: Value, count: Value, result
 
 def _copies(plan: Plan, result_size: int) -> int:
     """Return into how many parts a sum is split, so that a small result gives work to threads."""
-    if result_size > _SMALL_RESULT or math.prod(cut.blocks for cut in plan.cuts[:SUMMED]) >= 32:
+    if result_size > SMALL_RESULT or math.prod(cut.blocks for cut in plan.cuts[:SUMMED]) >= 32:
         return 1
     worth = int(plan.cycles / (TASK_CYCLES + 16 * result_size))
     return 1 << max(min(worth, plan.cuts[SUMMED].blocks, _MOST_COPIES), 1).bit_length() - 1

@@ -44,7 +44,7 @@ from tensmith.lowering.kernels.product_tiles import Job
 from tensmith.lowering.target import Target
 
 # A description starts with the first and the end of each group's blocks. Then come the `depth` for
-# packing a and b; the cycles for one block's product, for packing one of a, and one of b; the
+# packing a and b; the cycles for one block's product, for fetching one of a, and one of b; the
 # plan's foresight; the bytes of a packed block of a, and how many of those there is room for; the
 # strips in a block of rows; the bytes of a real element; whether c is added to; and the groups.
 _DEPTHS, _CYCLES, _FORESIGHT = 8, 10, 13
@@ -112,10 +112,10 @@ def describe(
         axes += [word for x, steps in zip(own, strides, strict=True) for word in (x.size, *steps)]
     slot = max(packed_bytes(kind, plan.cuts, A, dtype.itemsize), 1)
     counts = [cut.blocks for cut in plan.cuts]
-    product = (plan.cycles - sum(plan.packing_cycles)) / math.prod(counts)
-    packing = [plan.packing_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
+    product = max(plan.cycles - sum(plan.fetch_cycles), plan.cycles / 2) / math.prod(counts)
+    fetching = [plan.fetch_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
     words = [word for count in blocks for word in (0, count)]
-    words += [*plan.depths, *map(math.ceil, (product, *packing))]
+    words += [*plan.depths, *map(math.ceil, (product, *fetching))]
     words += [*plan.foresight[A], *plan.foresight[B], slot, panel_bytes(k.target, A) // slot]
     words += [_ceiling(plan.cuts[ROWS].count, kind.height), real_dtype(dtype).itemsize]
     words += [int(accumulate), *fields, *axes]
@@ -239,11 +239,11 @@ def run_blocks(k: Builder, call: Call, ranges: Pointer, workspace: Pointer) -> N
 def _divide(k: Builder, description: Pointer, workers: Value, parts: Pointer) -> Value:
     """Choose into how many `parts` each group's blocks go, and return the number of tasks.
 
-    The parts of the summed group are given. Each part of the rows packs b for itself, and each
-    part of the columns packs a.
+    The parts of the summed group are given. Each part of the rows fetches b for itself, and each
+    part of the columns fetches a.
     """
     blocks = [description[2 * group + 1] for group in range(4)]
-    product, pack_a, pack_b = (description[_CYCLES + i] for i in range(3))
+    product, fetch_a, fetch_b = (description[_CYCLES + i] for i in range(3))
     worth = k.maximum(math.prod(blocks, start=product) // TASK_CYCLES, 1)
     workers = k.minimum(workers, worth)
     # A few tasks for each thread let the quick ones relieve the slow.
@@ -255,10 +255,10 @@ def _divide(k: Builder, description: Pointer, workers: Value, parts: Pointer) ->
         for tasks in (wanted, _ceiling(workers, given)):
             rows = k.minimum(_ceiling(tasks, columns), blocks[ROWS])
             m, n = _ceiling(blocks[ROWS], rows), _ceiling(blocks[COLUMNS], columns)
-            each = m * n * product + m * pack_a + n * pack_b
+            each = m * n * product + m * fetch_a + n * fetch_b
             # The longest task is waited for, and a tenth of it is lost to uneven threads.
-            total = blocks[ROWS] * (blocks[COLUMNS] * product + columns * pack_a)
-            total = (total + rows * blocks[COLUMNS] * pack_b) * given
+            total = blocks[ROWS] * (blocks[COLUMNS] * product + columns * fetch_a)
+            total = (total + rows * blocks[COLUMNS] * fetch_b) * given
             rounds = _ceiling(given * rows * columns, workers)
             cycles = (rounds - 1) * (total // (given * rows * columns)) + each + each // 10
             with k.when(cycles < least.value):

@@ -24,6 +24,8 @@ TABLE_LENGTH = MOST_TABLED + 72
 LINE_BYTES = 64
 # A task is worth another thread from this many cycles.
 TASK_CYCLES = 8000
+# A result of at most this many elements is shared out by splitting its sums.
+SMALL_RESULT = 4096
 
 
 class Axis(NamedTuple):
@@ -112,7 +114,7 @@ class Cut:
 class Plan(NamedTuple):
     """`swapped` exchanges a with b, and rows with columns; the other fields come after that.
 
-    `depths` are for `pack`, and `packing_cycles` is what packing all of a, and of b, once costs.
+    `depths` are for `pack`, and `fetch_cycles` is what a thread pays to get all of a, or of b.
     `foresight` says how many summed indices of the next block of a, and of b, each tile prefetches,
     and how many of those share a cache line.
     """
@@ -122,7 +124,7 @@ class Plan(NamedTuple):
     kind: Kind
     cuts: tuple[Cut, ...]
     depths: tuple[int, int]
-    packing_cycles: tuple[float, float]
+    fetch_cycles: tuple[float, float]
     foresight: tuple[tuple[int, int], ...]
 
 

@@ -20,6 +20,7 @@ from tensmith.lowering.kernels.product_plan import (
     LINE_BYTES,
     MOST_TABLED,
     ROWS,
+    SMALL_RESULT,
     SUMMED,
     A,
     Axis,
@@ -220,7 +221,12 @@ class _Search:
         tile /= kind.lanes_of(SUMMED)
         tile += _tile_cycles(kind.vector, kind.height, kind.width, self.planes)
         length = min(room // (summed.count * item), 4096)
-        if self.threaded and self.totals[BATCH] * self.totals[ROWS] < 8 * kind.height:
+        splits = self.bytes[C] <= SMALL_RESULT * item and summed.blocks >= 8
+        if (
+            self.threaded
+            and self.totals[BATCH] * self.totals[ROWS] < 8 * kind.height
+            and not splits
+        ):
             length = min(length, max(self.totals[COLUMNS] // 4, 2048 // item))
         columns = cut(COLUMNS, length, kind.panel(B))
         strip = tile * -(-columns.count // kind.panel(B))
@@ -269,7 +275,8 @@ class _Search:
                 packing[x] += self.traffic(cuts, x)
         cycles = self.cycles(kind, cuts) + sum(packing)
         foresight = self.foresight(kind, cuts, A), self.foresight(kind, cuts, B)
-        pairs = (depths[A], depths[B]), (packing[A], packing[B])
+        reading = [size / 30 for size in self.bytes]
+        pairs = (depths[A], depths[B]), (packing[A] or reading[A], packing[B] or reading[B])
         return Plan(cycles, self.swapped, kind, cuts, *pairs, foresight)
 
     def foresight(self, kind: Kind, cuts: tuple[Cut, ...], operand: int) -> tuple[int, int]:
