@@ -92,15 +92,15 @@ def lanes_last(graph: Graph, lanes: int, *, body: bool = False) -> Graph:
         elif name == "dot":
             rows = zip(("a_axes", "b_axes", "out_axes"), before + after, strict=True)
             changed = {key: _rolled(params[key]) for key, type in rows if has_lanes(type)}
-        elif all(map(has_lanes, before + after)) and before:
-            changed = (
-                {} if node.primitive.elementwise else _PARAMETERS.get(name, lambda _: None)(node)
-            )
+        elif all(map(has_lanes, before + after)):
+            if node.primitive.elementwise:
+                changed = {}
+            elif name in _PARAMETERS:
+                changed = _PARAMETERS[name](node)
         if changed is None:
             return replay(node, operands)
-        return turn(
-            node.primitive.apply(turn(operands, before, 0, -1), {**params, **changed}), after, -1, 0
-        )
+        results = node.primitive.apply(turn(operands, before, 0, -1), {**params, **changed})
+        return turn(results, after, -1, 0)
 
     def function(*arguments: Value) -> list[Value]:
         given = turn(arguments, graph.input_types, -1, 0) if body else arguments

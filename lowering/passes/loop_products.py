@@ -58,9 +58,8 @@ def _over_steps(product: Node, operands: Sequence[Value], stacked: Sequence[bool
     """Apply a product to stacked rows. If both operands are stacked, sum over the steps."""
     a, b, out = (product.params[name] for name in ("a_axes", "b_axes", "out_axes"))
     step = (max((*a, *b), default=0) + 1,)
-    return dot(
-        *operands, step * stacked[0] + a, step * stacked[1] + b, step * (not all(stacked)) + out
-    )
+    a, b, out = step * stacked[0] + a, step * stacked[1] + b, step * (not all(stacked)) + out
+    return dot(operands[0], operands[1], a, b, out)
 
 
 def _plan(loop: Loop) -> Rewrite | None:
