@@ -125,7 +125,15 @@ def test_blocked(dtype):
 
 @pytest.mark.parametrize(
     "m, n, dtype",
-    [(1, 1, "c16"), (2, 2, "f8"), (3, 4, "c8"), (4, 3, "f4"), (7, 11, "c16"), (16, 16, "f8")],
+    [
+        (1, 1, "c16"),
+        (2, 2, "f8"),
+        (3, 4, "c8"),
+        (4, 3, "f4"),
+        (7, 11, "c16"),
+        (16, 16, "f8"),
+        (41, 3, "f8"),
+    ],
 )
 def test_a_group_at_a_time(m, n, dtype):
     check_factorisations(ts.jit(factorisations), m, n, dtype)

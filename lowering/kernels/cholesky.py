@@ -66,7 +66,7 @@ def _factor_blocked(k: Builder, work: Buffer) -> None:
 @kernel_rule("cholesky", strided=True)
 def _cholesky_rule(k: Builder, operands: list[Buffer], results: list[Buffer]) -> None:
     (a,), (result,) = operands, results
-    if is_small(a, in_numbers=32):
+    if is_small(a, area=1024):
         in_groups(k, _factor_group, [a, result])
         return
     n = a.shape[-1]

@@ -91,7 +91,7 @@ def factor_blocked(k: Builder, work: Buffer, tau: Buffer, space: Buffer) -> None
 @kernel_rule("qr", strided=True)
 def _qr_rule(k: Builder, operands: list[Buffer], results: list[Buffer], *, mode: str) -> None:
     (a,), (*q, r) = operands, results
-    if is_small(a, in_numbers=32):
+    if is_small(a, *q, area=1024):
         in_groups(k, _factor_group, [a, r, *q])
         return
     m, n = a.sizes[-2:]

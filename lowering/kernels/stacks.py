@@ -200,10 +200,14 @@ def _tasks(k: Builder, count: Size, work: Size) -> Iterator[Index]:
             yield index
 
 
-def is_small(*stacks: Buffer, in_numbers: int = SMALL) -> bool:
-    """Tell whether the stacks' matrices suit tiles. If they are many, `in_numbers` is the limit."""
-    limit = SMALL if sizes.known(stack_count(stacks[0]), _FEW) else in_numbers
-    return all(isinstance(n, int) and n <= limit for stack in stacks for n in stack.sizes[-2:])
+def is_small(*stacks: Buffer, area: int = 0) -> bool:
+    """Tell whether the matrices suit tiles. If they are many, so do any of `area` entries."""
+    sides = [n for stack in stacks for n in stack.sizes[-2:]]
+    if not all(isinstance(n, int) for n in sides):
+        return False
+    many = not sizes.known(stack_count(stacks[0]), _FEW)
+    compact = all(0 < sizes.product(stack.sizes[-2:]) <= area for stack in stacks)
+    return many and compact or max(sides) <= SMALL
 
 
 @kernel(inline=None, distinct=True)
@@ -217,6 +221,7 @@ def in_groups(
     count, dtype = stack_count(stacks[0]), stacks[0].dtype
     batch = stacks[0].ndim - 2
     side = max(sizes.estimate(n) for stack in stacks for n in stack.sizes[batch:])
+    work = side * sizes.product(stacks[0].sizes[batch:])
     native = k.target.lanes(dtype)
     lanes = 1 if sizes.known(count, max(native // 2, 2)) else native
     is_real = dtype.kind == "f"
@@ -224,7 +229,7 @@ def in_groups(
     if lanes > 1 and is_real and not unrolled and not sizes.known(count, _FEW):
         # Two registers to an element halve the cost of the loops, and hide some latency.
         lanes = max(lanes, min(2 * lanes, 8))
-    for group in _tasks(k, (count + (lanes - 1)) // lanes, side**3 * lanes):
+    for group in _tasks(k, (count + (lanes - 1)) // lanes, work * lanes):
         method(Group(k, group * lanes, k.size(count), lanes, unrolled), *stacks, **options)
 
 
