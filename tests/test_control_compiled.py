@@ -100,3 +100,21 @@ def test_custom_rules_and_checkpoint():
     a = np.linspace(1, 9, 20)
     found = ts.jit(ts.vmap(ts.hessian(ts.checkpoint(root))))(a)
     assert_trees_close(found, -0.25 * a**-1.5)
+
+
+def test_work_that_leaves_a_loop_of_run_time_length():
+    def f(w, xs):
+        def score(carry, x):
+            i, v, fit = carry
+            v = 0.5 * v + ts.exp(x[0]) * ts.cos(i * w[0, 0])
+            return (i + 1, v, fit + ts.log1p(v * v)), ts.atan(v)
+
+        h = ts.scan(lambda h, x: (ts.tanh(w @ h + w.T @ x), None), w[0], xs)[0]
+        return total((h, ts.scan(score, (2, 1.0, 0.0), xs, reverse=True)))
+
+    rng = np.random.default_rng(0)
+    w = rng.normal(size=(24, 24)) / 8
+    compiled = ts.jit(ts.value_and_grad(f)).trace(w, ts.Spec(("n", 24))).prepare(dynamic=True)
+    for n in (0, 1, 9):
+        xs = rng.normal(size=(n, 24))
+        assert_trees_close(compiled(w, xs), ts.value_and_grad(f)(w, xs))
