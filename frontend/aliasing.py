@@ -63,7 +63,7 @@ def mark_view(view: Any, base: Any, index: tuple[Any] | None = None) -> None:
     if isinstance(view, Writable) and isinstance(base, Writable) and view is not base:
         view._base = base if base._base is None else base._base
         view._writes = view._base._writes
-        view._index = index
+        view._index = index if base._base is None else None
 
 
 def mark_wrapper(array: Any, wrapped: np.ndarray[Any, Any]) -> None:
@@ -79,7 +79,8 @@ def fresh(value: Value) -> Value:
     if current_scope() is None and not isinstance(value, Tracer):
         array = np.asarray(value)
         return array if array.flags.owndata and array.flags.writeable else array.copy()
-    value = stage(value)
+    if not isinstance(value, Tracer) or value.scope is not current_scope():
+        value = stage(value)
     result = type(value)(value.read(), value.scope)
     result._argument = False
     return result
@@ -112,8 +113,9 @@ def begin_write(array: Writable, index: Any, value: Any) -> None:
     if array._base is not None:
         raise _through_view()
     _check_owned(array, "cannot write to")
-    if array._pending is not None and array._pending[0] is value and value._index[0] is index:
-        array._pending = None
+    if array._pending is not None and array._pending[0] is value:
+        if value._index is not None and value._index[0] is index:
+            array._pending = None
 
 
 def finish_write(array: Writable, value: Tracer) -> None:

@@ -139,6 +139,7 @@ def test_numpy_code_traces(use):
         ("ts.zeros(2, device='gpu')", ts.ArgumentError, "'cpu'"),
         ("ts.sin(None)", ts.DTypeError, "^sin: expected an array or a number"),
         ("ts.array([[1], [2, 3]])", ts.ShapeError, "cannot make an array"),
+        ("ts.array([1, None], float)", ts.DTypeError, "expected numbers"),
         ("ts.array([x, 1])", ts.ShapeError, "a list holds the shapes"),
         ("ts.add(np.ma.ones(3), x)", ts.DTypeError, "mask"),
         ("x.astype(np.int8) + 300", ts.DTypeError, "300"),

@@ -69,3 +69,8 @@ def test_compiled_for_all_sizes(topic):
 def test_gradients_compiled_for_all_sizes(topic):
     cases = list(filter(checks.is_differentiable, TOPICS[topic]))
     checks.check_compiled(cases, dynamic=True, gradients=True)
+
+
+@pytest.mark.parametrize("topic", ["reductions", "padding", "indexing"])
+def test_gradients_compiled(topic):
+    checks.check_compiled(list(filter(checks.is_differentiable, TOPICS[topic])), gradients=True)

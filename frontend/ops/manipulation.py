@@ -284,7 +284,7 @@ def rot90(x: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Value:
     plane = normalise_axes(axes, value.ndim)
     if len(plane) != 2:
         raise ShapeError(f"expected two axes, and got {axes}")
-    value = flip(value, [(), plane[1], plane, plane[0]][turns])
+    value = flip(value, [(), plane[1:], plane, plane[:1]][turns])
     return swapaxes(value, *plane) if turns % 2 else value
 
 
@@ -432,7 +432,7 @@ def part(value: Value, axis: int, start: Any, stop: Any, step: int = 1) -> Value
 def _split(x: ArrayLike, where: Any, axis: int, *, equal: bool) -> list[Value]:
     value, axis = with_axis(x, as_int(axis, "an axis"))
     size = shape_of(value)[axis]
-    if isinstance(where, (list, tuple, range)) or getattr(where, "ndim", 0):
+    if isinstance(where, (list, tuple, range)) or getattr(where, "ndim", 0) > 0:
         ends = [None, *where, None]
         return [part(value, axis, start, stop) for start, stop in itertools.pairwise(ends)]
     count = as_int(where, "the number of sections")

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, DTypeError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Type
+from tensmith.frontend.graph import DTYPE_NAMES, Type
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.sizes import Dim, Shape, Size
@@ -40,6 +40,8 @@ def is_weak(x: Any) -> bool:
 
 def as_dtype(dtype: Any) -> DType:
     """Return the supported dtype that `dtype` spells, in native byte order."""
+    if isinstance(dtype, np.dtype) and dtype in DTYPE_NAMES:
+        return dtype
     try:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
@@ -83,13 +85,26 @@ def as_value(x: ArrayLike, dtype: Any = None) -> Value:
     return value if dtype is None else cast(value, dtype)
 
 
+def _holds_numbers(array: Value) -> bool:
+    if array.dtype.kind == "O":
+        return all(isinstance(item, (*_PYTHON_NUMBERS, np.number)) for item in array.flat)
+    return array.dtype.kind in "biufc"
+
+
 def _as_numpy(x: Any, dtype: DType | None) -> Value:
     if isinstance(x, np.ndarray) and hasattr(x, "_mask"):
         raise DTypeError("a masked array would lose its mask; pass x.filled(value) and x.mask")
     if x is None or isinstance(x, (str, bytes, dict, set)):
         raise DTypeError(f"expected an array or a number, and got {type(x).__name__}")
     try:
-        array = np.asarray(x, dtype if isinstance(x, (list, tuple)) or is_number(x) else None)
+        if dtype is not None and is_number(x):
+            with np.errstate(over="ignore"):
+                return np.asarray(x, dtype)
+        # Given a float dtype, NumPy would parse a list's strings and read its None as NaN.
+        array = np.asarray(x)
+        if dtype is not None and isinstance(x, (list, tuple)) and _holds_numbers(array):
+            with np.errstate(over="ignore"):
+                return np.asarray(x, dtype)
     except OverflowError as error:
         raise DTypeError(f"{error}; use a wider dtype") from None
     except TraceError:
@@ -110,12 +125,14 @@ def _as_numpy(x: Any, dtype: DType | None) -> Value:
 
 def dtype_of(value: Value) -> DType:
     """Return the dtype of a tracer or a NumPy array."""
-    return type_of(value).dtype
+    dtype: DType = value.dtype
+    return dtype
 
 
 def shape_of(value: Value) -> Shape:
     """Return the shape of a tracer or a NumPy array, in sizes that compare structurally."""
-    return type_of(value).shape
+    shape: Shape = value.variable.type.shape if isinstance(value, Tracer) else value.shape
+    return shape
 
 
 def cast(value: Value, dtype: Any) -> Value:
@@ -138,7 +155,7 @@ def check_kind(dtype: DType, kinds: str) -> None:
 
 
 def _operands(xs: Iterable[Any]) -> list[Any]:
-    return [x if is_number(x) else as_value(x) for x in xs]
+    return [x if isinstance(x, Tracer) or is_number(x) else as_value(x) for x in xs]
 
 
 def common_dtype(*xs: ArrayLike) -> DType:
@@ -211,6 +228,8 @@ def stretch(value: Value, shape: Shape) -> Value:
     own = shape_of(value)
     if own == shape:
         return value
+    if not own:
+        return shapes.broadcast(value, shape, ())
     for axis, size, wanted in zip(range(len(own))[::-1], own[::-1], shape[::-1], strict=False):
         if isinstance(size, Dim) and is_unit(size) and not is_unit(wanted):
             # The slice insists on an element wherever one is needed.
@@ -232,6 +251,8 @@ def repeat_axis(value: Value, axis: int, count: Size, *, inner: bool) -> Value:
 
 def broadcast_values(*values: Value) -> list[Value]:
     """Broadcast tracers and NumPy arrays to their common shape."""
+    if len(set(map(shape_of, values))) == 1:
+        return list(values)
     shape = common_shape(*map(shape_of, values))
     return [stretch(value, shape) for value in values]
 

@@ -52,7 +52,7 @@ def _halves(words: Value) -> tuple[Value, Value]:
 def _threefry(key: ArrayLike, counters: Value) -> tuple[Value, Value]:
     """Encrypt each uint64 counter, and return the two uint32 halves of the result."""
     words = as_value(key)
-    if (dtype_of(words), shape_of(words)) != (np.uint32, (2,)):
+    if dtype_of(words) != np.uint32 or shape_of(words) != (2,):
         raise DTypeError(
             f"expected a key, which is u32[2], and got {type_of(words)}; make one with "
             "ts.random.key(seed), and map over several with ts.vmap"

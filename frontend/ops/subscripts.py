@@ -311,7 +311,8 @@ def read(x: Value, index: Any, fill: ArrayLike = None) -> Value:
         shape_of(found),
         range(len(selection.index_shape)),
     )
-    return e.where(*(moveaxis(v, *selection.index_axes()) for v in (inside, found)), filler)
+    inside, found = (moveaxis(v, *selection.index_axes()) for v in (inside, found))
+    return e.where(inside, found, filler)
 
 
 def _without_leading_ones(value: Value, ndim: int) -> Value:
