@@ -7,6 +7,7 @@ the Einsum Benchmark. `--instances` names their folder. The first call includes 
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -23,6 +24,13 @@ from benchmarks.harness import Case, Peer, jax_numpy, jax_peer, plain_peer
 
 # No row may fall under this. The geometric mean, against each row's fastest peer, is to be 1.3.
 TARGETS = dict.fromkeys(("JAX", "PyTorch", "NumPy"), 0.8)
+
+# This module is opt_einsum's backend for NumPy. Without `optimize`, batched products miss BLAS.
+einsum, tensordot, transpose = (
+    functools.partial(np.einsum, optimize=True),
+    np.tensordot,
+    np.transpose,
+)
 
 
 def _torch_peer(function: Callable[..., Any], *, gradient: bool = False) -> Peer:
@@ -45,7 +53,7 @@ def _network(name: str, subscripts: str, arrays: list[Any], path: Any) -> Case:
     peers = {
         "JAX": jax_peer(lambda *xs: jax_numpy().einsum(subscripts, *xs, optimize=path)),
         "PyTorch": _torch_peer(lambda *xs: expression(*xs, backend="torch")),
-        "NumPy": plain_peer(expression, blas=True),
+        "NumPy": plain_peer(lambda *xs: expression(*xs, backend=__name__), blas=True),
     }
     return Case(name, ours, arrays, peers, TARGETS)
 
@@ -65,11 +73,12 @@ def _instance(file: Path, rng: np.random.Generator) -> Case:
     return _network(instance["name"], instance["format_string"], arrays, path)
 
 
-def _squared_norm(tensordot: Callable[..., Any]) -> Callable[..., Any]:
+def _squared_norm(library: Any) -> Callable[..., Any]:
     def norm(first: Any, *sites: Any) -> Any:
-        left = tensordot(first, first, ([0, 1], [0, 1]))
+        left = library.tensordot(first, first, ([0, 1], [0, 1]))
         for site in sites:
-            left = tensordot(tensordot(left, site, ([0], [0])), site, ([0, 1], [0, 1]))
+            half = library.tensordot(left, site, ([0], [0]))
+            left = library.tensordot(half, site, ([0, 1], [0, 1]))
         return left.sum()
 
     return norm
@@ -81,7 +90,7 @@ def _matrix_product_state(rng: np.random.Generator, sites: int, bond: int) -> It
         rng.normal(0, (2 * m) ** -0.5, (m, 2, n)) for m, n in zip(bonds, bonds[1:], strict=False)
     ]
     ours, in_jax, in_torch, in_numpy = (
-        _squared_norm(library.tensordot) for library in (ts, jax_numpy(), torch, np)
+        _squared_norm(library) for library in (ts, jax_numpy(), torch, np)
     )
     name, everything = f"MPS norm, {sites} sites, bond {bond}", tuple(range(sites))
     peers = {"JAX": jax_peer(in_jax), "PyTorch": _torch_peer(in_torch)}

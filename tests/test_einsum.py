@@ -99,6 +99,14 @@ def test_products_compile(dynamic):
     checks.check_compiled(PRODUCTS, dynamic=dynamic)
 
 
+def test_a_python_number_is_not_weak_in_a_product():
+    def products(x, number):
+        return ts.dot(x, number), ts.einsum("i,->i", x, number)
+
+    for function in products, ts.jit(products):
+        assert [x.dtype for x in function(np.ones(2, np.float32), 0.1)] == [np.float64] * 2
+
+
 def test_threads_give_the_same_bits_on_every_call():
     rng = np.random.default_rng(0)
     shapes = [(300, 200, 250), (5, 100_000, 7), (1, 20_000, 50), (3, 40, 30_000)]

@@ -18,8 +18,8 @@ from tensmith.errors import ArgumentError, DTypeError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import MAX_RANK
 from tensmith.frontend.ops import paths
-from tensmith.frontend.ops.products import contract
-from tensmith.frontend.ops.promotion import as_dtype, as_value, cast, check_option, promote
+from tensmith.frontend.ops.products import contract, factors
+from tensmith.frontend.ops.promotion import as_dtype, as_value, cast, check_option
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.contraction import Labels
 from tensmith.frontend.primitives.indexing import gather
@@ -224,7 +224,7 @@ def _reduced(x: Value, axes: Sequence[int | None], kept: Labels) -> Value:
 def _values(operands: Sequence[Any], dtype: Any, casting: Any) -> list[Value]:
     values = [as_value(x) for x in operands]
     if dtype is None:
-        return promote(*values)
+        return factors(*values)
     dtype = as_dtype(dtype)
     check_option("casting", casting, ("no", "equiv", "safe", "same_kind", "unsafe"))
     for i, x in enumerate(values):

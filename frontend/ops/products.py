@@ -10,7 +10,7 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
-from tensmith.frontend.ops.promotion import as_value, normalise_axis, promote
+from tensmith.frontend.ops.promotion import as_value, cast, normalise_axis
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import contraction, elementwise
 from tensmith.frontend.primitives.shape import full_like, reshape
@@ -31,9 +31,11 @@ def contract(
     return elementwise.ne(count, full_like(count, 0))
 
 
-def _operands(a: Any, b: Any) -> list[Value]:
-    """Promote two arrays. As in NumPy's products, a Python scalar counts with its full dtype."""
-    return promote(as_value(a), as_value(b))
+def factors(*xs: Any) -> list[Value]:
+    """Convert to one dtype. As in NumPy's products, a Python number counts with its full width."""
+    values = [as_value(x) for x in xs]
+    dtype = np.result_type(*{type_of(x).dtype for x in values})
+    return [cast(x, dtype) for x in values]
 
 
 def _flat(x: Value) -> Value:
@@ -108,7 +110,7 @@ def matmul(x1: Any, x2: Any, /) -> Any:
     >>> ts.matmul([[1, 2], [3, 4]], [1, 10])
     array([21, 43])
     """
-    a, b = _operands(x1, x2)
+    a, b = factors(x1, x2)
     m, n = _ranks(a, b)
     _check_summed(a, b, m - 1, max(n - 2, 0))
     row, summed, column = [0] * (m > 1), [1], [2] * (n > 1)
@@ -123,7 +125,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     >>> ts.vecdot([[1, 2], [3, 4]], [1, 10])
     array([21, 43])
     """
-    a, b = _operands(x1, x2)
+    a, b = factors(x1, x2)
     ranks = _ranks(a, b)
     summed = [normalise_axis(axis, rank) for rank in ranks]
     _check_summed(a, b, *summed)
@@ -140,7 +142,7 @@ def dot(a: Any, b: Any) -> Any:
     >>> ts.dot([1, 2, 3], [1, 10, 100])
     array(321)
     """
-    a, b = _operands(a, b)
+    a, b = factors(a, b)
     m, n = type_of(a).ndim, type_of(b).ndim
     return _summed_over(a, b, [m - 1], [max(n - 2, 0)]) if m and n else _summed_over(a, b, [], [])
 
@@ -152,7 +154,7 @@ def inner(a: Any, b: Any, /) -> Any:
     >>> ts.inner([[1, 2], [3, 4]], [[1, 10]]).tolist()
     [[21], [43]]
     """
-    a, b = _operands(a, b)
+    a, b = factors(a, b)
     m, n = type_of(a).ndim, type_of(b).ndim
     return _summed_over(a, b, [m - 1], [n - 1]) if m and n else _summed_over(a, b, [], [])
 
@@ -164,7 +166,7 @@ def vdot(a: Any, b: Any, /) -> Any:
     >>> ts.vdot([1j, 2], [1j, 3])
     array(7.+0.j)
     """
-    a, b = _operands(a, b)
+    a, b = factors(a, b)
     left, right = type_of(a), type_of(b)
     if left.shape != right.shape:
         sizes.agree(
@@ -184,7 +186,7 @@ def outer(a: Any, b: Any) -> Any:
     >>> ts.outer([1, 2], [1, 10]).tolist()
     [[1, 10], [2, 20]]
     """
-    a, b = _operands(a, b)
+    a, b = factors(a, b)
     return contract(_flat(a), _flat(b), [0], [1], [0, 1])
 
 
@@ -195,7 +197,7 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Any:
     >>> ts.tensordot(np.ones((2, 3, 4)), np.ones((3, 5)), axes=([1], [0])).shape
     (2, 4, 5)
     """
-    a, b = _operands(x1, x2)
+    a, b = factors(x1, x2)
     ranks = type_of(a).ndim, type_of(b).ndim
     if not np.iterable(axes) and hasattr(axes, "__index__"):
         count = operator.index(axes)
@@ -223,7 +225,7 @@ def kron(a: Any, b: Any) -> Any:
     >>> ts.kron([1, 10], [1, 2, 3])
     array([ 1,  2,  3, 10, 20, 30])
     """
-    a, b = _operands(a, b)
+    a, b = factors(a, b)
     left, right = type_of(a).shape, type_of(b).shape
     a_axes, b_axes = range(-2 * len(left), 0, 2), range(1 - 2 * len(right), 0, 2)
     blocks = contract(a, b, a_axes, b_axes, sorted([*a_axes, *b_axes]))

@@ -65,7 +65,7 @@ def _numpy(a: Any, b: Any, *, a_axes: Labels, b_axes: Labels, out_axes: Labels) 
 
     def grouped(x: Any, axes: Labels, *groups: Labels) -> Any:
         order = [axes.index(label) for group in groups for label in group]
-        return x.transpose(order).reshape([math.prod(map(extent.get, g)) for g in groups])
+        return x.transpose(order).reshape([math.prod(extent[i] for i in g) for g in groups])
 
     # Groups that follow memory reshape without a copy, and BLAS takes either orientation.
     larger = (a, a_axes) if a.size >= b.size else (b, b_axes)

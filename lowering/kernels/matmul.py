@@ -28,8 +28,8 @@ def matmul(
         dtype = c.dtype if isinstance(alpha, complex) else c.real.dtype
         alpha = None if alpha == 1 and not accumulate else k.constant(alpha, dtype)
     is_complex = c.dtype.kind == "c"
-    views = (Buffer(x.pointer, x.shape, x.strides) for x in (a, b, c))
-    _matmul(k, *views, alpha, accumulate, (conjugate_a and is_complex, conjugate_b and is_complex))
+    a, b, c = (Buffer(x.pointer, x.shape, x.strides) for x in (a, b, c))
+    _matmul(k, a, b, c, alpha, accumulate, (conjugate_a and is_complex, conjugate_b and is_complex))
 
 
 @kernel()
@@ -50,7 +50,7 @@ def _matmul(
         with k.when(depth == 0), k.loop(m) as i, k.loop(n) as j:
             c[i, j] = 0
     groups = (
-        [],
+        list[Extent](),
         [Extent(m, (a.strides[0], 0, c.strides[0]))],
         [Extent(n, (0, b.strides[1], c.strides[1]))],
         [Extent(depth, (a.strides[1], b.strides[0], 0))],

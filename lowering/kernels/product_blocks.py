@@ -111,11 +111,18 @@ def describe(
         fields += [s if whole else s * cut.chunk for s in strides[cut.inner + whole][:C]]
         axes += [word for x, steps in zip(own, strides, strict=True) for word in (x.size, *steps)]
     slot = max(packed_bytes(kind, plan.cuts, A, dtype.itemsize), 1)
-    counts = [cut.blocks for cut in plan.cuts]
-    product = max(plan.cycles - sum(plan.fetch_cycles), plan.cycles / 2) / math.prod(counts)
-    fetching = [plan.fetch_cycles[x] / math.prod(counts[g] for g in GROUPS[x]) for x in (A, B)]
+
+    def per_block(cycles: float, groups: Sequence[int]) -> Index:
+        """Scale the plan's `cycles` from the sizes that it guessed to the real ones."""
+        guessed = [x for group in groups for x in plan.cuts[group].axes if not x.known]
+        rate = math.ceil(1024 * cycles / math.prod(x.size for x in guessed))
+        total = math.prod([extents[x.label].size for x in guessed], start=rate) // 1024
+        return total // math.prod([blocks[group] for group in groups]) + 1
+
+    product = per_block(max(plan.cycles - sum(plan.fetch_cycles), plan.cycles / 2), range(4))
+    fetching = [per_block(plan.fetch_cycles[x], GROUPS[x]) for x in (A, B)]
     words = [word for count in blocks for word in (0, count)]
-    words += [*plan.depths, *map(math.ceil, (product, *fetching))]
+    words += [*plan.depths, product, *fetching]
     words += [*plan.foresight[A], *plan.foresight[B], slot, panel_bytes(k.target, A) // slot]
     words += [_ceiling(plan.cuts[ROWS].count, kind.height), real_dtype(dtype).itemsize]
     words += [int(accumulate), *fields, *axes]
@@ -174,11 +181,11 @@ def run_blocks(k: Builder, call: Call, ranges: Pointer, workspace: Pointer) -> N
         k.local(INDEX, Job.WORDS).pointer,
         k.local(INDEX, 4, 3),
     )
-    with k.loop(4) as group:
-        own = description + _FIELDS + group * _GROUP_WORDS
-        steps = job + Job.STEPS + group * Job.WALK
+    with k.loop(4) as number:
+        own = description + _FIELDS + number * _GROUP_WORDS
+        steps = job + Job.STEPS + number * Job.WALK
         with k.when(own[_TABLED] != 0):
-            table = (workspace + group * _TABLE_BYTES).cast(INDEX)
+            table = (workspace + number * _TABLE_BYTES).cast(INDEX)
             _tabulate(k, description, own, table)
             for x in (A, B, C):
                 steps[x] = address((table + x * TABLE_LENGTH).planes[0])

@@ -91,20 +91,20 @@ def _step_cycles(height: int, width: int, planes: int) -> float:
     return max(products / 2, (loads + 1.5) / 2, 4.5 * planes) + 0.03 * loads + 0.06 * width * planes
 
 
-def _tile_cycles(vector: int, height: int, width: int, planes: int) -> float:
-    """Cost the start and the end of a tile."""
-    return 8 + height * width * planes * (3.5 if vector == SUMMED else 1.0)
+def _tile_cycles(folded: int, height: int, width: int, planes: int) -> float:
+    """Cost the start and the end of a tile, where each sum has `folded` lanes to add up."""
+    return 10 + height * width * planes * (1 + 1.25 * math.log2(folded))
 
 
 @functools.lru_cache(4096)
 def _best_tiles(
-    vector: int, counts: tuple[int, ...], registers: int, planes: int
+    folded: int, counts: tuple[int, ...], registers: int, planes: int
 ) -> list[tuple[float, tuple[int, int]]]:
     """Return a few good tiles and their cycles, given the vectors or indices in each group."""
 
     def cycles(height: int, width: int) -> float:
         each = counts[SUMMED] * _step_cycles(height, width, planes)
-        each += _tile_cycles(vector, height, width, planes)
+        each += _tile_cycles(folded, height, width, planes)
         return counts[BATCH] * -(-counts[ROWS] // height) * -(-counts[COLUMNS] // width) * each
 
     ranked = sorted((cycles(*shape), shape) for shape in _tile_shapes(registers, planes))
@@ -165,17 +165,21 @@ class _Search:
                 rest.remove(found[0])
                 run *= found[0].size
             order = (*first, *rest)
-            options = [(len(first), run), (len(order), run)] if first else []
+            options = (
+                [(len(first), run), (len(order), run), (len(order), run & -run)] if first else []
+            )
             options += [(len(order), self.totals[group])] if group == COLUMNS else []
             for most, length in options:
                 lanes = min(self.lanes, 1 << length.bit_length() - 1)
-                yield _Vectors(group, order, most, lanes)
+                if lanes > 1 or group == COLUMNS:
+                    yield _Vectors(group, order, most, lanes)
 
     def tiles(self, vectors: _Vectors) -> list[tuple[float, tuple[int, int]]]:
         counts = list(self.totals)
         counts[vectors.group] = -(-counts[vectors.group] // vectors.lanes)
         registers = self.target.registers - (not self.target.fma)
-        return _best_tiles(vectors.group, tuple(counts), registers, self.planes)
+        folded = vectors.lanes if vectors.group == SUMMED else 1
+        return _best_tiles(folded, tuple(counts), registers, self.planes)
 
     def plans(self, vectors: _Vectors, shape: tuple[int, int]) -> Iterator[Plan]:
         """Yield the plans with one tile: each operand packed or not, where that may pay."""
@@ -219,7 +223,7 @@ class _Search:
         summed = cut(SUMMED, depth, kind.lanes_of(SUMMED))
         tile = _step_cycles(kind.height, kind.width, self.planes) * summed.count
         tile /= kind.lanes_of(SUMMED)
-        tile += _tile_cycles(kind.vector, kind.height, kind.width, self.planes)
+        tile += _tile_cycles(kind.lanes_of(SUMMED), kind.height, kind.width, self.planes)
         length = min(room // (summed.count * item), 4096)
         splits = self.bytes[C] <= SMALL_RESULT * item and summed.blocks >= 8
         if (
@@ -301,7 +305,7 @@ class _Search:
         blocks = [cut.blocks for cut in cuts]
         step = _step_cycles(kind.height, kind.width, self.planes)
         step += sum([self.stall(kind, cuts, x) for x in (A, B) if not kind.packing[x]])
-        tile = _tile_cycles(kind.vector, kind.height, kind.width, self.planes)
+        tile = _tile_cycles(kind.lanes_of(SUMMED), kind.height, kind.width, self.planes)
         scattering = kind.scattered * (1.4 if blocks[SUMMED] == 1 else 2.2)
         tile += scattering * kind.height * kind.panel(B) * self.planes
         cycles = batch * rows * columns * (steps * step + blocks[SUMMED] * tile)

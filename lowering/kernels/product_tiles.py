@@ -7,6 +7,7 @@ the operands is touched.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -55,7 +56,8 @@ class Job:
     WORDS = AHEAD + 6
 
 
-class _Walk(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class _Walk:
     """The `count` indices that one group has in a block, as strides or as a table of offsets."""
 
     count: Value

@@ -175,7 +175,7 @@ class _Pass:
                 (x,), permutation = operands, node.params["permutation"]
                 result = _Stored(x.value, tuple(map(permutation.index, x.order)))
             elif node.primitive.name == "conj":
-                result = _Stored(*replay(node, [operands[0].value]), operands[0].order)
+                result = _Stored(replay(node, [operands[0].value])[0], operands[0].order)
             else:
                 params = map_params(
                     node.params, lambda x: self.run(x) if isinstance(x, Graph) else x
