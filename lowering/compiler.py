@@ -136,9 +136,11 @@ def compile_module(text: str, target: Target) -> bytes:
         if host := _plain_hosts.get(source):
             _objects(folder, texts)
         else:
-            _objects(folder, texts, _compile(folder, "host", source, "--compile-to=hal"))
+            # Only public functions need the phases that deal with tensors.
+            plain = len(parts.exports) == 1
+            _objects(folder, texts, _compile(folder, "host", source, *_NATIVE[not plain :]))
             host = (folder / "host.out").read_text(encoding="utf-8")
-            if len(parts.exports) == 1:
+            if plain:
                 _plain_hosts[source] = host
         _run_together([[_tool("iree-lld"), *_LINK, *(f"{name}.o" for name in texts)]], folder)
         whole = shards.with_code(host, parts, (folder / "code.so").read_bytes())

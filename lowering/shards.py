@@ -109,7 +109,7 @@ def shard_texts(parts: Parts, most: int, library: str) -> dict[str, str]:
     names = [library, *(f"shard{i}" for i in range(1, count))]
     return {
         file: re.sub(
-            r"private @\w+", f"public @{file}", _to_object(bare if i else parts.head, file)
+            r"private @\w+ \{", f"public @{file} {{", _to_object(bare if i else parts.head, file)
         )
         + CODE_START
         + code(i)

@@ -7,6 +7,7 @@ back when its last view is gone, and up to `KEPT_BYTES` of such blocks wait for 
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import os
 import sys
@@ -60,10 +61,10 @@ class _Loan:
             del idle[:1]
 
 
-def lent_array(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, place: int) -> Any:
-    """Return an uninitialised array of `size` bytes, the result at this `place` of a call."""
-    # Arrays that all start on a page would meet in the same cache sets.
-    skew = 320 * (1 + place % 12)
+def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Return an uninitialised array, in a borrowed block if it is large."""
+    if (size := math.prod(shape) * dtype.itemsize) < LENT_BYTES:
+        return np.empty(shape, dtype)
     for block in idle_blocks[::-1]:
         if len(block.memory) == size + 4096:
             with contextlib.suppress(ValueError):
@@ -71,7 +72,8 @@ def lent_array(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, place: i
                 break
     else:
         block = new_block(size + 4096)
-    data = block.address + skew, False
+    # Arrays that all start on a page would meet in the same cache sets.
+    data = block.address + 320 * (1 + (block.address >> 12) % 11), False
     return np.asarray(
         _Loan(block, {"shape": shape, "typestr": dtype.str, "data": data, "version": 3})
     )

@@ -15,6 +15,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,24 +91,27 @@ class _Frame:
 
 
 class _Plan(NamedTuple):
-    """What a call needs for one set of sizes. Each result has a shape, a dtype and its bytes."""
+    """What a call takes for one set of sizes: `need` bytes for its frame, and `total` in all."""
 
     need: int
     workers: int
-    results: list[tuple[tuple[int, ...], np.dtype[Any], int]]
-    lends: bool
+    results: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Any]
+    total: int
 
 
 def _plan(entry: Entry, sizes: Sequence[int], context_bytes: int) -> _Plan:
     workers = (_crew[1] if _crew else thread_count()) if entry.threaded else 1
     values = {**dict(zip(entry.symbols, sizes, strict=True)), layout.WORKERS_SYMBOL: workers}
-    results = []
-    for axes, name in entry.outputs:
-        shape, dtype = tuple(evaluate(size, values) for size in axes), np.dtype(name)
-        results.append((shape, dtype, dtype.itemsize * math.prod(shape)))
+    results = [
+        (tuple(evaluate(size, values) for size in shape), np.dtype(name))
+        for shape, name in entry.outputs
+    ]
+    counts = [dtype.itemsize * math.prod(shape) for shape, dtype in results]
     need = context_bytes + evaluate(entry.arena, values)
-    memory.check_room(need - evaluate(entry.reserved, values) + sum(r[2] for r in results))
-    return _Plan(need, workers, results, any(r[2] >= memory.LENT_BYTES for r in results))
+    memory.check_room(need + sum(counts) - evaluate(entry.reserved, values))
+    allocate = memory.new_array if max(counts, default=0) >= memory.LENT_BYTES else np.empty
+    return _Plan(need, workers, results, allocate, need + sum(counts))
 
 
 _lock = threading.RLock()
@@ -203,7 +207,7 @@ class Module:
         words = layout.HEADER + len(entry.symbols) + entry.input_count + len(entry.outputs)
         pack, offset = struct.Struct(f"{words}q").pack_into, -(-words // 8) * 64
         number, threaded, invokers = entry.number, entry.threaded, self._invokers
-        target, empty = self._entry, np.empty
+        target = self._entry
         plans: dict[tuple[int, ...], _Plan] = {}
 
         def plan(sizes: tuple[int, ...]) -> _Plan:
@@ -212,9 +216,8 @@ class Module:
             found = plans[sizes] = _plan(entry, sizes, offset)
             return found
 
-        def call(arrays: Sequence[Any], sizes: Sequence[int] = ()) -> list[Any]:
-            sizes = tuple(sizes)
-            need, workers, outputs, lends = plans.get(sizes) or plan(sizes)
+        def call(arrays: Sequence[Any], sizes: tuple[int, ...] = ()) -> list[Any]:
+            need, workers, outputs, allocate, total = plans.get(sizes) or plan(sizes)
             team = 0
             if threaded:
                 if not _crew:
@@ -231,17 +234,8 @@ class Module:
             try:
                 if frame.capacity < need:
                     frame.grow(need)
-                if lends:
-                    results = [
-                        empty(*out[:2])
-                        if out[2] < memory.LENT_BYTES
-                        else memory.lent_array(*out, i)
-                        for i, out in enumerate(outputs)
-                    ]
-                else:
-                    results = [empty(shape, dtype) for shape, dtype, _ in outputs]
+                results = [*starmap(allocate, outputs)]
             except (MemoryError, OSError, OverflowError, ValueError):
-                total = need + sum(size for _, _, size in outputs)
                 raise memory.too_large(total, "which the system refused") from None
             arena = frame.base + offset
             # fmt: off

@@ -27,7 +27,7 @@ def test_a_large_result_is_never_reused_while_a_view_of_it_lives():
 
 def test_kept_memory_is_bounded():
     size = memory.KEPT_BYTES // 3
-    arrays = [memory.lent_array((size,), np.dtype(np.uint8), size, 0) for _ in range(5)]
+    arrays = [memory.new_array((size,), np.dtype(np.uint8)) for _ in range(5)]
     del arrays
     assert 0 < sum(len(block.memory) for block in memory.idle_blocks) <= memory.KEPT_BYTES
 

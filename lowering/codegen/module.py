@@ -29,6 +29,31 @@ from tensmith.runtime import layout
 _EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (2, 1), "seal": (0, 2)}
 _EXECUTABLE = "__tensmith"
 _DISPATCH = f"flow.dispatch @{_EXECUTABLE}::@native::"
+# Our runtime's device is synchronous. A command buffer that runs as it is recorded, with no fence,
+# takes half the time of the one that IREE would make of a `flow.dispatch`.
+_PRIVATE_FUNCTION = f"""util.func public @{layout.PRIVATE_ENTRY}(%view: !hal.buffer_view) {{
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %bytes = arith.constant 8 : index
+  %any = arith.constant -1 : i64
+  %none = util.null : !hal.fence
+  %cpu = util.global.load immutable @__cpu : !hal.device
+  %cell = hal.buffer_view.buffer<%view : !hal.buffer_view> : !hal.buffer
+  %code = hal.executable.lookup device(%cpu : !hal.device) executable(@{_EXECUTABLE})
+    : !hal.executable
+  %call = hal.executable.lookup.function target(%code : !hal.executable)
+    function(@{_EXECUTABLE}::@native::@call) : i64
+  %commands = hal.command_buffer.create device(%cpu : !hal.device)
+    mode("OneShot|AllowInlineExecution") categories("Dispatch") affinity(%any)
+    : !hal.command_buffer
+  hal.command_buffer.dispatch<%commands : !hal.command_buffer>
+    target(%code : !hal.executable)[%call] workgroups([%one, %one, %one])
+    bindings([(%cell : !hal.buffer)[%zero, %bytes]]) flags("None")
+  hal.command_buffer.finalize<%commands : !hal.command_buffer>
+  hal.device.queue.execute<%cpu : !hal.device> affinity(%any) wait(%none) signal(%none)
+    commands(%commands) flags("None")
+  util.return
+}}"""
 _MOST_BYTES = float(1 << 47)
 
 
@@ -286,15 +311,13 @@ def module_text(k: Builder, routines: Sequence[Routine], *, public: bool) -> str
         [
             f'#target = #hal.executable.target<"llvm-cpu", "embedded-elf-{format}", '
             f'{{cpu = "{k.target.cpu}", cpu_features = "{features}", target_triple = "{triple}"}}>',
-            'module attributes {hal.device.targets = [#hal.device.target<"local", [#target]> '
-            ": !hal.device]} {",
+            "module attributes {stream.affinity.default = #hal.device.affinity<@__cpu>} {",
+            'util.global private @__cpu = #hal.device.target<"local", [#target]> : !hal.device',
             f"hal.executable private @{_EXECUTABLE} {{",
             "hal.executable.variant public @native target(#target) {",
             *exports,
             CODE_START + "\n".join(k.definitions) + CODE_END,
-            f"func.func @{layout.PRIVATE_ENTRY}(%cell: tensor<1xi64>) -> tensor<1xi64> {{",
-            f"  %done = {_DISPATCH}@call(%cell) : (tensor<1xi64>) -> %cell",
-            "  return %done : tensor<1xi64>\n}",
+            _PRIVATE_FUNCTION,
             *(_public_function(i, routine) for i, routine in enumerate(routines) if public),
             "}\n",
         ]
