@@ -110,7 +110,10 @@ def _cholesky_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tuple[
     factor = cholesky(primals[0])
     half = triangular_solve(factor, tangents[0], lower=True)
     whole = triangular_solve(factor, adjoint(half), lower=True)
-    return factor, matmul(factor, _halve_diagonal(matrices.hermitian_part(whole)))
+    type = type_of(whole)
+    weights = _halve_diagonal(shape.full(type.shape[-2:], 0.5, type.dtype))
+    inner = mul(shape.broadcast_to(weights, type.shape), add(whole, adjoint(whole)))
+    return factor, matmul(factor, inner)
 
 
 def triangular_solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Value:
