@@ -22,6 +22,10 @@ from tensmith.lowering.codegen.values import BOOL, INDEX
 _COMBINE = {"sum": "add", "prod": "mul"}
 
 
+class Straddles(Exception):
+    """A loop would read two pieces of a concatenation. With its short axes unrolled, none does."""
+
+
 class Expression(NamedTuple):
     """An elementwise operation on earlier expressions, with its parameters as `detail`, or:
 
@@ -150,7 +154,7 @@ class _Tracer:
             for piece in indices.pieces(node):
                 if piece.var.type.size and piece.covers(point, self.extents, var.type.shape):
                     return self.element(piece.var, piece.local(point))
-            raise AssertionError("a region of a nest straddles two pieces")
+            raise Straddles
         if name in ("size", "iota"):
             return self.index(point[0] if point else Affine(node.params["size"]))
         if name == "reduce":

@@ -337,13 +337,10 @@ class Fusion:
     def _cut(self, node: Node, uses: Uses) -> bool:
         """Cut the nests so that each region reads one piece. Change nothing if that fails."""
         wanted: dict[Nest, dict[int, set[int]]] = collections.defaultdict(dict)
-        constant = set[Nest]()
         for (nest, point), piece in itertools.product(uses, indices.pieces(node)):
             for index, *ends in piece.edges(point, node.results[0].type.shape):
                 if not isinstance(index.constant, int) or len(index.terms) > 1:
                     return False
-                if not index.terms:
-                    constant.add(nest)
                 for axis, scale in index.terms:
                     if axis >= DATA or sizes.names([scale, nest.shape[axis]]):
                         return False
@@ -356,8 +353,8 @@ class Fusion:
             return False
         for nest, cuts in merged.items():
             nest.cuts = cuts or {}
-        for nest in constant:
-            nest.must_unroll = True
+        for nest, _ in uses:
+            nest.piecewise = True
         return True
 
     def _place_call(self, position: int, node: Node) -> None:

@@ -33,7 +33,7 @@ def _joined(early: Nest, late: Nest, *, linked: bool) -> Nest | None:
     if early.shape != late.shape or cuts is None or weight > MOST_WEIGHT:
         return None
     plain = late if early.reduced else early
-    if early.reduced != late.reduced and (plain.reduced or plain.cuts or plain.must_unroll):
+    if early.reduced != late.reduced and (plain.reduced or plain.piecewise):
         return None
     computes = early.computes | late.computes
     reads = {var: aligned and late.reads.get(var, True) for var, aligned in early.reads.items()}
@@ -44,7 +44,7 @@ def _joined(early: Nest, late: Nest, *, linked: bool) -> Nest | None:
         early,
         roots=early.roots + late.roots,
         reduced=early.reduced or late.reduced,
-        must_unroll=early.must_unroll or late.must_unroll,
+        piecewise=early.piecewise or late.piecewise,
         weight=weight,
         reads=reads,
         computes=computes,

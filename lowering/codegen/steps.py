@@ -57,8 +57,9 @@ class Nest:
 
     `reads` has the arrays that it loads, and whether each is read only at the nest's own index,
     short axes aside.
-    `computes` has stored values that it makes itself, and so need not load. `cuts` divide an axis
-    where a concatenation changes operand. A `seed` starts an array that a later step updates.
+    `computes` has stored values that it makes itself, and so need not load. It is `piecewise` if
+    it reads through a concatenation, and `cuts` divide an axis where that changes operand.
+    A `seed` starts an array that a later step updates.
     """
 
     position: float
@@ -66,7 +67,7 @@ class Nest:
     roots: list[Root]
     reduced: tuple[int, ...] = ()
     seed: bool = False
-    must_unroll: bool = False
+    piecewise: bool = False
     weight: int = 0
     reads: dict[Var, bool] = dataclasses.field(default_factory=dict)
     computes: set[Var] = dataclasses.field(default_factory=set)
@@ -114,7 +115,6 @@ class Nest:
             shape=tuple(self.shape[axis] for axis in long),
             roots=roots,
             reduced=tuple(map(long.index, self.reduced)),
-            must_unroll=False,
             cuts={long.index(axis): cuts for axis, cuts in self.cuts.items()},
         )
 

@@ -11,7 +11,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen import elements
 from tensmith.lowering.codegen.bundles import find_bundles
-from tensmith.lowering.codegen.expressions import Body, Expression, Output, trace_body
+from tensmith.lowering.codegen.expressions import Body, Expression, Output, Straddles, trace_body
 from tensmith.lowering.codegen.fusion import Fusion
 from tensmith.lowering.codegen.indices import DATA, Affine
 from tensmith.lowering.codegen.steps import TINY, Nest, is_at_most, typical
@@ -214,12 +214,15 @@ def tile_region(
     """Tile a region of a nest, with its short axes unrolled if that is needed or cheaper."""
     short = [axis for axis in nest.short_axes() if nest.shape[axis] != 1]
     unrolled = tile(trace_body(fusion, nest, region, short), target)
-    if nest.must_unroll or not short:
+    if not short:
         return unrolled
     if is_at_most(sizes.product(nest.shape), TINY) and nest.shape[-1] % 4:
         # Odd little arrays live best as scalars, unless their lanes can share a long function.
         names = {expression.name for expression in unrolled.body.expressions.values()}
         if not any(map(elements.is_costly, names)):
             return unrolled
-    plain = tile(trace_body(fusion, nest, region, []), target)
+    try:
+        plain = tile(trace_body(fusion, nest, region, []), target)
+    except Straddles:
+        return unrolled
     return min(plain, unrolled, key=lambda tiling: tiling.work)
