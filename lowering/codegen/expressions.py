@@ -152,9 +152,12 @@ class _Tracer:
             return self.element(node.operands[0], indices.source_point(node, point, self.clamp))
         if name in PIECEWISE:
             for piece in indices.pieces(node):
-                if piece.var.type.size and piece.covers(point, self.extents, var.type.shape):
-                    return self.element(piece.var, piece.local(point))
-            raise Straddles
+                covers = piece.var.type.size and piece.covers(point, self.extents, var.type.shape)
+                if covers is None:
+                    raise Straddles
+                if covers:
+                    break
+            return self.element(piece.var, piece.local(point))
         if name in ("size", "iota"):
             return self.index(point[0] if point else Affine(node.params["size"]))
         if name == "reduce":

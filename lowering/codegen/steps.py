@@ -56,10 +56,9 @@ class Nest:
     """One pass over `shape`.
 
     `reads` has the arrays that it loads, and whether each is read only at the nest's own index,
-    short axes aside.
-    `computes` has stored values that it makes itself, and so need not load. It is `piecewise` if
-    it reads through a concatenation, and `cuts` divide an axis where that changes operand.
-    A `seed` starts an array that a later step updates.
+    short axes aside. `computes` has stored values that it makes itself, and so need not load. It
+    is `piecewise` if it reads through a concatenation, and `cuts` divide an axis where that
+    changes operand. A `seed` starts an array that a later step updates.
     """
 
     position: float

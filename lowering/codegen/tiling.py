@@ -24,7 +24,8 @@ class Tiling(NamedTuple):
     """`order` lists the axes from the outermost. `cycles` estimates one iteration's cost.
 
     With `across`, the vector axis runs in blocks, and that axis goes between the blocks and their
-    elements: a transpose then uses whole cache lines on both sides. One iteration does `rows` of it.
+    elements: a transpose then uses whole cache lines on both sides. One iteration does
+    `rows` of it.
     """
 
     body: Body
