@@ -215,10 +215,11 @@ class _Search:
         elif not kind.packing[B] and self.bytes[B] // self.totals[BATCH] > (
             l1 if once else l2 // 2
         ):
-            # Read in place, a large b goes by in a few long rows at a time.
-            depth = max(
-                8 if self.totals[ROWS] <= 2 else 32, l1 // 2 // item // self.totals[COLUMNS]
-            )
+            # Read in place, a large b goes by in a few long rows, and fewer if they share a set.
+            stride = self.groups[SUMMED][0].strides[B] * item // self.planes
+            depth = min(_WAYS * _WAY_BYTES // math.gcd(stride, _WAY_BYTES), 32)
+            depth = _STREAMS if self.totals[ROWS] <= 2 else depth
+            depth = max(depth, l1 // 2 // item // self.totals[COLUMNS])
             room = l2 // 4
         summed = cut(SUMMED, depth, kind.lanes_of(SUMMED))
         tile = _step_cycles(kind.height, kind.width, self.planes) * summed.count
@@ -293,7 +294,9 @@ class _Search:
         if operand == A:
             pays = self.bytes[A] > 2 * self.target.l2_bytes and turns >= 8 and step > 1
         else:
-            pays = self.bytes[B] > self.target.l2_bytes / 2 and turns * self.totals[BATCH] > 1
+            many = turns >= 3 and cuts[SUMMED].count > _STREAMS
+            batched = turns >= 2 and self.totals[BATCH] > 1
+            pays = self.bytes[B] > self.target.l2_bytes / 2 and (many or batched)
         if not pays:
             return 0, 1
         return -(-cuts[SUMMED].count // (turns * step)) * step, step
