@@ -1,6 +1,6 @@
 """The table of kernels: native code for the primitives that are not fused element by element.
 
-Every module in `lowering/kernels` is imported, so a rule only has to be defined there.
+Every module under `lowering/kernels` is imported, so a rule only has to be defined there.
 """
 
 from __future__ import annotations
@@ -43,6 +43,6 @@ def kernel_rule(primitive: str, *, strided: bool = False) -> Callable[[F], F]:
 def kernel_rules() -> dict[str, Rule]:
     """Return the rules by the primitive's name."""
     package: Any = importlib.import_module("tensmith.lowering.kernels")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
     return _RULES

@@ -16,7 +16,7 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, Value, kernel
-from tensmith.lowering.kernels.fourier_passes import (
+from tensmith.lowering.kernels.fourier.passes import (
     MAX_RADIX,
     PADDING,
     first_pass,

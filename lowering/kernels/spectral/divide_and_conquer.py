@@ -16,10 +16,10 @@ import numpy as np
 
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Pointer, Value, kernel
-from tensmith.lowering.kernels import qr_iteration, secular
-from tensmith.lowering.kernels.condensed import clear
+from tensmith.lowering.kernels.linalg.stacks import Tile
 from tensmith.lowering.kernels.matmul import matmul
-from tensmith.lowering.kernels.stacks import Tile
+from tensmith.lowering.kernels.spectral import qr_iteration, secular
+from tensmith.lowering.kernels.spectral.condensed import clear
 
 # The largest block that QR iteration solves.
 LEAF = 16

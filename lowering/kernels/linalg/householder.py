@@ -14,9 +14,9 @@ import numpy as np
 
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Value, kernel
-from tensmith.lowering.kernels import blocks
-from tensmith.lowering.kernels.stacks import TASK_WORK, Tile, one_thread
-from tensmith.lowering.kernels.triangular import Triangle, solve_blocked
+from tensmith.lowering.kernels.linalg import blocks
+from tensmith.lowering.kernels.linalg.stacks import TASK_WORK, Tile, one_thread
+from tensmith.lowering.kernels.linalg.triangular import Triangle, solve_blocked
 
 # The reflectors that are applied together, and the columns that they are applied to at a time.
 PANEL, _STRIP = 32, 32

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Value
-from tensmith.lowering.kernels import qr_iteration
-from tensmith.lowering.kernels.householder import make_reflector, reflect
-from tensmith.lowering.kernels.scaling import power_of_two
-from tensmith.lowering.kernels.stacks import Group, Tile, item
+from tensmith.lowering.kernels.linalg.householder import make_reflector, reflect
+from tensmith.lowering.kernels.linalg.stacks import Group, Tile, item
+from tensmith.lowering.kernels.spectral import qr_iteration
+from tensmith.lowering.kernels.spectral.scaling import power_of_two
 
 
 def _normalise(k: Builder, a: Tile, *, conjugate: bool = False) -> Value:

@@ -23,8 +23,8 @@ from tensmith.lowering.codegen.builder import (
     kernel,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels.fourier_passes import PADDING, lanes_for
-from tensmith.lowering.kernels.fourier_plan import Plan, capacity, make_plan, root_table, run_passes
+from tensmith.lowering.kernels.fourier.passes import PADDING, lanes_for
+from tensmith.lowering.kernels.fourier.plan import Plan, capacity, make_plan, root_table, run_passes
 
 # Rows up to this length do not fill the vectors of their own passes.
 _SHORT_ROW = 32

@@ -10,9 +10,16 @@ import numpy as np
 
 from tensmith.lowering.codegen.builder import Buffer, Builder, Number, Value, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels import blocks
-from tensmith.lowering.kernels.stacks import Group, Tile, in_groups, is_small, item, one_by_one
-from tensmith.lowering.kernels.triangular import Triangle, solve_block
+from tensmith.lowering.kernels.linalg import blocks
+from tensmith.lowering.kernels.linalg.stacks import (
+    Group,
+    Tile,
+    in_groups,
+    is_small,
+    item,
+    one_by_one,
+)
+from tensmith.lowering.kernels.linalg.triangular import Triangle, solve_block
 
 
 def _factor_unblocked(k: Builder, a: Tile) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels.merge_sort import (
+from tensmith.lowering.kernels.sorting.merge_sort import (
     PADDING,
     merge_sort,
     split_levels,

@@ -21,9 +21,9 @@ from tensmith.lowering.codegen.builder import (
     kernel,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels import blocks
-from tensmith.lowering.kernels.blocks import BLOCK
-from tensmith.lowering.kernels.stacks import (
+from tensmith.lowering.kernels.linalg import blocks
+from tensmith.lowering.kernels.linalg.blocks import BLOCK
+from tensmith.lowering.kernels.linalg.stacks import (
     UNROLLED_GROUP,
     Group,
     Tile,
@@ -33,7 +33,7 @@ from tensmith.lowering.kernels.stacks import (
     item,
     one_by_one,
 )
-from tensmith.lowering.kernels.triangular import Triangle, solve_blocked
+from tensmith.lowering.kernels.linalg.triangular import Triangle, solve_blocked
 
 
 class _Search:

@@ -19,9 +19,9 @@ from tensmith.lowering.codegen.builder import (
     kernel,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels import blocks
-from tensmith.lowering.kernels.blocks import BLOCK, backwards
-from tensmith.lowering.kernels.stacks import (
+from tensmith.lowering.kernels.linalg import blocks
+from tensmith.lowering.kernels.linalg.blocks import BLOCK, backwards
+from tensmith.lowering.kernels.linalg.stacks import (
     TASK_WORK,
     Group,
     Tile,

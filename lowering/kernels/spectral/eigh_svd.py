@@ -2,7 +2,7 @@
 
 A matrix is scaled by a power of two, so results do not depend on its magnitude. One that is not
 finite, or on which an iteration gives up, has NaN in all of its results. Stacks of small matrices
-go through `spectral_tiles`. One small matrix gets code for its size, and all others share a copy.
+go through `tiles`. One small matrix gets code for its size, and all others share a copy.
 """
 
 from __future__ import annotations
@@ -24,9 +24,10 @@ from tensmith.lowering.codegen.builder import (
     real_dtype,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels import blocks, condensed, divide_and_conquer, spectral_tiles, stacks
-from tensmith.lowering.kernels.condensed import BLOCK, SPARE_ROWS, Reflectors, clear
-from tensmith.lowering.kernels.scaling import not_a_number, power_of_two, survey
+from tensmith.lowering.kernels.linalg import blocks, stacks
+from tensmith.lowering.kernels.spectral import condensed, divide_and_conquer, tiles
+from tensmith.lowering.kernels.spectral.condensed import BLOCK, SPARE_ROWS, Reflectors, clear
+from tensmith.lowering.kernels.spectral.scaling import not_a_number, power_of_two, survey
 
 
 class _Work(NamedTuple):
@@ -207,7 +208,7 @@ def _eigh(
     k: Builder, operands: list[Buffer], results: list[Buffer], *, vectors: bool, ties: str
 ) -> None:
     (a,), n = operands, operands[0].sizes[-1]
-    if _in_tiles(k, spectral_tiles.eigh, a, results):
+    if _in_tiles(k, tiles.eigh, a, results):
         return
     for i in stacks.one_by_one(k, a):
         work = _reserve(k, a.dtype, n, n, singular=False, vectors=vectors)
@@ -228,7 +229,7 @@ def _svd(
     k: Builder, operands: list[Buffer], results: list[Buffer], *, vectors: str, ties: str
 ) -> None:
     (a,), (m, n) = operands, operands[0].sizes[-2:]
-    if _in_tiles(k, spectral_tiles.svd, a, results):
+    if _in_tiles(k, tiles.svd, a, results):
         return
     rows, length = sizes.minimum(m, n), sizes.maximum(m, n)
     for i in stacks.one_by_one(k, a):

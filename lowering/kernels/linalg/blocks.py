@@ -15,8 +15,8 @@ import numpy as np
 
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Value, kernel
+from tensmith.lowering.kernels.linalg.stacks import TASK_WORK
 from tensmith.lowering.kernels.matmul import matmul
-from tensmith.lowering.kernels.stacks import TASK_WORK
 
 BLOCK, PACKED_SIDE = 8, 128
 # One task of a product: rows, columns, and how much of the inner axis it takes at a time.

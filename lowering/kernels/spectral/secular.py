@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Buffer, Builder, Pointer, Value
-from tensmith.lowering.kernels.blocks import pieces
+from tensmith.lowering.kernels.linalg.blocks import pieces
 
 # Every array has this many slots to spare, and a task has a multiple of this many lanes.
 PADDING = 16

@@ -5,10 +5,17 @@ from __future__ import annotations
 from tensmith.frontend import sizes
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels import blocks, householder
-from tensmith.lowering.kernels.blocks import BLOCK
-from tensmith.lowering.kernels.householder import PANEL, make_reflector, reflect
-from tensmith.lowering.kernels.stacks import Group, Tile, in_groups, is_small, item, one_by_one
+from tensmith.lowering.kernels.linalg import blocks, householder
+from tensmith.lowering.kernels.linalg.blocks import BLOCK
+from tensmith.lowering.kernels.linalg.householder import PANEL, make_reflector, reflect
+from tensmith.lowering.kernels.linalg.stacks import (
+    Group,
+    Tile,
+    in_groups,
+    is_small,
+    item,
+    one_by_one,
+)
 
 
 def _factor_group(group: Group, a: Buffer, r: Buffer, q: Buffer | None = None) -> None:

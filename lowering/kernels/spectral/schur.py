@@ -24,10 +24,10 @@ from tensmith.lowering.codegen.builder import (
     real_dtype,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels.blocks import vectors as in_vectors
-from tensmith.lowering.kernels.condensed import reflector_of, smallest_square
-from tensmith.lowering.kernels.scaling import not_a_number, power_of_two, survey
-from tensmith.lowering.kernels.stacks import one_by_one
+from tensmith.lowering.kernels.linalg.blocks import vectors as in_vectors
+from tensmith.lowering.kernels.linalg.stacks import one_by_one
+from tensmith.lowering.kernels.spectral.condensed import reflector_of, smallest_square
+from tensmith.lowering.kernels.spectral.scaling import not_a_number, power_of_two, survey
 
 # Balancing is only a preconditioner, so it may stop early.
 BALANCING_PASSES = 64

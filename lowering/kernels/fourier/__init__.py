@@ -1,0 +1,1 @@
+"""The fast Fourier transform of any length. Its rule is in `transform`."""

@@ -1,0 +1,1 @@
+"""Stable sorts, and searches in what is sorted."""

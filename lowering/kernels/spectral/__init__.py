@@ -1,0 +1,1 @@
+"""Eigenvalues and singular values. The rules are in `eigh_svd` and `schur`."""
