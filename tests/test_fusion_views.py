@@ -10,7 +10,18 @@ import pytest
 
 import tensmith as ts
 
-SHAPES = (5, 3), (12,), (2, 3, 4), (6, 10), (300, 3), (270, 6), (4, 70), (2, 40, 2), (36, 40)
+SHAPES = (
+    (5, 3),
+    (4, 4),
+    (12,),
+    (2, 3, 4),
+    (6, 10),
+    (300, 3),
+    (270, 6),
+    (4, 70),
+    (2, 40, 2),
+    (36, 40),
+)
 
 
 def _window(random, x):
@@ -79,6 +90,16 @@ def test_a_flat_roll_of_short_rows():
     gradient = ts.grad(lambda x, w: ts.sum(ts.roll(x, 4) * w) + ts.sum(ts.roll(x, 4) * w[::-1]))
     expected = np.roll(weights + weights[::-1], -4)
     np.testing.assert_array_equal(ts.jit(gradient)(weights, weights), expected)
+
+
+def test_pieces_that_are_read_at_another_index():
+    def f(a, b):
+        y = ts.exp(ts.pad(a, ((0, 0), (1, 1))))
+        return y, y + y.T, ts.pad(b, (4, 1)).reshape(5, 3) * 2
+
+    a, b = np.arange(8.0).reshape(4, 2), np.arange(10.0)
+    for got, expected in zip(ts.jit(f)(a, b), f(a, b), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-14)
 
 
 if __name__ == "__main__":

@@ -213,10 +213,13 @@ class Fusion:
 
     def _load(self, var: Var) -> None:
         """Let the nests that want `var` read it from memory."""
+        shape = var.type.shape
         for nest, point in self._uses.pop(var, {}):
+            # The nest that stores `var` would loop over these axes of it.
+            axes = (nest if nest.shape == shape else Nest(0, shape, [])).long_axes()
             own = [(indices.counter(axis), nest.shape[axis]) for axis in nest.long_axes()]
-            moving = [pair for pair in zip(point, var.type.shape, strict=True) if pair[0].terms]
-            aligned = moving == [pair for pair in own if pair[1] != 1]
+            aligned = [(point[axis], shape[axis]) for axis in axes] == own
+            aligned &= not any(i.terms for axis, i in enumerate(point) if axis not in axes)
             nest.reads[var] = nest.reads.get(var, True) and aligned
 
     def _keep(self, var: Var) -> None:
