@@ -27,6 +27,7 @@ from tensmith.frontend.ops.promotion import (
     promote,
 )
 from tensmith.frontend.ops.public import array_function, renamed
+from tensmith.frontend.ops.squares import whole_power
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives.shape import full_like
 from tensmith.frontend.tracing import Value
@@ -162,7 +163,7 @@ def _power(x1: ArrayLike, x2: ArrayLike) -> Value:
     if dtype.kind == "i" and isinstance(x2, (int, np.ndarray)) and np.any(x2 < 0):
         raise ArgumentError("an integer has no negative integer power; make the base a float")
     if (exponent := _whole_exponent(x2, dtype)) is not None:
-        return strict.integer_pow(as_value(x1, dtype), exponent)
+        return whole_power(as_value(x1, dtype), exponent)
     if dtype.kind == "f" and is_number(x2) and x2 == 0.5:
         return strict.sqrt(as_value(x1, dtype))
     return strict.pow_(*operands(x1, x2, widen=_counting))
@@ -265,7 +266,7 @@ fabs = ufunc("fabs", strict.abs_, "the absolute value as a float", "[-2, 3]", "a
     kinds=_REAL, widen=floating)
 sign = ufunc("sign", _by_kind(strict.sign, c=_complex_sign), "`x / abs(x)`, or 0", "[-2, 0, 3]",
     "array([-1,  0,  1])", kinds=_NUMBERS)
-square = ufunc("square", lambda x: strict.integer_pow(x, 2), "`x * x`", "[-2, 3]", "array([4, 9])",
+square = ufunc("square", lambda x: whole_power(x, 2), "`x * x`", "[-2, 3]", "array([4, 9])",
     widen=_counting)
 reciprocal = ufunc("reciprocal", _by_kind(lambda x: divide(1, x), exact=_whole_reciprocal),
     "`1 / x` in the dtype of `x`", "[2.0, 4.0]", "array([0.5 , 0.25])", widen=_counting)

@@ -23,6 +23,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.spectral import svdvals
+from tensmith.frontend.ops.squares import mark_norm
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape
 from tensmith.frontend.primitives.reduction import reduce
@@ -87,7 +88,7 @@ def _euclidean(x: Value, axes: Sequence[int]) -> Value:
         along = (e.scale(e.div(part(x), divisor), part(dx)) for part in parts)
         return result, reduce(e.add_tangents(*along), "sum", axes)
 
-    return length(x)
+    return mark_norm(length(x), axes)
 
 
 def _vector_norm(x: Value, axes: Sequence[int], order: object) -> Value:
