@@ -292,10 +292,13 @@ class Array(Writable):
 
     @operation("conversion to NumPy")
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        as_size = self.weak and self.dtype.kind == "i"
         raise TraceError(
             f"a traced {self.type} has no values to put in a NumPy array; write ts.array([x, y]) "
             "for np.array, ts.asarray(x) for np.asarray, ts.asarray(table)[i] to index a NumPy "
             "array, ts.zeros for an array that you assign to, and ts.stack for a list of arrays"
+            + "; if it is a size, name the argument in static_argnums"
+            * as_size
         )
 
     def __dlpack__(

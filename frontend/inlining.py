@@ -17,7 +17,7 @@ from tensmith.frontend.trees import TreeDef
 
 def result_leaves(result: Any, what: str) -> tuple[list[Value], TreeDef]:
     """Return the arrays in a function's result, and their nesting."""
-    leaves, treedef = trees.flatten(result)
+    leaves, treedef = trees.flatten_data(result)
     values = []
     for i, leaf in enumerate(leaves):
         try:

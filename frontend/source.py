@@ -6,6 +6,7 @@ The outermost public call wins, so an error inside a composite names what the us
 from __future__ import annotations
 
 import functools
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -20,6 +21,8 @@ R = TypeVar("R")
 _LIBRARIES = frozenset(
     ["tensmith", "numpy", "opt_einsum", "optree", "autoray", "cotengra", "contextlib", "functools"]
 )
+
+_HIDDEN_SIZE = re.compile(r"expected a sequence of integers or a single integer, got 'Array\(")
 
 
 class _Current(threading.local):
@@ -79,6 +82,13 @@ def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
         # NumPy wraps what `ndarray[i] = traced` raises in an error that does not name the cure.
         if isinstance(error.__cause__, TraceError) and not isinstance(error, TensmithError):
             raise error.__cause__ from None
+        raise
+    except TypeError as error:
+        # `np.zeros(n)` discards the error that a traced `n` raises.
+        if _HIDDEN_SIZE.match(str(error)):
+            raise TraceError(
+                f"NumPy needs a size as a number ({error}); name the argument in static_argnums"
+            ).with_traceback(error.__traceback__) from None
         raise
     finally:
         current.source = saved

@@ -58,7 +58,11 @@ class TreeDef:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By example, since the process that loads it has not met our dataclasses yet.
-        return structure, (unflatten(self, [0] * self.num_leaves),)
+        return _from_example, (unflatten(self, [0] * self.num_leaves),)
+
+
+def _from_example(example: Any) -> TreeDef:
+    return flatten_data(example)[1]
 
 
 class _Leaf:
@@ -82,6 +86,12 @@ def _register(cls: type) -> None:
             object.__setattr__(node, name, value)
         return node
 
+    _register_node(cls, take_apart, put_together)
+
+
+def _register_node(
+    cls: type, take_apart: Callable[..., Any], put_together: Callable[..., Any]
+) -> None:
     with _registering:
         if cls not in _registered:
             _optree().register_pytree_node(
@@ -113,6 +123,22 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     except RecursionError:
         raise ArgumentError("a container holds itself, or is nested too deeply") from None
     return leaves, TreeDef(spec, tuple(key_orders))
+
+
+class _Text:
+    """A string as a node with no leaves. It is rebuilt as the plain string."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def flatten_data(tree: Any) -> tuple[list[Any], TreeDef]:
+    """Do what `flatten` does, with the strings inside `tree` as part of its structure."""
+    leaves, treedef = flatten(tree)
+    if isinstance(tree, str) or not any(isinstance(leaf, str) for leaf in leaves):
+        return leaves, treedef
+    _register_node(_Text, lambda node: ((), node.text), lambda text, _: text)
+    return flatten(unflatten(treedef, [_Text(x) if isinstance(x, str) else x for x in leaves]))
 
 
 def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:

@@ -176,7 +176,7 @@ def test_vmap_axes():
         (lambda: ts.grad(lambda x: None)(1.0), ts.ShapeError, "returned None"),
         (lambda: ts.grad(ts.sin, has_aux=True)(1.0), ts.ShapeError, "pair"),
         (lambda: ts.grad(ts.sin)({"n": 1}), ts.DTypeError, r"argument 0\.n has the dtype int64"),
-        (lambda: ts.grad(ts.sin)({"n": "a"}), ts.DTypeError, r"argument 0\.n must be an array"),
+        (lambda: ts.grad(ts.sin)({"n": len}), ts.DTypeError, r"argument 0\.n must be an array"),
         (lambda: ts.value_and_grad(ts.sin, 1)(1.0), ts.ArgumentError, "^value_and_grad: argnums"),
         (lambda: ts.grad(ts.add, (0, -2))(1.0, 1.0), ts.ArgumentError, "twice"),
         (lambda: ts.grad(ts.sin, "x")(1.0), ts.ArgumentError, "must be an integer"),

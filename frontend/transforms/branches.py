@@ -57,6 +57,7 @@ def _common_types(results: dict[str, Flat]) -> list[Type]:
                 f"the branches must return the same nesting, but {first_name} returns "
                 f"{first.treedef} and {name} returns {flat.treedef}"
             )
+        first.check_structure(flat, f"the result of {name}")
     types = []
     for i in range(len(first.values)):
         rows = [(name, type_of(flat.values[i]), flat.weak[i]) for name, flat in results.items()]

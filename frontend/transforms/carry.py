@@ -61,7 +61,7 @@ class Carry(Flat):
                 ),
             )
 
-        return list(map(check, range(len(self.values)), trees.tree_leaves(tree), self.types))
+        return list(map(check, range(len(self.values)), self.data_of(tree), self.types))
 
     def trace(self, step: Step, extras: Sequence[Type]) -> Closure:
         """Trace `step` as a graph `(*captured, *carry, *extras) -> (*carry, *extra results)`."""

@@ -113,7 +113,7 @@ def _same_result(tree: Tree, outputs: Flat) -> list[Value]:
             lambda found: f"{name()} is {type} from the function and {found} from its rule",
         )
 
-    return [check(i, leaf) for i, leaf in enumerate(trees.tree_leaves(tree))]
+    return [check(i, leaf) for i, leaf in enumerate(outputs.data_of(tree))]
 
 
 def _direct(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tree]:

@@ -45,7 +45,8 @@ def owned(value: Value) -> Value:
 class Flat:
     """A tree as a list of `values`, and the way back. `name` is what messages call it.
 
-    With `static`, a leaf that is no array or number stays in the tree instead of being refused.
+    A string inside the tree stays there. With `static`, so does any other leaf that is no array or
+    number, instead of being refused.
     """
 
     __slots__ = ("_is_data", "_statics", "name", "treedef", "values", "weak")
@@ -55,10 +56,10 @@ class Flat:
         self.name = name
         self._is_data = [is_data(leaf) for leaf in leaves]
         self._statics = others(leaves, self._is_data)
-        if self._statics and not static:
-            where = trees.leaf_names(self.treedef, name)[self._is_data.index(False)]
-            found = type(self._statics[0]).__name__
-            raise DTypeError(f"{where} must be an array or a number, and is a {found}")
+        for i, leaf in enumerate(leaves if self._statics and not static else ()):
+            if not self._is_data[i] and (leaf is tree or not isinstance(leaf, str)):
+                where, found = trees.leaf_names(self.treedef, name)[i], type(leaf).__name__
+                raise DTypeError(f"{where} must be an array or a number, and is a {found}")
         leaves = chosen(leaves, self._is_data)
         self.values = [as_value(leaf) for leaf in leaves]
         self.weak = [
@@ -91,12 +92,21 @@ class Flat:
         parts = trees.subtrees(self.treedef, tree)
         return None if parts is None else chosen(parts, self._is_data)
 
+    def data_of(self, tree: Tree) -> list[Any]:
+        """Return the leaves of `tree`, which is nested in the same way, but for the static ones."""
+        return chosen(trees.tree_leaves(tree), self._is_data)
+
     def check_structure(self, other: Flat, what: str) -> None:
         """Raise unless `other`, which is `what`, is nested in the same way."""
-        if not self.treedef.matches(other.treedef) or self._is_data != other._is_data:
+        if not self.treedef.matches(other.treedef):
             raise ShapeError(
                 f"{what} must be nested like {self.name}, which is {self.treedef}, "
                 f"and is {other.treedef}"
+            )
+        if (self._is_data, self._statics) != (other._is_data, other._statics):
+            raise ShapeError(
+                f"{what} must hold the same strings as {self.name}, {self._statics}, in the same "
+                f"places, and holds {other._statics}; use a number for what changes"
             )
 
 

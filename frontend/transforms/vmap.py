@@ -105,6 +105,7 @@ def _vmap(
     leaves, treedef = trees.flatten((args, kwargs))
     axes = _axes("in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes, args)
     axes += [0] * (len(leaves) - len(axes))
+    axes = [None if isinstance(x, str) else axis for x, axis in zip(leaves, axes, strict=True)]
     names = trees.leaf_names(args, "args") + trees.leaf_names(kwargs, "kwargs")
     values, size = _mapped(leaves, axes, names, axis_size)
     found: list[Flat] = []
@@ -117,7 +118,8 @@ def _vmap(
 
     graph, captured = trace(function, [row(type_of(x)) for x in values])
     (outputs,) = found
-    places = _axes("out_axes", out_axes, outputs.rebuild(outputs.values))
+    result = outputs.rebuild(outputs.values)
+    places = chosen(_axes("out_axes", out_axes, result), map(is_data, trees.tree_leaves(result)))
     batched = [False] * len(captured) + [True] * len(values)
     if None not in places:
         results = run_lanes(graph.pruned(), captured + values, batched, size)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from tensmith.errors import ArgumentError, DTypeError, InputError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.ops.promotion import as_dtype
@@ -193,19 +193,37 @@ def gather(values: Iterable[Any], key: list[Any], arrays: list[Array]) -> None:
             gather([getattr(x, name) for name in _traced_fields(kind)], key, arrays)
 
 
+def _parameters_of(
+    function: Callable[..., Any], *, follow_wrapped: bool = True
+) -> list[_Parameter]:
+    """List a function's parameters, without annotations or defaults, which may not pickle."""
+    try:
+        found = inspect.signature(function, follow_wrapped=follow_wrapped).parameters.values()
+    except (TypeError, ValueError):
+        return [
+            _Parameter("args", _Parameter.VAR_POSITIONAL),
+            _Parameter("kwargs", _Parameter.VAR_KEYWORD),
+        ]
+    return [
+        _Parameter(x.name, x.kind, default=x.empty if x.default is x.empty else None) for x in found
+    ]
+
+
 class Parameters:
     """The names of a function's parameters, and which of them are static."""
 
     def __init__(
         self, function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
     ) -> None:
-        try:
-            found = list(inspect.signature(function).parameters.values())
-        except (TypeError, ValueError):
-            found = [
-                _Parameter("args", _Parameter.VAR_POSITIONAL),
-                _Parameter("kwargs", _Parameter.VAR_KEYWORD),
-            ]
+        found = _parameters_of(function)
+        # A decorator may take other arguments than the function whose signature it shows.
+        own = _parameters_of(function, follow_wrapped=False)
+        self._own = inspect.Signature(own)
+        self._either = [
+            parameter.name if parameter.kind is _Parameter.POSITIONAL_OR_KEYWORD else None
+            for parameter in own
+            if parameter.kind in _POSITIONAL
+        ]
         by_kind = {parameter.kind: parameter.name for parameter in found}
         self.declared = [parameter.name for parameter in found]
         self.positional = [parameter.name for parameter in found if parameter.kind in _POSITIONAL]
@@ -238,6 +256,24 @@ class Parameters:
 
     def in_declared_order(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {name: kwargs[name] for name in self.declared if name in kwargs} | kwargs
+
+    def by_position(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Respell a call with as few keywords as it needs, so that its spellings share a trace."""
+        kwargs = dict(kwargs)
+        for name in self._either[len(args) :]:
+            if name not in kwargs:
+                break
+            args += (kwargs.pop(name),)
+        return args, self.in_declared_order(kwargs) if len(kwargs) > 1 else kwargs
+
+    def check_call(self, count: int, keywords: Iterable[str]) -> None:
+        """Raise if an argument is missing, unknown or given twice."""
+        try:
+            self._own.bind(*[None] * count, **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise InputError(f"{error}; the parameters are {self.declared}") from None
 
     def marked(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Return the positional and then the keyword arguments, with the static ones wrapped."""

@@ -95,6 +95,8 @@ class Jitted:
         return self if instance is None else _Method(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args, kwargs = self._parameters.by_position(args, kwargs)
         if current_scope() is not None:
             return self._inline(self._flatten(args, kwargs))
         key: list[Any] = []
@@ -166,6 +168,7 @@ class Jitted:
 
     def _trace(self, call: _Call, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:
         """Trace the function. Each leaf is a `Static`, a `Spec` or a value."""
+        self._parameters.check_call(call.positional, call.keywords)
         traced = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, Static)]
         treedefs = []
 

@@ -253,9 +253,14 @@ class Program(Function):
         return positions, treedef
 
     def _derived(
-        self, kind: str, graph: Graph, extra: Sequence[Input], treedef: TreeDef
+        self,
+        kind: str,
+        graph: Graph,
+        extra: Sequence[Input],
+        treedef: TreeDef,
+        groups: dict[str, Any] | None = None,
     ) -> Program:
-        parameters = self._parameters | _flat_parameters(extra, len(self.inputs))
+        parameters = self._parameters | (groups or _flat_parameters(extra, len(self.inputs)))
         inputs = [*self.inputs, *extra]
         return Program.from_graph(graph, inputs, parameters, treedef, f"{kind} of {self.__name__}")
 
@@ -329,7 +334,7 @@ class Program(Function):
         """
         from tensmith.frontend.transforms.forward import jvp_graph
 
-        positions, _ = self._positions(wrt)
+        positions, nested = self._positions(wrt)
         types = self.graph.input_types
         tangents = [make_input(f"tangent_{self.inputs[i].name}", types[i]) for i in positions]
         self._check_free([tangent.name for tangent in tangents], "rename that input")
@@ -338,7 +343,11 @@ class Program(Function):
         given = dict(zip(sorted(positions), graph.inputs[count:], strict=True))
         inputs = [*graph.inputs[:count], *(given[i] for i in positions)]
         graph = Graph(inputs, graph.nodes, graph.outputs[results:])
-        return self._derived("jvp", graph, tangents, self._treedef)
+        marks = trees.unflatten(nested, map(nesting.Position, range(count, len(inputs))))
+        named = [(wrt, marks)] if isinstance(wrt, str) else zip(wrt, marks, strict=True)
+        groups = {f"tangent_{name}": tree for name, tree in named}
+        self._check_free(groups, "rename that input")
+        return self._derived("jvp", graph, tangents, self._treedef, groups)
 
     def _lowered(self, sizes: Mapping[str, int]) -> Lowered:
         from tensmith.lowering.pipeline import lower
