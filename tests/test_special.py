@@ -37,16 +37,13 @@ CASES = [
     row("polygamma", POSITIVE, call=lambda f, x: f([[0], [1], [5]], x)),
     row("polygamma", Input(("n",), np.int64, 0, 6), POSITIVE, label="-traced"),
     row("logsumexp", MATRIX, least=1),
-    row("logsumexp", MATRIX, label="-axis", call=lambda f, a: f(a, -1, keepdims=True), least=1),
-    row(
-        "logsumexp", Input(("n", 3), complex), label="-complex", call=lambda f, a: f(a, 1), least=1
-    ),
+    row("logsumexp", MATRIX, label="-axis", call=lambda f, a: f(a, -1, keepdims=True)),
+    row("logsumexp", Input(("n", 3), complex), label="-complex", call=lambda f, a: f(a, 1)),
     row(
         "logsumexp",
         MATRIX,
         Input((3,)),
         label="-signed",
-        least=1,
         call=lambda f, a, b: f(a, 1, b, return_sign=True),
     ),
 ]
@@ -145,3 +142,16 @@ def test_mistakes_are_named():
 def test_tracing_does_not_import_scipy():
     code = "import sys, tensmith as ts; ts.jit(ts.special.erf).trace(ts.Spec((3,))); "
     subprocess.run([sys.executable, "-c", code + "assert 'scipy' not in sys.modules"], check=True)
+
+
+def test_an_axis_of_a_dynamic_module_may_be_empty():
+    x = ts.placeholder("x", (2, "n"))
+    total = ts.special.logsumexp(x, 1)
+    results = total, ts.nn.softmax(x), ts.nn.masked_log_softmax(x, x > 0)
+    slope = ts.grad(lambda x: ts.special.logsumexp(x))(x)
+    function = ts.Program((*results, slope)).prepare(dynamic=True)
+    total, *others = function(np.ones((2, 0)))
+    assert total.tolist() == [-np.inf, -np.inf]
+    assert [other.shape for other in others] == [(2, 0)] * 3
+    data = np.array([[1.0, -2.0, 700.0], [0.5, 0.25, -3.0]])
+    np.testing.assert_allclose(function(data)[0], sp.logsumexp(data, 1), rtol=1e-15)

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import ArgumentError, DTypeError
+from tensmith.frontend.ops import reductions
+from tensmith.frontend.ops.elementwise import isfinite
 from tensmith.frontend.ops.promotion import (
     as_value,
     broadcast_values,
@@ -24,7 +26,7 @@ from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import special
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import broadcast, full, full_like, reshape
+from tensmith.frontend.primitives.shape import broadcast, full_like, reshape
 from tensmith.frontend.tracing import Value, concrete, type_of
 
 __all__ = [
@@ -197,11 +199,6 @@ def logit(p: Any, /) -> Value:
     return e.select(e.lt(p, full_like(p, 0.25)), e.log(e.div(p, rest)), e.log1p(excess))
 
 
-def _is_finite(x: Value) -> Value:
-    size = e.abs_(x)
-    return e.lt(size, full_like(size, math.inf))
-
-
 @array_function("special.xlogy")
 def xlogy(x: Any, y: Any, /) -> Value:
     """Return `x * log(y)`, or 0 where `x` is 0 and `y` is not NaN.
@@ -211,7 +208,7 @@ def xlogy(x: Any, y: Any, /) -> Value:
     """
     x, y = broadcast_values(*promote_inexact(x, y))
     log = e.log(y)
-    return e.select(e.and_(e.eq(y, y), _is_finite(x)), e.scale(x, log), e.mul(x, log))
+    return e.select(e.and_(e.eq(y, y), isfinite(x)), e.scale(x, log), e.mul(x, log))
 
 
 @array_function("special.logsumexp")
@@ -260,12 +257,9 @@ def logsumexp(
 
 
 def _peak(x: Value, axes: tuple[int, ...]) -> Value:
-    """Return the largest element, or 0 where that is not finite."""
-    shape, dtype = type_of(x).shape, type_of(x).dtype
-    if any(shape[i] == 0 for i in axes):
-        return full(tuple(n for i, n in enumerate(shape) if i not in axes), 0.0, dtype)
-    peak = reduce(x, "max", axes)
-    return e.select(_is_finite(peak), peak, full_like(peak, 0.0))
+    """Return the largest element, or 0 where there is none or it is not finite."""
+    peak = reductions.max(x, axes, initial=-math.inf)
+    return e.masked(isfinite(peak), peak)
 
 
 def _weighted_sum(terms: Value, weights: Sequence[Value], axes: tuple[int, ...]) -> Value:
