@@ -154,6 +154,18 @@ def test_weak_values_compute_as_arrays_do(run):
     assert_trees_close(found, (1.5, np.full(3, 8.25, "f4")))
 
 
+@both_ways
+def test_weak_values_count_as_python_does(run):
+    def step(i, carry):
+        total, count, v = carry
+        flags = ts.stack([i > 1, (i > 1) & (v[0] > 0), ~(i > 1)])
+        count = count + ((i > 1) + (i > 2)) + divmod(7, i - 1)[0] + ts.sum(flags)
+        return total + i**-2, count, v + (i > 2) * 0.5
+
+    found = run(lambda v: ts.fori_loop(1, 4, step, (0.0, 0, v)))(np.ones(2, "f4"))
+    assert_trees_close(found, (1 + 1 / 4 + 1 / 9, 3 + 10 + 5, np.full(2, 1.5, "f4")))
+
+
 def test_a_bound_may_be_far_beyond_memory():
     def f(x):
         return ts.while_loop(lambda y: y < 10, lambda y: y * x, x, max_steps=10**11)

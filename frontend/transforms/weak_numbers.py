@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
+_COUNTING = "add sub mul truediv floordiv mod pow lshift rshift neg pos".split()
+_REFLECTED = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 _OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert".split()
 
 
@@ -45,6 +46,28 @@ class _Weak:
         return weak_number, (_plain(self),)
 
 
+class _Flag:
+    """The base of a weak bool, which is what comparing weak numbers gives. `bool` is final."""
+
+    def __init__(self, value: bool) -> None:
+        self._value = value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._value, dtype)
+
+    def __bool__(self) -> bool:
+        return self._value
+
+    def __int__(self) -> int:
+        return int(self._value)
+
+    def __float__(self) -> float:
+        return float(self._value)
+
+    def __repr__(self) -> str:
+        return repr(self._value)
+
+
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     function = getattr(operator, f"__{name}__")
 
@@ -52,6 +75,11 @@ def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         plain = _plain(operands[::-1] if reflected else operands)
         if not all(type(x) in (bool, int, float, complex) for x in plain):
             return function(*plain)
+        # As weak arrays do, count with booleans, and give a float for a constant negative power.
+        if name in _COUNTING:
+            plain = [int(x) if type(x) is bool else x for x in plain]
+        if name == "pow" and type(operands[1]) is int and not reflected and plain[1] < 0:
+            plain = [plain[0], float(plain[1])]
         with np.errstate(all="ignore"):
             return weak_number(function(*map(np.asarray, plain)))
 
@@ -59,8 +87,10 @@ def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
 
 
 _METHODS = {
-    **{f"__{name}__": _method(name) for name in _ARITHMETIC + _OTHER_OPERATORS},
-    **{f"__r{name}__": _method(name, reflected=True) for name in _ARITHMETIC},
+    **{f"__{name}__": _method(name) for name in _REFLECTED + _OTHER_OPERATORS},
+    **{f"__r{name}__": _method(name, reflected=True) for name in _REFLECTED},
+    "__divmod__": lambda a, b: (a // b, a % b),
+    "__rdivmod__": lambda b, a: (a // b, a % b),
 }
 _CLASSES = {
     kind: type(
@@ -68,9 +98,10 @@ _CLASSES = {
     )
     for kind, base in {"i": int, "u": int, "f": float, "c": complex}.items()
 }
+_CLASSES["b"] = type("bool", (_Weak, _Flag), {**_METHODS, "built_in": bool})
 
 
 def weak_number(value: Any) -> Any:
-    """Return a scalar as a weak number. A bool has no width to lose, and stays NumPy's."""
+    """Return a scalar as a weak number."""
     array = np.asarray(value)
-    return array[()] if array.dtype == bool else _CLASSES[array.dtype.kind](array.item())
+    return _CLASSES[array.dtype.kind](array.item())
