@@ -103,19 +103,22 @@ def _cholesky(a: Any, *, upper: bool = False) -> Value:
     return numpy_cholesky(a, upper=upper)
 
 
+def _sums_nothing(arguments: Any) -> bool:
+    """Tell whether an einsum of one operand keeps all its labels, for which NumPy gives a view."""
+    if isinstance(arguments[0], str):
+        labels, *output = arguments[0].replace(" ", "").replace(".", "").split("->")
+    else:
+        labels, *output = arguments[1:]
+    return set(labels) == set(output[0]) if output else len(set(labels)) == len(labels)
+
+
 def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Value:
     if dtype is not None:
         operands = tuple(ts.asarray(x, dtype) if hasattr(x, "dtype") else x for x in operands)
     result = ts.einsum(*operands, optimize="auto" if isinstance(optimize, bool) else optimize)
     arrays = [x for x in operands if hasattr(x, "dtype")]
-    if len(arrays) == 1 and result.ndim:
-        terms = (
-            operands[0].replace(" ", "").replace(".", "").split("->")
-            if isinstance(operands[0], str)
-            else operands[1:]
-        )
-        if set(terms[0]) == set(terms[1]) if terms[1:] else len(set(terms[0])) == len(terms[0]):
-            mark_view(result, arrays[0])
+    if len(arrays) == 1 and result.ndim and _sums_nothing(operands):
+        mark_view(result, arrays[0])
     return result
 
 
@@ -153,8 +156,11 @@ def _condition(x: Any, p: Any = None) -> Value:
     if p in (None, 2, -2):
         values = linalg.svdvals(x)
         large, small = values[..., 0], values[..., -1]
-        return ts.divide(small, large) if p == -2 else ts.divide(large, small)
-    return ts.multiply(linalg.matrix_norm(x, ord=p), linalg.matrix_norm(linalg.inv(x), ord=p))
+        ratio = ts.divide(small, large) if p == -2 else ts.divide(large, small)
+    else:
+        ratio = ts.multiply(linalg.matrix_norm(x, ord=p), linalg.matrix_norm(linalg.inv(x), ord=p))
+    singular = ts.logical_and(ts.isnan(ratio), ts.all(ts.equal(x, x), (-2, -1)))
+    return ts.where(singular, np.inf, ratio)
 
 
 def _from_shape(function: Function) -> Function:

@@ -220,3 +220,29 @@ def test_interp_at_and_between_awkward_knots():
         ([0, 2], [0.1, 0.7]),
     ]:
         np.testing.assert_array_equal(ts.interp(x, knots, values), np.interp(x, knots, values))
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: np.geomspace(x, 1000 * x, 4, dtype=int), 1.0),
+        (lambda x: np.geomspace(x, 7.3, 5)[-1], 0.3),
+        (np.linalg.cond, np.zeros((2, 2))),
+        (lambda x: np.nanvar(x, 1, ddof=2), [[0, 1, np.nan], [0, 1, 2]]),
+        (lambda x: np.unwrap(x, period=4), [0, 1, 2, -1, 0]),
+    ],
+    ids=["geomspace of integers", "geomspace ends at stop", "cond", "nanvar", "unwrap"],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_corners_are_numpys(function, x):
+    x = np.array(x)
+    np.testing.assert_array_equal(ts.jit(function)(x), np.asarray(function(x)), strict=True)
+
+
+def test_counts_and_positions_are_checked():
+    with pytest.raises(ts.IndexingError, match="partition: kth is -4, and the axis has only 3"):
+        ts.partition([3, 1, 2], [0, -4])
+    with pytest.raises(ts.DTypeError, match=r"top_k: k must be an integer, and got \(1, 2\)"):
+        ts.top_k([3, 1, 2], (1, 2))
+    with pytest.raises(ts.ShapeError, match="linspace: num must not be negative"):
+        ts.linspace(0, 1, -1)

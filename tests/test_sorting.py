@@ -178,3 +178,14 @@ def test_mistakes_are_named():
         argsort(np.ones(()))
     with pytest.raises(ts.TensmithError, match="'left' or 'right'"):
         searchsorted(np.ones(2), np.ones(2), "middle")
+
+
+@pytest.mark.parametrize("run", [lambda f: f, ts.jit], ids=["uncompiled", "compiled"])
+def test_nan_sorts_last_both_ways_and_is_the_largest_for_top_k(run):
+    def orders(x):
+        tops = [ts.top_k(x, 4, mode=mode).indices for mode in ("largest", "smallest")]
+        return ts.argsort(x), ts.argsort(x, descending=True), *tops, ts.sort(x, descending=True)
+
+    *found, values = run(orders)(np.array([0.0, np.nan, 1.0, 3.0]))
+    assert np.array(found).tolist() == [[0, 2, 3, 1], [3, 2, 0, 1], [1, 3, 2, 0], [0, 2, 3, 1]]
+    np.testing.assert_array_equal(values, [3.0, 1.0, 0.0, np.nan])

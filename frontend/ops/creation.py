@@ -14,6 +14,7 @@ from tensmith.frontend.ops import elementary
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
+    as_count,
     as_dtype,
     as_int,
     as_shape,
@@ -280,6 +281,12 @@ def arange(
     return cast(e.add(steps, first if isinstance(first, Dim) else np.asarray(first)), result)
 
 
+def _ending_in(last: Value, values: Value) -> Value:
+    """Make the last of several rows exactly `last`. A lone row is the start, and stays."""
+    shape = shape_of(values)
+    return e.where(e.equal(positions(shape, 0), sizes.maximum(shape[0] - 1, 1)), last, values)
+
+
 @array_function("linspace")
 def linspace(
     start: ArrayLike,
@@ -299,14 +306,13 @@ def linspace(
     array([0. , 0.5, 1. ])
     """
     check_device(device)
-    (count,) = as_shape(num)
+    count = as_count(num, "num")
     first, last = broadcast_values(*promote_inexact(start, stop))
     shape = (count, *shape_of(first))
     step = e.divide(e.subtract(last, first), sizes.maximum(count - bool(endpoint), 1))
-    index = positions(shape, 0)
-    values = e.add(e.multiply(cast(index, dtype_of(first)), step), first)
+    values = e.add(e.multiply(cast(positions(shape, 0), dtype_of(first)), step), first)
     if endpoint:
-        values = e.where(e.equal(index, sizes.maximum(count - 1, 1)), last, values)
+        values = _ending_in(last, values)
     values = strict.moveaxis(values, 0, normalise_axis(axis, len(shape)))
     if dtype is not None:
         values = as_value(e.floor(values) if as_dtype(dtype).kind in "iu" else values, dtype)
@@ -339,9 +345,11 @@ def geomspace(
     >>> ts.geomspace(1, 8, 4)
     array([1., 2., 4., 8.])
     """
-    ratio = e.divide(*promote_inexact(stop, start))
-    growth = elementary.exp(linspace(0, elementary.log(ratio), num, endpoint))
-    return as_value(e.multiply(start, growth), dtype)
+    first, last = promote_inexact(start, stop)
+    # In base 10 the usual progressions are exact, which an integer dtype depends on.
+    decades = linspace(0, elementary.log10(e.divide(last, first)), num, endpoint)
+    values = e.multiply(first, e.pow(10, decades))
+    return as_value(_ending_in(last, values) if endpoint else values, dtype)
 
 
 def _diagonal_offsets(rows: Size, columns: Size) -> Value:

@@ -166,7 +166,9 @@ def unwrap(
     turns = e.ceil(e.subtract(e.abs(e.divide(steps, period)), 0.5))
     if discont is not None:
         turns = e.where(e.less(e.abs(steps), discont), 0, turns)
-    return e.subtract(value, e.multiply(r.cumsum(e.multiply(turns, e.sign(steps)), axis), period))
+    jumps = e.multiply(r.cumsum(e.multiply(turns, e.sign(steps)), axis), period)
+    dtype = common_dtype(p, period)
+    return e.subtract(as_value(p, dtype), cast(jumps, dtype))
 
 
 @array_function("interp")

@@ -14,7 +14,7 @@ from tensmith.frontend.ops.manipulation import expand_dims
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
-    as_shape,
+    as_count,
     as_value,
     check_kind,
     dtype_of,
@@ -225,7 +225,7 @@ def one_hot(i: ArrayLike, n: Any, dtype: Any = np.float64, axis: int = -1) -> Va
     >>> ts.nn.one_hot(1, 3)
     array([0., 1., 0.])
     """
-    index, (count,) = as_value(i), as_shape(n)
+    index, count = as_value(i), as_count(n, "n")
     check_kind(dtype_of(index), "biu")
     ndim = len(shape_of(index)) + 1
     place = normalise_axis(axis, ndim)

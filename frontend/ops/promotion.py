@@ -277,6 +277,14 @@ def as_size(x: Any, what: str = "a size") -> Size:
     return sizes.plain(x) if isinstance(x, Dim) else as_int(x, what)
 
 
+def as_count(x: Any, what: str) -> Size:
+    """Return one size that is not negative."""
+    count = as_size(x, what)
+    if sizes.known(count, -1):
+        raise ShapeError(f"{what} must not be negative, and is {count}")
+    return count
+
+
 def as_tuple(x: Any) -> tuple[Any, ...]:
     """Return the items of a sequence or a vector, or else `(x,)`."""
     many = isinstance(x, (tuple, list, range)) or getattr(x, "ndim", 0) > 0

@@ -1,4 +1,4 @@
-"""Sorting, searching and counting. Sorts are stable, and put NaN last.
+"""Sorting, searching and counting. Sorts are stable, and put NaN last in either direction.
 
 What has a shape that depends on values works only where the values are known.
 """
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, ShapeError, TraceError
+from tensmith.errors import ArgumentError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
@@ -20,8 +20,8 @@ from tensmith.frontend.ops.indexing import take, take_along_axis
 from tensmith.frontend.ops.manipulation import expand_dims, flip, part, ravel, stack, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
+    as_count,
     as_int,
-    as_shape,
     as_value,
     cast,
     check_kind,
@@ -147,6 +147,16 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
     return moveaxis(_lexical_order(parts, False), -1, axis)
 
 
+def _check_kth(x: ArrayLike, kth: Any, axis: int | None) -> None:
+    """A full sort serves every `kth`, so all that is left is to refuse one that does not exist."""
+    value, axis = with_axis(x, axis)
+    size = shape_of(value)[axis]
+    known = None if isinstance(kth, sizes.Dim) else concrete(as_indices(kth))
+    for k in [] if known is None else known.ravel().tolist():
+        if sizes.known(size, k) or sizes.known(k + size, -1):
+            raise IndexingError(f"kth is {k}, and the axis has only {size} elements")
+
+
 @array_function("partition")
 def partition(x: ArrayLike, kth: Any, axis: int | None = -1) -> Value:
     """Put the `kth` smallest element in its place, with none larger before it. This sorts fully.
@@ -154,6 +164,7 @@ def partition(x: ArrayLike, kth: Any, axis: int | None = -1) -> Value:
     >>> ts.partition([3, 1, 2], 1)
     array([1, 2, 3])
     """
+    _check_kth(x, kth, axis)
     return sort(x, axis)
 
 
@@ -164,6 +175,7 @@ def argpartition(x: ArrayLike, kth: Any, axis: int | None = -1) -> Value:
     >>> ts.argpartition([3, 1, 2], 1)
     array([1, 2, 0])
     """
+    _check_kth(x, kth, axis)
     return argsort(x, axis)
 
 
@@ -177,7 +189,7 @@ def top_k(x: ArrayLike, k: Any, /, axis: int | None = -1, *, mode: str = "larges
     TopK(values=array([7, 7, 3]), indices=array([1, 3, 2]))
     """
     check_option("mode", mode, ("largest", "smallest"))
-    (value, axis), (count,) = with_axis(x, axis), as_shape(k)
+    (value, axis), count = with_axis(x, axis), as_count(k, "k")
     size = shape_of(value)[axis]
     check_kind(dtype_of(value), "biuf")
     sizes.require(count, size, lambda: f"k is {count}, and the axis has only {size} elements")
@@ -257,7 +269,7 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: Any = 0) -> Val
     >>> ts.bincount([0, 2, 2], minlength=4)
     array([1, 0, 2, 0])
     """
-    index, (length,) = as_value(x), as_shape(minlength)
+    index, length = as_value(x), as_count(minlength, "minlength")
     index = cast(index if dtype_of(index).kind == "b" else as_indices(x), np.int64)
     check_rank(index, 1, 1)
     if length == 0 or not isinstance(index, Tracer):

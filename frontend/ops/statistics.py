@@ -257,7 +257,11 @@ def nanvar(
     >>> ts.nanvar([1, np.nan, 2])
     array(0.25)
     """
-    return r.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(x))
+    present = _present(x)
+    variance = r.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+    # With no degree of freedom left NumPy's `var` is infinite, and its `nanvar` is NaN.
+    count = r.count_nonzero(present, axis, keepdims=keepdims)
+    return e.where(e.greater(count, ddof), variance, np.nan)
 
 
 @array_function("nanstd")
