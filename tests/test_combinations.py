@@ -126,3 +126,14 @@ def test_the_tangent_of_a_nested_input_is_given_nested():
     p, dp = {"w": 2.0, "b": 0.0}, {"w": 10.0, "b": 100.0}
     assert tangent(p, 3.0, tangent_p=dp, tangent_x=1.0) == tangent(p, 3.0, 1.0, dp) == 132
     assert tangent(p, 3.0, tangent_x=1.0, **{"tangent_p.w": 10.0, "tangent_p.b": 100.0}) == 132
+
+
+def test_a_long_elementwise_chain_over_a_large_array_compiles():
+    def horner(x):
+        y = x
+        for i in range(300):
+            y = y[::-1] * x + i
+        return y
+
+    x = np.linspace(-0.5, 0.5, 5000)
+    assert_allclose(ts.jit(horner)(x), horner(x))

@@ -20,10 +20,15 @@ from tensmith.lowering.codegen.steps import Nest, Root
 from tensmith.lowering.codegen.values import BOOL, INDEX
 
 _COMBINE = {"sum": "add", "prod": "mul"}
+_MOST_RECURSION = 32
 
 
 class Straddles(Exception):
     """A loop would read two pieces of a concatenation. With its short axes unrolled, none does."""
+
+
+class _TooDeep(Exception):
+    """The outermost call is to find this element first, so that no chain fills Python's stack."""
 
 
 class Expression(NamedTuple):
@@ -83,6 +88,7 @@ class _Tracer:
         self.expressions: list[Expression] = []
         self.numbers: dict[Expression, int] = {}
         self.seen: dict[tuple[Var, Point], int] = {}
+        self.depth = 0
 
     def add(self, expression: Expression) -> int:
         if expression not in self.numbers:
@@ -134,8 +140,23 @@ class _Tracer:
         )
 
     def element(self, var: Var, point: Point) -> int:
-        if (var, point) not in self.seen:
-            self.seen[var, point] = self._element(var, point)
+        if (var, point) in self.seen:
+            return self.seen[var, point]
+        if self.depth == _MOST_RECURSION:
+            raise _TooDeep(var, point)
+        self.depth += 1
+        waiting = [(var, point)]
+        try:
+            while waiting:
+                try:
+                    self.seen[waiting[-1]] = self._element(*waiting[-1])
+                    waiting.pop()
+                except _TooDeep as deep:
+                    if self.depth > 1:
+                        raise
+                    waiting.append(deep.args)
+        finally:
+            self.depth -= 1
         return self.seen[var, point]
 
     def _element(self, var: Var, point: Point) -> int:
