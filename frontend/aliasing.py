@@ -52,12 +52,6 @@ class Writable(Tracer):
         return self.variable
 
 
-def mark_argument(array: Any) -> None:
-    """Mark `array` as a function's argument, which item assignment refuses."""
-    if isinstance(array, Writable):
-        array._argument = True
-
-
 def mark_view(view: Any, base: Any, index: tuple[Any] | None = None) -> None:
     """Record that in NumPy `view` shares memory with `base`. `index` holds the subscript."""
     if isinstance(view, Writable) and isinstance(base, Writable) and view is not base:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import aliasing, sizes
-from tensmith.frontend.aliasing import Writable, fresh, mark_argument
+from tensmith.frontend.aliasing import Writable, fresh
 from tensmith.frontend.graph import ancestors
 from tensmith.frontend.ops import creation, indexing, manipulation, reductions, subscripts
 from tensmith.frontend.ops import elementwise as e
@@ -29,8 +29,6 @@ from tensmith.frontend.ops.public import array_function, renamed
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, concrete
-
-__all__ = ["Array", "fresh", "mark_argument"]
 
 Method = Callable[..., Any]
 _API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")

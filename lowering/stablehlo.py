@@ -293,7 +293,7 @@ def _searchsorted(table: Value, values: Value, *, side: str) -> Value:
     """Find the bits of each position, from the highest down."""
     size: Any = type_of(table).shape[-1]
     shape = type_of(values).shape
-    rows = [matrices.positions(shape, axis) for axis in range(len(shape) - 1)]
+    rows = [shapes.positions(shape, axis) for axis in range(len(shape) - 1)]
     found = shapes.full(shape, 0, np.int64)
     for bit in reversed(range(size.bit_length())):
         last = e.add(found, shapes.full_like(found, (1 << bit) - 1))

@@ -35,6 +35,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.reduction import cumulative
+from tensmith.frontend.primitives.shape import positions
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, concrete, current_scope
@@ -49,11 +50,6 @@ __all__ = [
 def along(vector: Value, shape: Shape, axis: int) -> Value:
     """Broadcast a vector to `shape`, so that it runs along `axis`."""
     return strict.broadcast(vector, shape, (axis,))
-
-
-def positions(shape: Shape, axis: int) -> Value:
-    """Return each element's own index along `axis`."""
-    return along(strict.iota(shape[axis]), shape, axis)
 
 
 @operation("asarray")

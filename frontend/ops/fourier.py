@@ -9,7 +9,6 @@ import numpy as np
 
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Type
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
@@ -61,11 +60,7 @@ Norm: TypeAlias = str | None
 def _resized(x: Value, axis: int, size: Size) -> Value:
     """Cut an axis to `size`, or pad it with zeros."""
     kept = sizes.minimum(shape_of(x)[axis], size)
-    x = shape.slice_axis(x, axis, 0, kept)
-    if kept == size:
-        return x
-    padded = Type(with_size(shape_of(x), axis, size), dtype_of(x))
-    return shape.update_slice(shape.zeros(padded), x, [0] * padded.ndim, [1] * padded.ndim)
+    return shape.zero_padded(shape.slice_axis(x, axis, 0, kept), with_size(shape_of(x), axis, size))
 
 
 def _plan(x: Value, s: Any, axes: Any, kind: str) -> list[tuple[str, int, Size]]:
@@ -284,7 +279,7 @@ def fftfreq(n: Size, /, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = 
     n = as_size(n, "n")
     _check_length(n)
     ascending = e.sub(shape.iota(n), shape.broadcast(size_value(n // 2), (n,), ()))
-    return _frequencies(_rotated(ascending, 0, n // 2), n, d, dtype, device)
+    return _frequencies(shape.rotated(ascending, 0, n // 2), n, d, dtype, device)
 
 
 @array_function("fft.rfftfreq")
@@ -299,18 +294,12 @@ def rfftfreq(n: Size, /, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any =
     return _frequencies(shape.iota(n // 2 + 1), n, d, dtype, device)
 
 
-def _rotated(x: Value, axis: int, first: Size) -> Value:
-    """Rotate an axis so that it starts with the element `first`."""
-    tail = shape.slice_axis(x, axis, first, shape_of(x)[axis] - first)
-    return shape.concatenate([tail, shape.slice_axis(x, axis, 0, first)], axis)
-
-
 def _shifted(x: ArrayLike, axes: Axes, *, inverse: bool) -> Value:
     y = as_value(x)
     own = shape_of(y)
     for axis in range(len(own)) if axes is None else as_tuple(axes):
         axis = normalise_axis(axis, len(own))
-        y = _rotated(y, axis, own[axis] // 2 if inverse else own[axis] - own[axis] // 2)
+        y = shape.rotated(y, axis, own[axis] // 2 if inverse else own[axis] - own[axis] // 2)
     return y
 
 

@@ -12,7 +12,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.aliasing import fresh
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.creation import along, eye, meshgrid, positions
+from tensmith.frontend.ops.creation import along, eye, meshgrid
 from tensmith.frontend.ops.manipulation import (
     broadcast_arrays,
     concat,
@@ -146,7 +146,9 @@ def _along_axis(x: ArrayLike, indices: ArrayLike, axis: int | None) -> tuple[Val
         raise ShapeError(f"indices of shape {shape_of(index)} need as many axes as {own} has")
     shape = common_shape(with_size(own, axis, 1), shape_of(index))
     grid = [
-        stretch(np.zeros((), np.int64), shape) if is_unit(n) or i == axis else positions(shape, i)
+        stretch(np.zeros((), np.int64), shape)
+        if is_unit(n) or i == axis
+        else strict.positions(shape, i)
         for i, n in enumerate(own)
     ]
     grid[axis] = stretch(wrapped_indices(index, own[axis], axis), shape)

@@ -38,10 +38,8 @@ from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import elementwise, linear_solve, shape
 from tensmith.frontend.primitives.matrices import (
     adjoint,
-    conjugate,
     identity,
     matrix_transpose,
-    positions,
     put_rows,
     take_rows,
 )
@@ -232,9 +230,9 @@ def lu(a: ArrayLike, permute_l: bool = False, *, p_indices: bool = False) -> tup
         return put_rows(lower, rows), upper
     *batch, m = shape_of(rows)
     if p_indices:
-        return cast(put_rows(positions((*batch, m), -1), rows), np.int32), lower, upper
+        return cast(put_rows(shape.positions((*batch, m), -1), rows), np.int32), lower, upper
     across = shape.broadcast(rows, (*batch, m, m), (*range(len(batch)), len(batch) + 1))
-    p = elementwise.eq(across, positions((*batch, m, m), -2))
+    p = elementwise.eq(across, shape.positions((*batch, m, m), -2))
     return cast(p, elementwise.real_dtype(dtype_of(packed))), lower, upper
 
 
@@ -280,7 +278,7 @@ def lu_solve(lu_and_piv: tuple[ArrayLike, ArrayLike], b: ArrayLike, trans: int |
         if not kind:
             y = substitute(packed, take_rows(b, rows), lower=True, unit_diagonal=True)
             return substitute(packed, y, lower=False)
-        packed = matrix_transpose(conjugate(packed) if kind == 2 else packed)
+        packed = matrix_transpose(elementwise.conj(packed) if kind == 2 else packed)
         y = substitute(packed, b, lower=True)
         return put_rows(substitute(packed, y, lower=False, unit_diagonal=True), rows)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensmith.frontend.ops import elementwise as ops
 from tensmith.frontend.ops.linalg import inv
-from tensmith.frontend.ops.linalg_operands import rotated, square_matrices
+from tensmith.frontend.ops.linalg_operands import square_matrices
 from tensmith.frontend.ops.promotion import ArrayLike, cast, dtype_of, shape_of
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import elementwise as e
@@ -44,7 +44,7 @@ def _signed_pivots(a: Value) -> Value:
     """Return numbers whose product is the determinant."""
     packed, pivots, _ = linear_solve.lu(a)
     diagonal = matrices.diagonal(packed)
-    stayed = e.eq(pivots, matrices.positions(shape_of(pivots), -1))
+    stayed = e.eq(pivots, shape.positions(shape_of(pivots), -1))
     return e.select(stayed, diagonal, e.neg(diagonal))
 
 
@@ -75,7 +75,7 @@ def _small_cofactors(a: Value) -> Value:
     """Write out the cofactors of matrices with at most three rows."""
 
     def moved(down: int, right: int) -> Value:
-        return rotated(rotated(a, -2, down), -1, right)
+        return shape.rotated(shape.rotated(a, -2, down), -1, right)
 
     n = shape_of(a)[-1]
     if n == 3:

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensmith.errors import ArgumentError, ShapeError
-from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as ops
+from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.linalg_operands import matrices
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
-    as_value,
     cast,
     dtype_of,
     normalise_axes,
@@ -33,12 +32,8 @@ from tensmith.frontend.transforms.custom import custom_jvp
 __all__ = ["matrix_norm", "norm", "vector_norm"]
 
 
-def _others(x: Value, axes: Sequence[int]) -> list[int]:
-    return [axis for axis in range(len(shape_of(x))) if axis not in axes]
-
-
 def _spread(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
-    return shape.broadcast(reduced, shape_of(x), _others(x, axes))
+    return shape.broadcast(reduced, shape_of(x), shape.other_axes(x.ndim, axes))
 
 
 def _restore(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
@@ -47,12 +42,8 @@ def _restore(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
 
 def largest(moduli: Value, axes: Sequence[int]) -> Value:
     """Return the largest of values that are not negative, or 0 if there are none."""
-    for axis in sorted(axes, reverse=True):
-        if not sizes.known(1, shape_of(moduli)[axis]):
-            # Padding with -1 ties with nothing, so it takes no share of a gradient.
-            padding = [1 if i == axis else n for i, n in enumerate(shape_of(moduli))]
-            moduli = shape.concatenate([moduli, shape.full(padding, -1, dtype_of(moduli))], axis)
-    found = reduce(moduli, "max", sorted(axes))
+    # -inf ties with nothing, so it takes no share of a gradient.
+    found = reductions.max(moduli, tuple(axes), initial=-math.inf)
     return ops.where(ops.less(found, 0), 0, found)
 
 
@@ -123,7 +114,9 @@ def _matrix_norm(x: Value, rows: int, columns: int, order: object) -> Value:
     if order in ("fro", "f"):
         return _euclidean(x, sorted((rows, columns)))
     if order in ("nuc", 2, -2):
-        values = svdvals(shape.transpose(x, (*_others(x, (rows, columns)), rows, columns)))
+        values = svdvals(
+            shape.transpose(x, (*shape.other_axes(x.ndim, (rows, columns)), rows, columns))
+        )
         axis = len(shape_of(values)) - 1
         if order == "nuc":
             return reduce(values, "sum", (axis,))
@@ -145,7 +138,7 @@ def vector_norm(
     >>> float(ts.linalg.vector_norm([3 * 2.0**600, 4 * 2.0**600]) / 2.0**600)
     5.0
     """
-    (x,) = promote_inexact(as_value(x))
+    (x,) = promote_inexact(x)
     axes = normalise_axes(axis, len(shape_of(x)))
     result = _vector_norm(x, axes, ord)
     return _restore(result, x, axes) if keepdims else result
@@ -176,7 +169,7 @@ def norm(
     >>> ts.linalg.norm([[3.0, 4.0], [5.0, 12.0]], axis=1).tolist()
     [5.0, 13.0]
     """
-    (x,) = promote_inexact(as_value(x))
+    (x,) = promote_inexact(x)
     axes = normalise_axes(axis, len(shape_of(x)))
     if ord is None and (axis is None or len(axes) in (1, 2)):
         result = _euclidean(x, sorted(axes))

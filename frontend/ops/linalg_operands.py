@@ -9,8 +9,6 @@ from tensmith.frontend.primitives import elementwise, shape
 from tensmith.frontend.primitives.matrices import adjoint, hermitian_part, in_triangle
 from tensmith.frontend.tracing import Value
 
-__all__ = ["any_matrices", "hermitian_part", "matrices", "mirror", "rotated", "square_matrices"]
-
 
 def any_matrices(x: ArrayLike, *, square: bool = False) -> Value:
     """Return `x` in its own dtype, having checked that it is a stack of matrices."""
@@ -39,10 +37,3 @@ def mirror(a: Value, lower: bool) -> Value:
     """Return the Hermitian matrices that one triangle of `a` stands for."""
     whole = elementwise.select(in_triangle(shape_of(a), lower=lower), a, adjoint(a))
     return hermitian_part(whole) if elementwise.is_complex(a) else whole
-
-
-def rotated(x: Value, axis: int, shift: int) -> Value:
-    """Return `x[(i + shift) % n]` along `axis`."""
-    axis %= len(shape_of(x))
-    head = shape.slice_axis(x, axis, shift, shape_of(x)[axis] - shift)
-    return shape.concatenate([head, shape.slice_axis(x, axis, 0, shift)], axis)

@@ -7,7 +7,7 @@ from typing import Any
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as ops
 from tensmith.frontend.ops import indexing, products
-from tensmith.frontend.ops.linalg_operands import any_matrices, rotated
+from tensmith.frontend.ops.linalg_operands import any_matrices
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_value,
@@ -18,6 +18,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import shape
+from tensmith.frontend.primitives.shape import rotated
 from tensmith.frontend.tracing import Value
 
 __all__ = ["cross", "diagonal", "outer", "trace"]

@@ -18,14 +18,7 @@ from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives import spectral
 from tensmith.frontend.primitives.columnwise import twinned
-from tensmith.frontend.primitives.matrices import (
-    adjoint,
-    keep,
-    matmul,
-    matrix_transpose,
-    on_diagonal,
-    positions,
-)
+from tensmith.frontend.primitives.matrices import adjoint, matmul, matrix_transpose, on_diagonal
 from tensmith.frontend.primitives.spectra import (
     by_column,
     by_row,
@@ -43,10 +36,6 @@ from tensmith.frontend.source import call_user
 from tensmith.frontend.tracing import Tracer, Value, current_scope, type_of
 from tensmith.frontend.transforms.custom import custom_jvp
 from tensmith.frontend.transforms.derivatives import jvp
-
-
-def _times(x: Value, factor: float) -> Value:
-    return ew.mul(x, sh.full_like(x, factor))
 
 
 def _like(x: Value, other: Value) -> Value:
@@ -75,7 +64,7 @@ def with_derivative_of(value: Value, twin: Value) -> Value:
 
 
 @with_derivative_of.defjvp
-def _(primals: Any, tangents: Any) -> tuple[Value, Value]:
+def _with_derivative_of_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
     return with_derivative_of(*primals), tangents[1]
 
 
@@ -94,10 +83,10 @@ def _divided_differences(w: Value, values: Value, slopes: Value, tied: Value) ->
     too large to tell the two apart.
     """
     gaps, rises = _like(gaps_between(w), values), gaps_between(values)
-    mean = _times(_pair_sums(slopes), 0.5)
+    mean = ew.times(_pair_sums(slopes), 0.5)
     reach = spread(largest(_size(w)), type_of(w).shape)
     noise = _pair_sums(ew.add(_size(values), ew.mul(_size(slopes), reach)))
-    noise = _times(noise, 2 * np.finfo(type_of(w).dtype).eps)
+    noise = ew.times(noise, 2 * np.finfo(type_of(w).dtype).eps)
     close = ew.or_(tied, ew.lt(_size(ew.sub(rises, ew.mul(gaps, mean))), noise))
     return ew.select(close, mean, ew.div(rises, fill(close, 1, gaps)))
 
@@ -117,13 +106,13 @@ def _function_tangent(*operands: Value, careful: bool) -> list[Value]:
     # `v` does not turn within a set of tied vectors, so to first order `v^H a v` gains entries
     # `e` there. They are 0, and the terms in them matter only when this rule is differentiated.
     moved = project(v, matmul(ew.sub(a, ew.stop_gradient(a)), v))
-    e = keep(ew.and_(tied, ew.not_(diagonal)), moved)
+    e = ew.masked(ew.and_(tied, ew.not_(diagonal)), moved)
     quotients = ew.div(ew.sub(differences, by_row(slopes, n)), fill(tied, 1, _like(gaps, values)))
-    second = ew.select(tied, by_row(_times(curvatures, 0.5), n), quotients)
-    second = keep(ew.lt(_size(second), sh.full_like(gaps, np.inf)), second)
+    second = ew.select(tied, by_row(ew.times(curvatures, 0.5), n), quotients)
+    second = ew.masked(ew.lt(_size(second), sh.full_like(gaps, np.inf)), second)
     mirrored = matrix_transpose(second)
     inner = ew.add(inner, ew.add(weigh(second, matmul(e, p)), weigh(mirrored, matmul(p, e))))
-    inner = ew.add(inner, weigh(_times(_pair_sums(dslopes), 0.5), e))
+    inner = ew.add(inner, weigh(ew.times(_pair_sums(dslopes), 0.5), e))
     # The terms in `e` squared are not known here, so third derivatives at ties are NaN.
     unknown = ew.scale(sh.full_like(e, np.nan), ew.scale(e, e))
     inner = ew.add(inner, ew.scale(unknown, ew.add(p, by_column(_like(dvalues, p), n))))
@@ -131,7 +120,7 @@ def _function_tangent(*operands: Value, careful: bool) -> list[Value]:
 
 
 @_function_of.defjvp
-def _(primals: Any, tangents: Any) -> tuple[Value, Value]:
+def _function_of_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
     da, _, _, dvalues, dslopes, _ = tangents
     return _function_of(*primals), twinned(_function_tangent, *primals, da, dvalues, dslopes)[0]
 
@@ -162,11 +151,11 @@ def apply_to_eigenvalues(f: Callable[[Any], Any], a: Value) -> Value:
     # These are the slopes only if `f` is elementwise. If not, ties get NaN and not a wrong number.
     # The two probes are powers of two, so that an elementwise `f` rounds alike under both.
     shape = type_of(w).shape
-    index = positions(shape, -1)
+    index = sh.positions(shape, -1)
     odd = _like(ew.and_(index, sh.full_like(index, 1)), w)
     probes = ew.add(sh.full_like(w, 1), odd), ew.sub(sh.full_like(w, 2), odd)
     first, second = (ew.div(jvp(checked, (w,), (p,))[1], _like(p, slopes)) for p in probes)
-    limit = _times(largest(_size(first)), np.finfo(type_of(w).dtype).eps ** 0.5)
+    limit = ew.times(largest(_size(first)), np.finfo(type_of(w).dtype).eps ** 0.5)
     mixes = largest(ew.lt(spread(limit, shape), _size(ew.sub(first, second))))
     slopes = fill(spread(mixes, shape), np.nan, slopes)
 
@@ -178,7 +167,7 @@ def apply_to_eigenvalues(f: Callable[[Any], Any], a: Value) -> Value:
 def kept_inverses(s: Value, kept: Value) -> Value:
     """Return `1 / s` where `kept`, and 0 elsewhere."""
     ones = sh.full_like(s, 1)
-    return keep(kept, ew.div(ones, ew.select(kept, s, ones)))
+    return ew.masked(kept, ew.div(ones, ew.select(kept, s, ones)))
 
 
 @custom_jvp
@@ -204,7 +193,7 @@ def _discarded_terms(da: Value, s: Value, u: Value, v: Value, kept: Value) -> Va
     inverse = ew.div(ones, ew.select(across, large, ones))
     ratio = ew.mul(small, inverse)
     cut = reciprocal(ew.sub(large, small), limit, "nan")
-    first = keep(across, ew.mul(ew.div(ratio, ew.add(ones, ratio)), cut))
+    first = ew.masked(across, ew.mul(ew.div(ratio, ew.add(ones, ratio)), cut))
     p = weigh(inverse, project(u, matmul(da, v)))
     inner = ew.add(weigh(first, p), weigh(ew.scale(first, ratio), adjoint(p)))
     return matmul(v, matmul(inner, adjoint(u)))
@@ -222,14 +211,13 @@ def _constant_rank_terms(a: Value, da: Value, x: Value) -> Value:
 
 
 @pseudo_inverse.defjvp
-def _(primals: Any, tangents: Any) -> tuple[Value, Value]:
+def _pseudo_inverse_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
     a, s, u, v, kept = primals
     da, x = tangents[0], pseudo_inverse(*primals)
     m, n = map(sizes.estimate, type_of(a).shape[-2:])
 
     # In units of the largest singular value, `x x^H` stays in range at any scale of `a`.
-    top = largest(ew.stop_gradient(s))
-    unit = fill(ew.eq(top, sh.full_like(top, 0)), 1, top)
+    unit = ew.one_for_zero(largest(ew.stop_gradient(s)))
 
     def times(factor: Value, y: Value) -> Value:
         return weigh(spread(factor, type_of(y).shape), y)

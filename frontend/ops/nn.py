@@ -15,12 +15,12 @@ from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
     as_count,
+    as_real,
     as_value,
     check_kind,
     dtype_of,
     normalise_axes,
     normalise_axis,
-    promote_inexact,
     shape_of,
 )
 from tensmith.frontend.ops.public import array_function
@@ -34,12 +34,6 @@ __all__ = [
     "gelu", "gelu_tanh", "layer_norm", "log_softmax", "masked_log_softmax", "masked_softmax",
     "one_hot", "relu", "rms_norm", "sigmoid", "silu", "softmax", "softplus",
 ]  # fmt: skip
-
-
-def _real(x: ArrayLike) -> Value:
-    (value,) = promote_inexact(x)
-    check_kind(dtype_of(value), "biuf")
-    return value
 
 
 @array_function("relu")
@@ -59,7 +53,7 @@ def sigmoid(x: ArrayLike) -> Value:
     >>> ts.nn.sigmoid([-1000.0, 0.0])
     array([0. , 0.5])
     """
-    return expit(_real(x))
+    return expit(as_real(x))
 
 
 def _gated(x: Value, gate: Value) -> Value:
@@ -74,7 +68,7 @@ def silu(x: ArrayLike) -> Value:
     >>> ts.nn.silu([0.0, 1.0])
     array([0.        , 0.73105858])
     """
-    return _gated(value := _real(x), expit(value))
+    return _gated(value := as_real(x), expit(value))
 
 
 @array_function("softplus")
@@ -84,7 +78,7 @@ def softplus(x: ArrayLike) -> Value:
     >>> ts.nn.softplus([-1000.0, 1000.0])
     array([   0., 1000.])
     """
-    return logaddexp(_real(x), 0)
+    return logaddexp(as_real(x), 0)
 
 
 @array_function("gelu")
@@ -94,7 +88,7 @@ def gelu(x: ArrayLike) -> Value:
     >>> ts.nn.gelu([0.0, 1.0])
     array([0.        , 0.84134475])
     """
-    return _gated(value := _real(x), e.multiply(erfc(e.multiply(value, -math.sqrt(0.5))), 0.5))
+    return _gated(value := as_real(x), e.multiply(erfc(e.multiply(value, -math.sqrt(0.5))), 0.5))
 
 
 @array_function("gelu_tanh")
@@ -104,7 +98,7 @@ def gelu_tanh(x: ArrayLike) -> Value:
     >>> ts.nn.gelu_tanh([0.0, 1.0])
     array([0.        , 0.84119199])
     """
-    value, scale = _real(x), 2 * math.sqrt(2 / math.pi)
+    value, scale = as_real(x), 2 * math.sqrt(2 / math.pi)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits in the left tail.
     doubled = e.multiply(value, e.add(scale, e.multiply(e.square(value), 0.044715 * scale)))
     return _gated(value, expit(doubled))
@@ -122,7 +116,7 @@ def softmax(x: ArrayLike, axis: Axes = -1) -> Value:
     >>> ts.nn.softmax([1000.0, 1000.0])
     array([0.5, 0.5])
     """
-    value = _real(x)
+    value = as_real(x)
     weights = exp(e.subtract(value, _peak(value, axis)))
     return e.divide(weights, r.sum(weights, axis, keepdims=True))
 
@@ -134,7 +128,7 @@ def log_softmax(x: ArrayLike, axis: Axes = -1) -> Value:
     >>> ts.nn.log_softmax([0.0, 1000.0])
     array([-1000.,     0.])
     """
-    value = _real(x)
+    value = as_real(x)
     shifted = e.subtract(value, _peak(value, axis))
     return e.subtract(shifted, log(r.sum(exp(shifted), axis, keepdims=True)))
 
@@ -142,7 +136,7 @@ def log_softmax(x: ArrayLike, axis: Axes = -1) -> Value:
 def _masked(x: ArrayLike, mask: ArrayLike, axis: Axes) -> tuple[Value, Value, Value]:
     """Return the shifted values, their exponentials, and the sum of those, or 1 if that is 0."""
     check_kind(dtype_of(as_value(mask)), "b")
-    kept = e.where(mask, _real(x), -np.inf)
+    kept = e.where(mask, as_real(x), -np.inf)
     peak = _peak(kept, axis)
     shifted = e.subtract(kept, e.where(e.isneginf(peak), 0, peak))
     total = r.sum(weights := exp(shifted), axis, keepdims=True)
@@ -188,7 +182,7 @@ def rms_norm(
     >>> ts.nn.rms_norm([3.0, -3.0], eps=0)
     array([ 1., -1.])
     """
-    value = _real(x)
+    value = as_real(x)
     axes = normalise_axes(axis, value.ndim)
     result = e.multiply(
         value, e.divide(1, sqrt(e.add(r.mean(e.square(value), axes, keepdims=True), eps)))
@@ -214,7 +208,7 @@ def layer_norm(
     >>> ts.nn.layer_norm([1.0, 3.0], eps=0)
     array([-1.,  1.])
     """
-    value = _real(x)
+    value = as_real(x)
     return rms_norm(e.subtract(value, r.mean(value, axis, keepdims=True)), axis, weight, bias, eps)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
-from tensmith.frontend.ops.creation import positions
 from tensmith.frontend.ops.indexing import take
 from tensmith.frontend.ops.manipulation import concat, moveaxis, with_axis
 from tensmith.frontend.ops.promotion import (
@@ -59,8 +58,7 @@ def _roll_axis(value: Value, shift: Any, axis: int) -> Value:
     moved = as_size(shift, "a shift") % size
     if moved == 0:
         return value
-    ends = [(size - moved, moved), (0, size - moved)]
-    return strict.concatenate([strict.slice_axis(value, axis, *end) for end in ends], axis)
+    return strict.rotated(value, axis, size - moved)
 
 
 @array_function("roll")
@@ -246,6 +244,6 @@ def sliding_window_view(x: ArrayLike, window_shape: Any, axis: Axes = None) -> V
         size = shape_of(value)[place]
         sizes.require(length, size, lambda: f"a window of {length} does not fit an axis of {size}")
         shape = (size - length + 1, length)
-        windows = _pick(value, place, e.add(positions(shape, 0), positions(shape, 1)))
+        windows = _pick(value, place, e.add(strict.positions(shape, 0), strict.positions(shape, 1)))
         value = strict.moveaxis(windows, place + 1, -1)
     return value

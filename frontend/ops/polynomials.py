@@ -10,7 +10,7 @@ from tensmith.errors import ArgumentError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
-from tensmith.frontend.ops.creation import positions, vander
+from tensmith.frontend.ops.creation import vander
 from tensmith.frontend.ops.elementary import sqrt
 from tensmith.frontend.ops.manipulation import (
     atleast_1d,
@@ -35,6 +35,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.subscripts import read
 from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.elementwise import squared_modulus
 from tensmith.frontend.tracing import Value
 
 __all__ = ["convolve", "correlate", "polyder", "polyfit", "polyval"]
@@ -75,7 +76,7 @@ def _convolve(a: ArrayLike, v: ArrayLike, mode: str, *, late: bool = False) -> V
                 for j, x in enumerate(shifted)
             ],
         )
-    source = e.add(positions((count, m), 0), e.subtract(strict.iota(m), m - 1))
+    source = e.add(strict.positions((count, m), 0), e.subtract(strict.iota(m), m - 1))
     return r.sum(term(sliding_window_view(padded, m), flip(taps), source), 1, dtype_of(signal))
 
 
@@ -155,7 +156,7 @@ def polyfit(
         design = e.multiply(design, expand_dims(w, 1))
         values = e.multiply(values, expand_dims(w, columns))
     # Powers differ widely in size, so the columns are scaled to one length first.
-    lengths = sqrt(r.sum(r.squared_modulus(design), 0))
+    lengths = sqrt(r.sum(squared_modulus(design), 0))
     return e.divide(
         lstsq(e.divide(design, lengths), values, rcond)[0], expand_dims(lengths, columns)
     )

@@ -25,7 +25,6 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _WEAK_EXAMPLES = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
-_KIND_NAMES = {"b": "bool", "i": "integer", "u": "integer", "f": "real float", "c": "complex"}
 
 
 def is_number(x: Any) -> bool:
@@ -150,7 +149,7 @@ def cast(value: Value, dtype: Any) -> Value:
 def check_kind(dtype: DType, kinds: str) -> None:
     """Raise unless `dtype` is of one of NumPy's `kinds`, such as "iu"."""
     if dtype.kind not in kinds:
-        wanted = " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in kinds))
+        wanted = " or ".join(dict.fromkeys(strict.KIND_NAMES[kind] for kind in kinds))
         raise DTypeError(f"expected {wanted} values, and got {dtype}; convert them with astype")
 
 
@@ -196,6 +195,14 @@ def promote_inexact(*xs: ArrayLike) -> list[Value]:
     operands = _operands(xs)
     dtype = inexact_dtype(common_dtype(*operands))
     return [as_value(x, dtype) for x in operands]
+
+
+def as_real(x: ArrayLike) -> Value:
+    """Return `x` as floats, for a function that takes no complex argument."""
+    (value,) = promote_inexact(x)
+    if (dtype := dtype_of(value)).kind == "c":
+        raise DTypeError(f"expected a real argument, and got {dtype}; pass its real part")
+    return value
 
 
 def is_unit(size: Size) -> bool:

@@ -28,6 +28,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function, renamed
 from tensmith.frontend.primitives import reduction as strict
+from tensmith.frontend.primitives.elementwise import squared_modulus
 from tensmith.frontend.primitives.shape import full, reshape
 from tensmith.frontend.tracing import Value
 
@@ -226,13 +227,6 @@ def mean(
     total = sum(value, axis, keepdims=keepdims, where=where)
     count = _count(value, axis, keepdims, where)
     return cast(e.by_parts(lambda part: e.divide(part, count), total), dtype_of(value))
-
-
-def squared_modulus(value: Value) -> Value:
-    """Return `abs(value)**2`, in a form that is smooth at 0."""
-    if dtype_of(value).kind == "c":
-        return e.add(e.square(e.real(value)), e.square(e.imag(value)))
-    return e.square(value)
 
 
 @array_function("var")

@@ -16,6 +16,7 @@ from tensmith.errors import ArgumentError, DTypeError
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.elementwise import isfinite
 from tensmith.frontend.ops.promotion import (
+    as_real,
     as_value,
     broadcast_values,
     normalise_axes,
@@ -26,7 +27,7 @@ from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import special
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import broadcast, full_like, reshape
+from tensmith.frontend.primitives.shape import broadcast, full_like, other_axes, reshape
 from tensmith.frontend.tracing import Value, concrete, type_of
 
 __all__ = [
@@ -44,13 +45,6 @@ __all__ = [
 ]
 
 
-def _real(x: Any) -> Value:
-    (value,) = promote_inexact(x)
-    if (dtype := type_of(value).dtype).kind == "c":
-        raise DTypeError(f"expected a real argument, but got {dtype}; pass its real part")
-    return value
-
-
 @array_function("special.erf")
 def erf(x: Any, /) -> Value:
     """Return the error function.
@@ -58,7 +52,7 @@ def erf(x: Any, /) -> Value:
     >>> ts.special.erf([0.0, 1.0])
     array([0.        , 0.84270079])
     """
-    return special.erf(_real(x))
+    return special.erf(as_real(x))
 
 
 @array_function("special.erfc")
@@ -68,7 +62,7 @@ def erfc(x: Any, /) -> Value:
     >>> ts.special.erfc([10.0])
     array([2.08848758e-45])
     """
-    return special.erfc(_real(x))
+    return special.erfc(as_real(x))
 
 
 @array_function("special.erfinv")
@@ -78,7 +72,7 @@ def erfinv(y: Any, /) -> Value:
     >>> ts.special.erfinv([0.5, 1.0])
     array([0.47693628,        inf])
     """
-    return special.erfinv(_real(y))
+    return special.erfinv(as_real(y))
 
 
 @array_function("special.gammaln")
@@ -88,7 +82,7 @@ def gammaln(x: Any, /) -> Value:
     >>> ts.exp(ts.special.gammaln([1.0, 5.0]))
     array([ 1., 24.])
     """
-    return special.gammaln(_real(x))
+    return special.gammaln(as_real(x))
 
 
 @array_function("special.digamma")
@@ -98,7 +92,7 @@ def digamma(x: Any, /) -> Value:
     >>> ts.special.digamma([1.0])
     array([-0.57721566])
     """
-    return special.digamma(_real(x))
+    return special.digamma(as_real(x))
 
 
 @array_function("special.log_ndtr")
@@ -108,7 +102,7 @@ def log_ndtr(x: Any, /) -> Value:
     >>> ts.special.log_ndtr([-50.0])
     array([-1254.83136114])
     """
-    return special.log_ndtr(_real(x))
+    return special.log_ndtr(as_real(x))
 
 
 @array_function("special.polygamma")
@@ -120,7 +114,7 @@ def polygamma(n: Any, x: Any, /) -> Value:
     >>> ts.special.polygamma([1, 2], 1.0)
     array([ 1.64493407, -2.40411381])
     """
-    n, x = as_value(n), _real(x)
+    n, x = as_value(n), as_real(x)
     if type_of(n).dtype.kind == "c":
         raise DTypeError(f"the order must be a whole number, but got {type_of(n).dtype}")
     orders = concrete(n)
@@ -179,7 +173,7 @@ def expit(x: Any, /) -> Value:
     >>> ts.special.expit([-1000.0, 0.0, 1000.0])
     array([0. , 0.5, 1. ])
     """
-    x = _real(x)
+    x = as_real(x)
     one, negative = full_like(x, 1.0), e.lt(x, full_like(x, 0.0))
     decay = e.exp(e.select(negative, x, e.neg(x)))
     return e.div(e.select(negative, decay, one), e.add(one, decay))
@@ -192,7 +186,7 @@ def logit(p: Any, /) -> Value:
     >>> ts.special.logit([0.0, 0.5, 0.75])
     array([      -inf, 0.        , 1.09861229])
     """
-    p = _real(p)
+    p = as_real(p)
     one = full_like(p, 1.0)
     rest = e.sub(one, p)
     excess = e.div(e.sub(e.add(p, p), one), rest)
@@ -237,7 +231,7 @@ def logsumexp(
     for weight in weights:
         heights = e.select(e.eq(weight, full_like(a, 0)), full_like(heights, -math.inf), heights)
     shift = _peak(e.stop_gradient(heights), axes)
-    kept = tuple(i for i in range(len(shape)) if i not in axes)
+    kept = other_axes(len(shape), axes)
     offset = e.sub(a, broadcast(e.convert(shift, dtype), shape, kept))
     if dtype.kind == "c":
         size, sign = _complex_log_sum(offset, weights, axes)
@@ -285,5 +279,4 @@ def _complex_log_sum(
 ) -> tuple[Value, Value]:
     total = _weighted_sum(e.exp(z), weights, axes)
     size = e.abs_(total)
-    divisor = e.select(e.eq(size, full_like(size, 0.0)), full_like(size, 1.0), size)
-    return e.log(size), e.div(total, e.convert(divisor, type_of(z).dtype))
+    return e.log(size), e.div(total, e.convert(e.one_for_zero(size), type_of(z).dtype))

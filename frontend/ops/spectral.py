@@ -17,24 +17,22 @@ import numpy as np
 from tensmith.errors import ArgumentError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import matrix_functions
-from tensmith.frontend.ops.linalg_operands import (
-    hermitian_part,
-    matrices,
-    mirror,
-    square_matrices,
+from tensmith.frontend.ops.linalg_operands import matrices, mirror, square_matrices
+from tensmith.frontend.ops.promotion import (
+    as_value,
+    common_shape,
+    promote_inexact,
 )
-from tensmith.frontend.ops.promotion import as_value, broadcast_values, promote_inexact
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives import spectral
-from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.primitives.indexing import gather, paired_indices
 from tensmith.frontend.primitives.matrices import (
     adjoint,
-    keep,
+    hermitian_part,
     matmul,
     matrix_transpose,
-    positions,
     take_rows,
 )
 from tensmith.frontend.primitives.reduction import reduce
@@ -44,7 +42,6 @@ from tensmith.frontend.primitives.spectra import (
     by_row,
     largest,
     leading,
-    pad,
     project,
     spread,
     weigh,
@@ -72,16 +69,22 @@ LEADING = 0.6321205588285577
 
 
 class EighResult(NamedTuple):
+    """The eigenvalues, ascending, and the eigenvectors as columns."""
+
     eigenvalues: Any
     eigenvectors: Any
 
 
 class EigResult(NamedTuple):
+    """The eigenvalues, and the right eigenvectors as columns."""
+
     eigenvalues: Any
     eigenvectors: Any
 
 
 class SVDResult(NamedTuple):
+    """The factors of `svd`."""
+
     U: Any
     S: Any
     Vh: Any
@@ -109,10 +112,10 @@ def _phases(v: Value) -> Value:
     size = ew.abs_(ew.stop_gradient(v))
     top = largest(size, axis)
     large = ew.le(by_column(ew.mul(top, sh.full_like(top, LEADING)), rows), size)
-    countdown = ew.sub(spread(size_value(rows), shape), positions(shape, axis))
+    countdown = ew.sub(spread(size_value(rows), shape), sh.positions(shape, axis))
     countdown = ew.convert(countdown, type_of(size).dtype)
-    first = ew.eq(countdown, by_column(largest(keep(large, countdown), axis), rows))
-    entry = reduce(keep(first, v), "sum", (axis,))
+    first = ew.eq(countdown, by_column(largest(ew.masked(large, countdown), axis), rows))
+    entry = reduce(ew.masked(first, v), "sum", (axis,))
     if not ew.is_complex(v):
         return ew.copysign(sh.full_like(entry, 1), ew.stop_gradient(entry))
     return ew.div(ew.conj(entry), ew.convert(ew.abs_(entry), type_of(v).dtype))
@@ -231,7 +234,7 @@ def _above(s: Value, tolerance: Value, *, relative: bool = True) -> Value:
     s = ew.stop_gradient(s)
     top = largest(s)
     batch, given = type_of(top).shape, type_of(tolerance).shape
-    if len(given) > len(batch) or type_of(broadcast_values(tolerance, top)[0]).shape != batch:
+    if len(given) > len(batch) or common_shape(given, batch) != batch:
         raise ShapeError(
             f"the tolerance has shape {given}, which does not broadcast to the shape {batch} of "
             "the stack of matrices; give one tolerance, or one for each matrix"
@@ -280,8 +283,11 @@ def svd_truncated(
     *batch, m, n = type_of(a).shape
     u, s, v = _fixed_svd(a, "thin", ties, sizes.minimum(width, sizes.minimum(m, n)))
     kept = _above(s, _tolerance(rtol, "rtol", s))
-    u, v = (pad(keep(by_column(kept, r), x), (*batch, r, width)) for x, r in ((u, m), (v, n)))
-    return u, pad(keep(kept, s), (*batch, width)), adjoint(v), _count(kept, s)
+    u, v = (
+        sh.zero_padded(ew.masked(by_column(kept, r), x), (*batch, r, width))
+        for x, r in ((u, m), (v, n))
+    )
+    return u, sh.zero_padded(ew.masked(kept, s), (*batch, width)), adjoint(v), _count(kept, s)
 
 
 def _eigenvalue_order(w: Value) -> Value:
@@ -289,11 +295,6 @@ def _eigenvalue_order(w: Value) -> Value:
     re, im = ew.real(ew.stop_gradient(w)), ew.imag(ew.stop_gradient(w))
     weight = np.finfo(type_of(re).dtype).eps ** 0.5
     return argsort(ew.add(re, ew.mul(im, sh.full_like(im, weight))))
-
-
-def _reordered(w: Value, order: Value) -> Value:
-    shape = type_of(w).shape
-    return gather(w, *(positions(shape, axis) for axis in range(len(shape) - 1)), order)
 
 
 @array_function("linalg.eig")
@@ -309,10 +310,9 @@ def eig(x: Any, /) -> EigResult:
     w, v = spectral.eig(square_matrices(x), True)
     order = _eigenvalue_order(w)
     v = matrix_transpose(take_rows(matrix_transpose(v), order))
-    squares = ew.add(*(ew.mul(part, part) for part in (ew.real(v), ew.imag(v))))
-    lengths = ew.sqrt(reduce(squares, "sum", (type_of(v).ndim - 2,)))
+    lengths = ew.sqrt(reduce(ew.squared_modulus(v), "sum", (type_of(v).ndim - 2,)))
     factors = ew.div(_phases(v), ew.convert(lengths, type_of(v).dtype))
-    return EigResult(_reordered(w, order), _scale_columns(v, factors))
+    return EigResult(gather(w, *paired_indices(order)), _scale_columns(v, factors))
 
 
 @array_function("linalg.eigvals")
@@ -323,7 +323,7 @@ def eigvals(x: Any, /) -> Value:
     array([2.+0.j, 3.+0.j])
     """
     (w,) = spectral.eig(square_matrices(x), False)
-    return _reordered(w, _eigenvalue_order(w))
+    return gather(w, *paired_indices(_eigenvalue_order(w)))
 
 
 def _only_one(name: str, value: Any, rtol: Any) -> None:
@@ -394,8 +394,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, Value, Value, Value
 
     s, u, v = spectral.svd(a, "thin")
     kept = _significant(a, s, rcond, "rcond")
-    stacks = (sh.full(type_of(x).shape[:-2], False, np.dtype(bool)) for x in (a, b))
-    batch = type_of(broadcast_values(*stacks)[0]).shape
+    batch = common_shape(shape[:-2], type_of(b).shape[:-2])
 
     def stacked(x: Value, axes: int = 2) -> Value:
         return sh.broadcast_to(x, (*batch, *type_of(x).shape[-axes:]))
@@ -406,9 +405,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, Value, Value, Value
     x = matmul(stacked(v), weigh(weights, project(stacked(u), b)))
     x = matrix_functions.with_derivative_of(x, matmul(stacked(inverse), b))
     misfit = ew.sub(matmul(stacked(a), x), b)
-    parts = (ew.real(misfit), ew.imag(misfit)) if ew.is_complex(a) else (misfit,)
-    sums = [reduce(ew.mul(part, part), "sum", (len(batch),)) for part in parts]
-    residuals = ew.add(*sums) if len(sums) == 2 else sums[0]
+    residuals = reduce(ew.squared_modulus(misfit), "sum", (len(batch),))
     if len(given) == 1:
         x = sh.reshape(x, (*batch, n))
     return x, residuals, sh.broadcast_to(_count(kept, s), batch), stacked(s, 1)

@@ -26,19 +26,13 @@ def mark_norm(result: Value, axes: Sequence[int]) -> Value:
     return result
 
 
-def _squared_modulus(x: Value) -> Value:
-    if e.is_complex(x):
-        return e.add(e.integer_pow(e.real(x), 2), e.integer_pow(e.imag(x), 2))
-    return e.integer_pow(x, 2)
-
-
 def whole_power(x: Value, exponent: int) -> Value:
     """Return `x ** exponent` by repeated multiplication."""
     node = x.read().node if isinstance(x, Tracer) else None
     if node is not None and exponent > 0 and exponent % 2 == 0:
         axes = next((_NORM_AXES.get(body) for body in node.bodies()), None)
         if node.primitive is e.abs_p or axes is not None:
-            square = _squared_modulus(make_tracer(node.operands[-1], x.scope))
+            square = e.squared_modulus(make_tracer(node.operands[-1], x.scope))
             square = square if axes is None else reduce(square, "sum", axes)
             return square if exponent == 2 else e.integer_pow(square, exponent // 2)
     return e.integer_pow(x, exponent)

@@ -168,7 +168,7 @@ def padded_lanes(x: Value) -> Value:
     type = type_of(x)
     if sizes.known(1, type.shape[0]):
         return x
-    return concatenate(x, full((1, *type.shape[1:]), 0, type.dtype), axis=0)
+    return concatenate([x, full((1, *type.shape[1:]), 0, type.dtype)], 0)
 
 
 def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -> list[Value]:

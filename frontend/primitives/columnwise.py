@@ -15,7 +15,7 @@ from tensmith.frontend.graph import Graph, Node, Type
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives.calls import whole_batch
-from tensmith.frontend.primitives.matrices import adjoint, keep, matmul
+from tensmith.frontend.primitives.matrices import adjoint, matmul
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Linear, Primitive, Value, evaluate, trace_closed, type_of
 from tensmith.frontend.transforms.forward import push_forward
@@ -59,7 +59,7 @@ def _where_used(x: Value, other: Value) -> Value:
     shape = type_of(x).shape
     axis = len(shape) - 2
     used = reduce(ew.ne(other, sh.full_like(other, 0)), "max", (axis,))
-    return keep(sh.broadcast(used, shape, (*range(axis), axis + 1)), x)
+    return ew.masked(sh.broadcast(used, shape, (*range(axis), axis + 1)), x)
 
 
 def _product(x: Value, y: Value, *, outer: bool) -> list[Value]:

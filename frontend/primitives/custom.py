@@ -16,12 +16,12 @@ from typing import Any
 
 from tensmith.errors import TraceError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Type, map_params
+from tensmith.frontend.graph import Graph, Node, Type
 from tensmith.frontend.primitives.branch import check_types
 from tensmith.frontend.primitives.calls import whole_batch
 from tensmith.frontend.primitives.elementwise import add_tangents
 from tensmith.frontend.primitives.shape import Flags, Operands, batch_size
-from tensmith.frontend.sizes import Dim, Shape, Size
+from tensmith.frontend.sizes import Shape
 from tensmith.frontend.tracing import Primitive, Value, evaluate, specialise
 from tensmith.frontend.transforms.batching import add_batch
 from tensmith.frontend.transforms.forward import is_inexact, or_zeros, push_forward
@@ -78,15 +78,6 @@ def _unpickled(outcome: Graph | str) -> Graph:
     if isinstance(outcome, str):
         raise TraceError(outcome)
     return outcome
-
-
-def size_names(graph: Graph) -> list[str]:
-    """List the symbolic sizes that a graph uses."""
-    found: list[Size] = [size for type in graph.input_types for size in type.shape]
-    items: list[Any] = []
-    for node in graph.walk():
-        map_params(node.params, items.append)
-    return sizes.names(found + [item for item in items if isinstance(item, Dim)])
 
 
 def _type(*types: Type, body: Graph, **_: Any) -> list[Type]:

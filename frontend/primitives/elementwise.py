@@ -30,7 +30,7 @@ Rule = Callable[..., Any]
 # The dtypes that a primitive takes, as NumPy's kind codes.
 FLOAT, INEXACT, INTEGER, BITS = "f", "fc", "iu", "biu"
 REAL, ORDERED, NUMBER, ANY = "iuf", "biuf", "iufc", "biufc"
-_KIND_NAMES = {"b": "bool", "i": "integer", "u": "integer", "f": "floating", "c": "complex"}
+KIND_NAMES = {"b": "bool", "i": "integer", "u": "integer", "f": "real float", "c": "complex"}
 
 # Rules use these strict functions before they are defined, at the end of this module.
 neg: Rule
@@ -54,7 +54,7 @@ complex_: Rule
 def check_kind(name: str, dtype: np.dtype[Any], kinds: str) -> None:
     """In a type rule, insist that `dtype` is of one of `kinds`."""
     if dtype.kind not in kinds:
-        wanted = " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in kinds))
+        wanted = " or ".join(dict.fromkeys(KIND_NAMES[kind] for kind in kinds))
         raise DTypeError(f"{name} takes {wanted} arrays, not {dtype}; convert with astype")
 
 
@@ -158,7 +158,8 @@ def _plus(x: Value, number: complex) -> Value:
     return add(x, full_like(x, number))
 
 
-def _times(x: Value, number: complex) -> Value:
+def times(x: Value, number: complex) -> Value:
+    """Multiply by a Python number, in the dtype of `x`."""
     return mul(x, full_like(x, number))
 
 
@@ -265,7 +266,7 @@ def _integer_pow_numpy(x: Any, *, exponent: int) -> Any:
 def _integer_pow_tangent(t: Value, x: Value, y: Value, *, exponent: int) -> Value | None:
     if exponent in (0, 1):
         return t if exponent else None
-    return scale(t, _times(x if exponent == 2 else integer_pow(x, exponent - 1), float(exponent)))
+    return scale(t, times(x if exponent == 2 else integer_pow(x, exponent - 1), float(exponent)))
 
 
 pow_p = define(
@@ -339,7 +340,7 @@ def _root_of_one_minus_square(x: Value) -> Value:
 
 def _asinh_slope(x: Value, y: Value) -> Value:
     if is_complex(x):
-        return _over(1, _root_of_one_minus_square(_times(x, 1j)))
+        return _over(1, _root_of_one_minus_square(times(x, 1j)))
     return _over(1, hypot(x, full_like(x, 1)))
 
 
@@ -348,7 +349,7 @@ def _atanh_slope(x: Value, y: Value) -> Value:
 
 
 def _atan_slope(x: Value, y: Value) -> Value:
-    return _atanh_slope(_times(x, 1j), y) if is_complex(x) else _over(1, _plus(mul(x, x), 1))
+    return _atanh_slope(times(x, 1j), y) if is_complex(x) else _over(1, _plus(mul(x, x), 1))
 
 
 def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
@@ -359,7 +360,7 @@ def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
 sqrt_p = define_unary("sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT)
 cbrt_p = define_unary("cbrt", np.cbrt, lambda x, y: _over(1 / 3, mul(y, y)))
 exp_p = define_unary("exp", np.exp, lambda x, y: y, INEXACT)
-exp2_p = define_unary("exp2", np.exp2, lambda x, y: _times(y, math.log(2)), INEXACT)
+exp2_p = define_unary("exp2", np.exp2, lambda x, y: times(y, math.log(2)), INEXACT)
 expm1_p = define_unary("expm1", np.expm1, lambda x, y: exp(x), INEXACT)
 log_p = define_unary("log", np.log, lambda x, y: _over(1, x), INEXACT)
 log2_p = define_unary("log2", np.log2, lambda x, y: _over(math.log2(math.e), x), INEXACT)
@@ -505,6 +506,13 @@ select, complex_, stop_gradient = select_p.bind, complex_p.bind, stop_gradient_p
 def integer_pow(x: Value, exponent: int) -> Value:
     """Raise `x` to a whole power by repeated multiplication."""
     return integer_pow_p.bind(x, exponent=int(exponent))
+
+
+def squared_modulus(x: Value) -> Value:
+    """Return `abs(x)**2`, in a form that is smooth at 0."""
+    if is_complex(x):
+        return add(integer_pow(real(x), 2), integer_pow(imag(x), 2))
+    return integer_pow(x, 2)
 
 
 def convert(x: Value, dtype: Any) -> Value:

@@ -30,6 +30,7 @@ from tensmith.frontend.primitives.shape import (
     operand_type,
     or_zeros,
     plain_shape,
+    positions,
     require_unless_empty,
     reshape,
     same_dtype,
@@ -71,10 +72,6 @@ def _in_range(indices: Operands, shape: Shape) -> Value:
     return functools.reduce(e.and_, tests)
 
 
-def _positions(shape: Shape, axis: int) -> Value:
-    return broadcast(iota(shape[axis]), shape, (axis,))
-
-
 # Windows.
 
 
@@ -103,7 +100,7 @@ def _window_indices(whole: Shape, window: Shape, starts: Operands, batched: Flag
     return [
         e.add(
             broadcast(clamp(starts[axis], whole[axis] - window[axis]), shape, (0,) * batched[axis]),
-            _positions(shape, axis + 1),
+            positions(shape, axis + 1),
         )
         for axis in range(count)
     ]
@@ -141,16 +138,9 @@ dynamic_slice_p: Primitive = Primitive(
 )
 
 
-def _spread(values: Sequence[Any]) -> Sequence[Value]:
-    """Take indices given one by one, or as one list."""
-    return values[0] if len(values) == 1 and isinstance(values[0], (list, tuple)) else values
-
-
-def dynamic_slice(x: Value, *starts: Any, shape: Sequence[Size] | None = None) -> Value:
+def dynamic_slice(x: Value, *starts: Value, shape: Sequence[Size]) -> Value:
     """Return the window of `shape` at scalar `starts`, which move so that it fits."""
-    if shape is None:
-        starts, shape = starts[:-1], starts[-1]
-    return dynamic_slice_p.bind(x, *_spread(starts), shape=plain_shape(shape))
+    return dynamic_slice_p.bind(x, *starts, shape=plain_shape(shape))
 
 
 def _dynamic_update_slice_type(x: Type, update: Type, *starts: Type) -> Type:
@@ -172,7 +162,9 @@ def _dynamic_update_slice_transpose(
     window = operand_type(update)
     return [
         dynamic_update_slice(cotangent, zeros(window), *starts) if isinstance(x, Linear) else None,
-        dynamic_slice(cotangent, starts, window.shape) if isinstance(update, Linear) else None,
+        dynamic_slice(cotangent, *starts, shape=window.shape)
+        if isinstance(update, Linear)
+        else None,
         *[None] * len(starts),
     ]
 
@@ -198,9 +190,9 @@ dynamic_update_slice_p: Primitive = Primitive(
 )
 
 
-def dynamic_update_slice(x: Value, update: Value, *starts: Any) -> Value:
+def dynamic_update_slice(x: Value, update: Value, *starts: Value) -> Value:
     """Return `x` with `update` written at scalar `starts`, which move so that it fits."""
-    return dynamic_update_slice_p.bind(x, update, *_spread(starts))
+    return dynamic_update_slice_p.bind(x, update, *starts)
 
 
 # Gather.
@@ -239,7 +231,7 @@ def _gather_batch(operands: Operands, batched: Flags) -> Value:
         return moveaxis(rows, type_of(indices[0]).ndim, 0)
     indices = with_batch(indices, batched[1:])
     if batched[0]:
-        indices.insert(0, _positions(type_of(indices[0]).shape, 0))
+        indices.insert(0, positions(type_of(indices[0]).shape, 0))
     return gather(x, *indices)
 
 
@@ -253,9 +245,15 @@ gather_p: Primitive = Primitive(
 )
 
 
-def gather(x: Value, *indices: Any) -> Value:
+def gather(x: Value, *indices: Value) -> Value:
     """Index the leading axes of `x` with arrays of one shape, each clamped to its axis."""
-    return gather_p.bind(x, *_spread(indices))
+    return gather_p.bind(x, *indices)
+
+
+def paired_indices(index: Value) -> list[Value]:
+    """Return `index`, led by each element's own position on every axis but the last."""
+    shape = type_of(index).shape
+    return [*(positions(shape, axis) for axis in range(len(shape) - 1)), index]
 
 
 # Scatter.
@@ -367,7 +365,7 @@ def _scatter_transpose(
 def _scatter_batch(operands: Operands, batched: Flags, *, mode: str) -> Value:
     x, updates, *indices = with_batch(operands, batched)
     if any(batched[2:]):
-        return scatter(x, updates, _positions(type_of(indices[0]).shape, 0), *indices, mode=mode)
+        return scatter(x, updates, positions(type_of(indices[0]).shape, 0), *indices, mode=mode)
     rank = type_of(operands[2]).ndim
     x, updates = moveaxis(x, 0, len(indices)), moveaxis(updates, 0, rank)
     return moveaxis(scatter(x, updates, *operands[2:], mode=mode), len(indices), 0)
@@ -378,8 +376,6 @@ scatter_p = Primitive(
 )
 
 
-def scatter(x: Value, updates: Value, *indices: Any, mode: str | None = None) -> Value:
+def scatter(x: Value, updates: Value, *indices: Value, mode: str) -> Value:
     """Apply `updates` in order where `gather` reads, by "set", "add", "mul", "min" or "max"."""
-    if mode is None:
-        indices, mode = indices[:-1], indices[-1]
-    return scatter_p.bind(x, updates, *_spread(indices), mode=mode)
+    return scatter_p.bind(x, updates, *indices, mode=mode)

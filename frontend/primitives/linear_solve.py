@@ -15,41 +15,32 @@ from tensmith.errors import DTypeError, ShapeError
 from tensmith.frontend import lapack, sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import matrices, shape
-from tensmith.frontend.primitives.elementwise import add, eq, mul, neg, select, sub
+from tensmith.frontend.primitives.elementwise import add, conj, eq, masked, mul, neg, select, sub
 from tensmith.frontend.primitives.elementwise import stop_gradient as frozen
 from tensmith.frontend.primitives.matrices import (
     adjoint,
     block,
-    conjugate,
     embed,
     matmul,
+    matrix_shape,
     matrix_transpose,
     take_rows,
     triangle,
 )
-from tensmith.frontend.sizes import Shape, Size
+from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import PRIMITIVES, Linear, Primitive, Value, type_of
 
 QR_MODES = ("reduced", "complete", "r")
 
 
-def _matrix_shape(a: Type) -> tuple[Shape, Size, Size]:
-    if a.dtype.kind not in "fc":
-        raise DTypeError(f"expected a floating-point or complex matrix, but got {a}")
-    if a.ndim < 2:
-        raise ShapeError(f"expected a matrix or a stack of matrices, but got {a}")
-    return a.shape[:-2], a.shape[-2], a.shape[-1]
-
-
 def _square_type(a: Type) -> Type:
-    _, m, n = _matrix_shape(a)
-    sizes.agree(m, n, lambda: f"expected square matrices, but got {a}")
+    matrix_shape(a, square=True)
     return a
 
 
 def _solution_type(a: Type, b: Type) -> Type:
     _square_type(a)
-    _matrix_shape(b)
+    matrix_shape(b)
     if a.dtype != b.dtype:
         raise DTypeError(f"the matrix is {a} and the right-hand side {b}; give them one dtype")
     sizes.agree_shapes(
@@ -70,7 +61,7 @@ def solve_as_columns(solver: Callable[[Value], Value], b: Value, count: int) -> 
     columns = sizes.product(outer) * full_shape[-1]
     x = solver(shape.reshape(shape.transpose(b, order), (*inner, columns)))
     x = shape.reshape(x, (*inner, *outer, full_shape[-1]))
-    return shape.transpose(x, tuple(order.index(axis) for axis in range(last + 1)))
+    return shape.transpose(x, shape.inverse_permutation(order))
 
 
 def _batch_solve(name: str) -> Callable[..., Value]:
@@ -154,7 +145,7 @@ def lu(a: Value) -> list[Value]:
 
 
 def _lu_type(a: Type) -> list[Type]:
-    batch, m, n = _matrix_shape(a)
+    batch, m, n = matrix_shape(a)
     return [a, Type((*batch, sizes.minimum(m, n)), np.int64), Type((*batch, m), np.int64)]
 
 
@@ -275,8 +266,8 @@ def _solve_jvp(
 def _solve_transpose(
     cotangent: Value, a: Value, packed: Value, rows: Value, b: Linear, *, transpose: bool
 ) -> list[Value | None]:
-    x = solve(a, packed, rows, conjugate(cotangent), transpose=not transpose)
-    return [None, None, None, conjugate(x)]
+    x = solve(a, packed, rows, conj(cotangent), transpose=not transpose)
+    return [None, None, None, conj(x)]
 
 
 def qr(a: Value, mode: str = "reduced") -> list[Value]:
@@ -285,7 +276,7 @@ def qr(a: Value, mode: str = "reduced") -> list[Value]:
 
 
 def _qr_type(a: Type, *, mode: str) -> list[Type]:
-    batch, m, n = _matrix_shape(a)
+    batch, m, n = matrix_shape(a)
     k = m if mode == "complete" else sizes.minimum(m, n)
     r = Type((*batch, k, n), a.dtype)
     return [r] if mode == "r" else [Type((*batch, m, k), a.dtype), r]
@@ -321,7 +312,7 @@ def _complement_tangent(q1: Value, q2: Value, dq1: Value) -> Value:
     a, packed, rows = factor_for_solve(top)
     z = solve(a, packed, rows, matrix_transpose(block(q1, m - k, k, top=k)), transpose=True)
     z = matrix_transpose(z)
-    z = matrices.keep(eq(sub(z, z), shape.full_like(z, 0)), z)
+    z = masked(eq(sub(z, z), shape.full_like(z, 0)), z)
     across = matmul(adjoint(q2), dq1)
     moved = sub(block(dq1, m - k, k, top=k), matmul(z, block(dq1, k, k)))
     turn = matmul(add(across, moved), adjoint(z))

@@ -9,9 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.errors import DTypeError, ShapeError
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import contraction, elementwise, indexing, reduction, shape
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.tracing import Value, type_of
+
+
+def matrix_shape(a: Type, *, square: bool = False) -> tuple[Shape, Size, Size]:
+    """In a type rule, insist on inexact matrices. Return their batch, rows and columns."""
+    if a.dtype.kind not in elementwise.INEXACT:
+        raise DTypeError(f"expected a floating-point or complex matrix, and got {a}")
+    if a.ndim < 2:
+        raise ShapeError(f"expected a matrix or a stack of matrices, and got {a}")
+    m, n = a.shape[-2:]
+    if square:
+        m = n = sizes.agree(m, n, lambda: f"expected square matrices, and got {a}")
+    return a.shape[:-2], m, n
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -26,14 +41,9 @@ def matrix_transpose(a: Value) -> Value:
     return shape.transpose(a, (*batch, j, i))
 
 
-def conjugate(a: Value) -> Value:
-    """Return the complex conjugate. A real value is its own."""
-    return elementwise.conj(a) if type_of(a).dtype.kind == "c" else a
-
-
 def adjoint(a: Value) -> Value:
     """Return the conjugate transpose."""
-    return conjugate(matrix_transpose(a))
+    return elementwise.conj(matrix_transpose(a))
 
 
 def hermitian_part(a: Value) -> Value:
@@ -42,14 +52,9 @@ def hermitian_part(a: Value) -> Value:
     return elementwise.add(elementwise.mul(a, half), elementwise.mul(adjoint(a), half))
 
 
-def positions(full_shape: Shape, axis: int) -> Value:
-    """Return each element's index along `axis`, for an array of `full_shape`."""
-    return shape.broadcast(shape.iota(full_shape[axis]), full_shape, (axis % len(full_shape),))
-
-
 def on_diagonal(full_shape: Shape) -> Value:
     """Return a mask that is true on the main diagonals."""
-    return elementwise.eq(positions(full_shape, -2), positions(full_shape, -1))
+    return elementwise.eq(shape.positions(full_shape, -2), shape.positions(full_shape, -1))
 
 
 def identity(full_shape: Shape, dtype: Any) -> Value:
@@ -59,19 +64,14 @@ def identity(full_shape: Shape, dtype: Any) -> Value:
 
 def in_triangle(full_shape: Shape, *, lower: bool, strict: bool = False) -> Value:
     """Return a mask that is true on a triangle, which includes the diagonal unless `strict`."""
-    row, column = positions(full_shape, -2), positions(full_shape, -1)
+    row, column = shape.positions(full_shape, -2), shape.positions(full_shape, -1)
     compare = elementwise.lt if strict else elementwise.le
     return compare(column, row) if lower else compare(row, column)
 
 
-def keep(mask: Value, a: Value) -> Value:
-    """Return `a` where `mask` holds and 0 elsewhere, whatever `a` has there."""
-    return elementwise.select(mask, a, shape.full_like(a, 0))
-
-
 def triangle(a: Value, *, lower: bool, strict: bool = False) -> Value:
     """Zero all but one triangle."""
-    return keep(in_triangle(type_of(a).shape, lower=lower, strict=strict), a)
+    return elementwise.masked(in_triangle(type_of(a).shape, lower=lower, strict=strict), a)
 
 
 def diagonal(a: Value) -> Value:
@@ -79,7 +79,9 @@ def diagonal(a: Value) -> Value:
     *batch, n, _ = type_of(a).shape
     if not isinstance(n, int):
         # The step of a slice must be a number.
-        return reduction.reduce(keep(on_diagonal((*batch, n, n)), a), "sum", (len(batch) + 1,))
+        return reduction.reduce(
+            elementwise.masked(on_diagonal((*batch, n, n)), a), "sum", (len(batch) + 1,)
+        )
     flat = shape.reshape(a, (*batch, n * n))
     return shape.slice(flat, (0,) * (len(batch) + 1), (*batch, n), (*(1,) * len(batch), n + 1))
 
@@ -95,24 +97,14 @@ def block(a: Value, rows: Size, columns: Size, *, top: Size = 0, left: Size = 0)
 
 def embed(a: Value, rows: Size, columns: Size) -> Value:
     """Pad with zeros, below and to the right, up to `rows` by `columns`."""
-    *batch, m, n = type_of(a).shape
-    if (rows, columns) == (m, n):
-        return a
-    zeros = shape.full((*batch, rows, columns), 0, type_of(a).dtype)
-    rank = len(batch) + 2
-    return shape.update_slice(zeros, a, (0,) * rank, (1,) * rank)
-
-
-def _row_indices(rows: Value) -> list[Value]:
-    full_shape = type_of(rows).shape
-    return [*(positions(full_shape, axis) for axis in range(len(full_shape) - 1)), rows]
+    return shape.zero_padded(a, (*type_of(a).shape[:-2], rows, columns))
 
 
 def take_rows(a: Value, rows: Value) -> Value:
     """Return `a[rows]` for each matrix and its own vector of `rows`."""
-    return indexing.gather(a, *_row_indices(rows))
+    return indexing.gather(a, *indexing.paired_indices(rows))
 
 
 def put_rows(a: Value, rows: Value) -> Value:
     """Undo `take_rows`, where `rows` is a permutation."""
-    return indexing.scatter(shape.full_like(a, 0), a, *_row_indices(rows), mode="add")
+    return indexing.scatter(shape.full_like(a, 0), a, *indexing.paired_indices(rows), mode="add")

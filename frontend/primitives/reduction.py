@@ -23,6 +23,7 @@ from tensmith.frontend.primitives.shape import (
     full_like,
     inverse_permutation,
     moveaxis,
+    other_axes,
     require_unless_empty,
     reshape,
     shifted,
@@ -54,15 +55,11 @@ def _check_op(op: str, x: Type) -> None:
     e.check_kind(op, x.dtype, e.NUMBER if op in ("sum", "prod") else e.ORDERED)
 
 
-def _others(ndim: int, axes: Sequence[int]) -> list[int]:
-    return [axis for axis in range(ndim) if axis not in axes]
-
-
 def _reduce_type(x: Type, *, op: str, axes: tuple[int, ...]) -> Type:
     if list(axes) != sorted(set(axes) & set(range(x.ndim))):
         raise ShapeError(f"{axes} are not distinct axes of an array of shape {x.shape}")
     _check_op(op, x)
-    shape = tuple(x.shape[axis] for axis in _others(x.ndim, axes))
+    shape = tuple(x.shape[axis] for axis in other_axes(x.ndim, axes))
     # `any` and `all` of nothing have an answer, which the extremes of numbers lack.
     if op in ("max", "min") and x.dtype.kind != "b":
         for axis in axes:
@@ -80,7 +77,7 @@ def _require_elements(x: Type, op: str, axis: int, result: sizes.Shape) -> None:
 
 
 def _reduce_numpy(x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
-    kept = _others(x.ndim, axes)
+    kept = other_axes(x.ndim, axes)
     shape = [x.shape[axis] for axis in kept]
     if x.size == 0:
         return np.full(shape, op in ("prod", "min"), x.dtype)
@@ -102,7 +99,7 @@ def delayed(x: Value, axis: int, reverse: bool, fill: Any) -> Value:
 
 def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
     shape = type_of(x).shape
-    kept = _others(len(shape), axes)
+    kept = other_axes(len(shape), axes)
     order, last = (*kept, *axes), len(kept)
     count = sizes.product(shape[axis] for axis in axes)
     rows = reshape(transpose(x, order), (*(shape[axis] for axis in kept), count))
@@ -128,14 +125,14 @@ def _reduce_jvp(
         return y, reduce(t, "sum", axes)
     if op == "prod":
         return y, reduce(e.scale(t, _product_of_others(x, axes)), "sum", axes)
-    hit = e.eq(x, broadcast(y, type.shape, _others(type.ndim, axes)))
+    hit = e.eq(x, broadcast(y, type.shape, other_axes(type.ndim, axes)))
     count = reduce(e.convert(hit, type.dtype), "sum", axes)
     return y, mean_of_ties(reduce(e.masked(hit, t), "sum", axes), count)
 
 
 def _reduce_transpose(cotangent: Value, x: Linear, *, op: str, axes: Any) -> list[Value]:
     assert op == "sum", op
-    return [broadcast(cotangent, x.type.shape, _others(x.type.ndim, axes))]
+    return [broadcast(cotangent, x.type.shape, other_axes(x.type.ndim, axes))]
 
 
 reduce_p = Primitive(

@@ -90,6 +90,11 @@ def shifted(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis + 1 for axis in axes)
 
 
+def other_axes(ndim: int, axes: Sequence[int]) -> list[int]:
+    """Return, in order, the axes of an array of rank `ndim` that are not among `axes`."""
+    return [axis for axis in range(ndim) if axis not in axes]
+
+
 def full(shape: Sequence[Size], value: Any, dtype: Any) -> Value:
     """Return an array with the number `value` everywhere, as a broadcast scalar."""
     with np.errstate(over="ignore"):
@@ -171,7 +176,7 @@ def _broadcast_transpose(
 ) -> list[Value]:
     from tensmith.frontend.primitives.reduction import reduce
 
-    return [reduce(cotangent, "sum", [axis for axis in range(len(shape)) if axis not in axes])]
+    return [reduce(cotangent, "sum", other_axes(len(shape), axes))]
 
 
 broadcast_p: Primitive = Primitive(
@@ -192,6 +197,11 @@ def broadcast(x: Value, shape: Sequence[Size], axes: Sequence[int]) -> Value:
     if shape == type_of(x).shape:
         return unchanged(x)
     return broadcast_p.bind(x, shape=shape, axes=tuple(axes))
+
+
+def positions(shape: Shape, axis: int) -> Value:
+    """Return each element's own index along `axis`, for an array of `shape`."""
+    return broadcast(iota(shape[axis]), shape, (axis % len(shape),))
 
 
 def _reshape_type(x: Type, *, shape: Shape) -> Type:
@@ -365,6 +375,14 @@ def update_slice(x: Value, update: Value, starts: Sequence[Size], steps: Sequenc
     return update_slice_p.bind(x, update, starts=plain_shape(starts), steps=steps)
 
 
+def zero_padded(x: Value, shape: Shape) -> Value:
+    """Return `x` at the start of zeros of `shape`."""
+    type = type_of(x)
+    if type.shape == shape:
+        return unchanged(x)
+    return update_slice(full(shape, 0, type.dtype), x, (0,) * type.ndim, (1,) * type.ndim)
+
+
 def _concatenate_type(*xs: Type, axis: int) -> Type:
     first = xs[0].shape
     rest = first[:axis] + first[axis + 1 :]
@@ -396,14 +414,17 @@ concatenate_p: Primitive = Primitive(
     lambda *xs, axis: np.concatenate(xs, axis),
     linear_jvp(lambda: concatenate_p),
     _concatenate_transpose,
-    lambda xs, batched, *, axis: concatenate(*with_batch(xs, batched), axis=axis + 1),
+    lambda xs, batched, *, axis: concatenate(with_batch(xs, batched), axis + 1),
 )
 
 
-def concatenate(*xs: Any, axis: int | None = None) -> Value:
-    """Join arrays along an axis: `concatenate(a, b, axis=0)` or `concatenate([a, b], 0)`."""
-    if axis is None:
-        xs, axis = xs[:-1], xs[-1]
-    if isinstance(xs[0], (list, tuple)):
-        xs = tuple(xs[0])
+def concatenate(xs: Operands, axis: int) -> Value:
+    """Join arrays along an axis."""
     return concatenate_p.bind(*xs, axis=axis)
+
+
+def rotated(x: Value, axis: int, first: Size) -> Value:
+    """Rotate an axis so that it starts with its element `first`."""
+    shape = type_of(x).shape
+    tail = slice_axis(x, axis, first, shape[axis] - first)
+    return concatenate([tail, slice_axis(x, axis, 0, first)], axis % len(shape))

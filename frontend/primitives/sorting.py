@@ -13,8 +13,8 @@ import numpy as np
 from tensmith.errors import ArgumentError, DTypeError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
-from tensmith.frontend.primitives.indexing import gather
-from tensmith.frontend.primitives.shape import broadcast, iota, moveaxis, reshape, with_batch
+from tensmith.frontend.primitives.indexing import gather, paired_indices
+from tensmith.frontend.primitives.shape import moveaxis, reshape, with_batch
 from tensmith.frontend.tracing import Primitive, Value, type_of
 
 
@@ -36,17 +36,11 @@ def _sort_numpy(x: Any, *, descending: bool) -> Any:
     return np.take_along_axis(x, _argsort_numpy(x, descending=descending), axis=-1)
 
 
-def _permute(x: Value, order: Value) -> Value:
-    shape = type_of(x).shape
-    rows = [broadcast(iota(size), shape, (axis,)) for axis, size in enumerate(shape[:-1])]
-    return gather(x, *rows, order)
-
-
 def _sort_jvp(
     primals: Sequence[Value], tangents: Sequence[Value], *, descending: bool
 ) -> tuple[Value, Value]:
-    order = argsort(primals[0], descending)
-    return _permute(primals[0], order), _permute(tangents[0], order)
+    order = paired_indices(argsort(primals[0], descending))
+    return gather(primals[0], *order), gather(tangents[0], *order)
 
 
 def _batch_rows(function: Callable[[Value, bool], Value]) -> Callable[..., Value]:

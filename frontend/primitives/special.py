@@ -25,6 +25,7 @@ from tensmith.frontend.primitives.elementwise import (
     neg,
     select,
     sub,
+    times,
 )
 from tensmith.frontend.primitives.shape import full_like
 from tensmith.frontend.tracing import Primitive, Value
@@ -62,12 +63,8 @@ def _special(name: str, slope: Callable[..., Value]) -> Primitive:
     return define_unary(name, numpy_rule, slope)
 
 
-def _times(factor: float, x: Value) -> Value:
-    return mul(full_like(x, factor), x)
-
-
 def _gaussian(x: Value, height: float, rate: float) -> Value:
-    return _times(height, exp(_times(rate, mul(x, x))))
+    return times(exp(times(mul(x, x), rate)), height)
 
 
 def _polynomial(x: Value, coefficients: Sequence[int]) -> Value:
@@ -95,7 +92,7 @@ def _log_ndtr_slope(x: Value, result: Value) -> Value:
     edge = full_like(x, _NDTR_TAIL)
     in_tail = lt(x, edge)
     near, far = select(in_tail, edge, x), select(in_tail, x, edge)
-    ratio = div(_gaussian(near, math.sqrt(2 / math.pi), -0.5), erfc(_times(-(0.5**0.5), near)))
+    ratio = div(_gaussian(near, math.sqrt(2 / math.pi), -0.5), erfc(times(near, -(0.5**0.5))))
     inverse = div(full_like(x, 1.0), far)
     p, q = (_polynomial(mul(inverse, inverse), terms) for terms in _mills_fraction())
     return select(in_tail, sub(neg(far), mul(inverse, div(p, q))), ratio)

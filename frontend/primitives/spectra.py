@@ -8,7 +8,6 @@ from tensmith.frontend import sizes
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives.contraction import dot
-from tensmith.frontend.primitives.matrices import conjugate
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.tracing import Value, size_value, type_of
@@ -21,7 +20,7 @@ TIE_MARGIN = 16
 def project(a: Value, b: Value) -> Value:
     """Return `a^H @ b`."""
     *batch, i, j, k = range(type_of(a).ndim + 1)
-    return dot(conjugate(a), b, (*batch, k, i), (*batch, k, j), (*batch, i, j))
+    return dot(ew.conj(a), b, (*batch, k, i), (*batch, k, j), (*batch, i, j))
 
 
 def by_column(x: Value, rows: Size) -> Value:
@@ -53,14 +52,6 @@ def weigh(weights: Value, x: Value) -> Value:
     return ew.scale(weights, x)
 
 
-def pad(x: Value, shape: Shape) -> Value:
-    """Return `x` at the start of zeros of `shape`."""
-    if type_of(x).shape == shape:
-        return x
-    zeros = sh.full(shape, 0, type_of(x).dtype)
-    return sh.update_slice(zeros, x, (0,) * len(shape), (1,) * len(shape))
-
-
 def leading(x: Value, *extents: Size) -> Value:
     """Return the first `extents` entries along the last axes."""
     old = type_of(x).shape
@@ -72,7 +63,7 @@ def largest(x: Value, axis: int = -1) -> Value:
     """Return the maximum along `axis` of values that are not negative: 0 if there are none."""
     shape = list(type_of(x).shape)
     shape[axis] = sizes.maximum(shape[axis], 1)
-    return reduce(pad(x, tuple(shape)), "max", (axis % len(shape),))
+    return reduce(sh.zero_padded(x, tuple(shape)), "max", (axis % len(shape),))
 
 
 def resolution(values: Value, n: Size) -> Value:

@@ -11,36 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.errors import DTypeError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as ew
+from tensmith.frontend.primitives.matrices import matrix_shape
 from tensmith.frontend.primitives.spectral_tangents import eig_tangents, eigh_tangents, svd_tangents
-from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.tracing import Primitive, Value
 
 Results = list[Value]
 
 
-def _split(a: Type, *, square: bool) -> tuple[Shape, Size, Size]:
-    if a.dtype.kind not in "fc":
-        raise DTypeError(f"expected a floating-point or complex matrix, and got {a}")
-    if a.ndim < 2:
-        raise ShapeError(f"expected a matrix or a stack of matrices, and got {a}")
-    *batch, m, n = a.shape
-    if square:
-        m = n = sizes.agree(m, n, lambda: f"expected square matrices, and got {a}")
-    return tuple(batch), m, n
-
-
 def _eigh_type(a: Type, *, vectors: bool, ties: str) -> list[Type]:
-    batch, n, _ = _split(a, square=True)
+    batch, n, _ = matrix_shape(a, square=True)
     values = Type((*batch, n), ew.real_dtype(a.dtype))
     return [values, Type((*batch, n, n), a.dtype)] if vectors else [values]
 
 
 def _svd_type(a: Type, *, vectors: str, ties: str) -> list[Type]:
-    batch, m, n = _split(a, square=False)
+    batch, m, n = matrix_shape(a)
     k = sizes.minimum(m, n)
     values = Type((*batch, k), ew.real_dtype(a.dtype))
     if vectors == "none":
@@ -50,8 +38,8 @@ def _svd_type(a: Type, *, vectors: str, ties: str) -> list[Type]:
 
 
 def _eig_type(a: Type, *, vectors: bool) -> list[Type]:
-    batch, n, _ = _split(a, square=True)
-    dtype = np.result_type(a.dtype, np.complex64)
+    batch, n, _ = matrix_shape(a, square=True)
+    dtype = ew.complex_dtype(a.dtype)
     values = Type((*batch, n), dtype)
     return [values, Type((*batch, n, n), dtype)] if vectors else [values]
 
@@ -84,7 +72,7 @@ def _svd_numpy(a: Any, *, vectors: str, ties: str) -> list[Any]:
 def _eig_numpy(a: Any, *, vectors: bool) -> list[Any]:
     def factorise(x: Any) -> list[Any]:
         results = np.linalg.eig(x) if vectors else [np.linalg.eigvals(x)]
-        return [r.astype(np.result_type(x.dtype, np.complex64)) for r in results]
+        return [r.astype(ew.complex_dtype(x.dtype)) for r in results]
 
     return _where_finite(factorise, a)
 

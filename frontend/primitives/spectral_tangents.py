@@ -14,11 +14,11 @@ import numpy as np
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
-from tensmith.frontend.primitives import columnwise
+from tensmith.frontend.primitives import columnwise, linear_solve
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives.columnwise import column_product
-from tensmith.frontend.primitives.matrices import adjoint, conjugate, matmul, on_diagonal
+from tensmith.frontend.primitives.matrices import adjoint, identity, matmul, on_diagonal
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.spectra import (
     by_column,
@@ -28,7 +28,6 @@ from tensmith.frontend.primitives.spectra import (
     is_negligible,
     largest,
     leading,
-    pad,
     project,
     reciprocal,
     resolution,
@@ -48,7 +47,7 @@ def _inverse_gaps(values: Value, limit: Value, ties: str) -> Value:
 
 def _column_dots(u: Value, x: Value) -> Value:
     """Return the diagonal of `u^H @ x`."""
-    return reduce(ew.scale(conjugate(u), x), "sum", (type_of(x).ndim - 2,))
+    return reduce(ew.scale(ew.conj(u), x), "sum", (type_of(x).ndim - 2,))
 
 
 def _outside(basis: Value, x: Value, inside: Value, inverses: Value) -> Value:
@@ -182,7 +181,9 @@ def _completed(full: Value, tangent: Value, da: Value, ties: str, careful: bool)
         unknown = fill(on_diagonal(block), 0, sh.full(block, np.nan, type_of(da).dtype))
         change = spread(reduce(da, "sum", (axis - 1, axis)), block)
         moved = ew.add(moved, matmul(ew.stop_gradient(rest), ew.scale(unknown, change)))
-    return sh.update_slice(pad(tangent, shape), moved, (0,) * axis + (k,), (1,) * len(shape))
+    return sh.update_slice(
+        sh.zero_padded(tangent, shape), moved, (0,) * axis + (k,), (1,) * len(shape)
+    )
 
 
 def _svd_tangents(
@@ -201,10 +202,9 @@ def _svd_tangents(
 
 def eig_tangents(da: Value, w: Value, v: Value) -> Results:
     """Return the tangents of the results of `eig`."""
-    from tensmith.frontend.ops.linalg import inv
-
     n, rank = type_of(w).shape[-1], type_of(v).ndim
-    left = adjoint(inv(v))
+    unit = identity(type_of(v).shape, type_of(v).dtype)
+    left = adjoint(linear_solve.solve(*linear_solve.factor_for_solve(v), unit))
     image = matmul(ew.convert(da, type_of(v).dtype), v)
     limit = resolution(w, n)
 

@@ -49,5 +49,5 @@ def accumulate(total: Value, part: Value) -> Value:
     if node.primitive is shape.update_slice_p:
         update = add(shape.slice(total, shape=window, **node.params), update)
     elif node.primitive is indexing.dynamic_update_slice_p:
-        update = add(indexing.dynamic_slice(total, places, window), update)
+        update = add(indexing.dynamic_slice(total, *places, shape=window), update)
     return node.primitive.bind(total, update, *places, **node.params)

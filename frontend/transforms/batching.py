@@ -22,11 +22,6 @@ def row(type: Type) -> Type:
     return Type(type.shape[1:], type.dtype)
 
 
-def batch_size(operands: Sequence[Value], batched: Sequence[bool]) -> Size:
-    """Return the length of the batch axis."""
-    return type_of(operands[list(batched).index(True)]).shape[0]
-
-
 def add_batch(
     values: Sequence[Value], have: Sequence[bool], want: Sequence[bool], size: Size
 ) -> list[Value]:
@@ -45,15 +40,12 @@ def _step(node: Node, pairs: list[tuple[Value, bool]]) -> list[tuple[Value, bool
     primitive = node.primitive
     if not any(batched):
         return [(result, False) for result in replay(node, operands)]
-    if primitive.batch is not None:
-        result = primitive.batch(operands, batched, **node.params)
-        if isinstance(result, Batched):
-            return list(zip(result.results, result.batched, strict=True))
-        return [(x, True) for x in (result if primitive.multiple else [result])]
-    if not primitive.elementwise:
+    if primitive.batch is None:
         raise TraceError(f"{primitive.name} cannot be batched; loop over it with ts.scan")
-    operands = add_batch(operands, batched, [True] * len(batched), batch_size(operands, batched))
-    return [(result, True) for result in replay(node, operands)]
+    result = primitive.batch(operands, batched, **node.params)
+    if isinstance(result, Batched):
+        return list(zip(result.results, result.batched, strict=True))
+    return [(x, True) for x in (result if primitive.multiple else [result])]
 
 
 def run_batched(graph: Graph, arguments: Sequence[Value], batched: Sequence[bool]) -> Batched:

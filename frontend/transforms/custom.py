@@ -202,7 +202,7 @@ def _defer(rule: Function, body: Closure, inputs: Flat) -> tuple[list[Value], cu
     order, home = _tracing.order + 1, current_scope()
     consts = joint_captures(_tracing.consts, body.captured)
     tangents = [type for type in inputs.types if is_inexact(type)]
-    names = custom.size_names(body.graph)
+    names = body.graph.size_names()
 
     def build() -> Graph:
         with _inside_rule(order, consts):
@@ -223,7 +223,7 @@ def _defer(rule: Function, body: Closure, inputs: Flat) -> tuple[list[Value], cu
                     closure = trace_known(rule, inputs.values, tangents)
                 count, consts = len(consts), joint_captures(consts, closure.captured)
             graph = closed_over(closure, consts)
-            return consts, custom.Rule(lambda: graph, order, {*names, *custom.size_names(graph)})
+            return consts, custom.Rule(lambda: graph, order, {*names, *graph.size_names()})
     shapes = [size for x in consts for size in x.type.shape]
     return consts, custom.Rule(build, order, {*names, *sizes.names(shapes)})
 

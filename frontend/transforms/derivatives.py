@@ -154,8 +154,8 @@ def matching(tree: Tree, flat: Flat, what: str, *, optional: bool = False) -> li
 
 
 @operation("value_and_grad")
-def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, *call: Any) -> tuple[Tree, Tree]:
-    traced = _trace_at(f, argnums, has_aux, *call)
+def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, *given: Any) -> tuple[Tree, Tree]:
+    traced = _trace_at(f, argnums, has_aux, *given)
     if traced.outputs.treedef != trees.structure(0):
         raise ShapeError(
             f"the function must return one real scalar, and returned {traced.outputs.treedef}; "
@@ -175,8 +175,8 @@ def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, *call: Any) ->
 
 
 @operation("grad")
-def _grad(f: Function, argnums: Argnums, has_aux: bool, *call: Any) -> Tree:
-    value, gradient = _value_and_grad(f, argnums, has_aux, *call)
+def _grad(f: Function, argnums: Argnums, has_aux: bool, *given: Any) -> Tree:
+    value, gradient = _value_and_grad(f, argnums, has_aux, *given)
     return (gradient, value[1]) if has_aux else gradient
 
 
@@ -256,14 +256,10 @@ def _basis(types: Sequence[Type]) -> list[Value]:
     blocks = []
     start: sizes.Size = 0
     for type in types:
-        shape = (total, type.size)
-        rows = shapes.broadcast(shapes.iota(total), shape, (0,))
-        columns = shapes.broadcast(
-            shapes.slice_axis(shapes.iota(total), 0, start, type.size), shape, (1,)
-        )
-        blocks.append(
-            shapes.reshape(e.convert(e.eq(rows, columns), type.dtype), (total, *type.shape))
-        )
+        rows = shapes.positions((total, type.size), 0)
+        own = shapes.slice_axis(shapes.iota(total), 0, start, type.size)
+        ones = e.eq(rows, shapes.broadcast(own, (total, type.size), (1,)))
+        blocks.append(shapes.reshape(e.convert(ones, type.dtype), (total, *type.shape)))
         start += type.size
     return blocks
 
@@ -330,19 +326,19 @@ def _jacobian(
 
 
 @operation("jacfwd")
-def _jacfwd(f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, *call: Any) -> Tree:
-    return _jacobian(f, argnums, has_aux, holomorphic, False, *call)
+def _jacfwd(f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, *given: Any) -> Tree:
+    return _jacobian(f, argnums, has_aux, holomorphic, False, *given)
 
 
 @operation("jacrev")
-def _jacrev(f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, *call: Any) -> Tree:
-    return _jacobian(f, argnums, has_aux, holomorphic, True, *call)
+def _jacrev(f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, *given: Any) -> Tree:
+    return _jacobian(f, argnums, has_aux, holomorphic, True, *given)
 
 
 @operation("hessian")
-def _hessian(f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, *call: Any) -> Tree:
+def _hessian(f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, *given: Any) -> Tree:
     inner = functools.partial(_hessian_rows, f, argnums, has_aux, holomorphic)
-    return _jacobian(inner, argnums, has_aux, holomorphic, False, *call)
+    return _jacobian(inner, argnums, has_aux, holomorphic, False, *given)
 
 
 @operation("hessian")

@@ -75,7 +75,7 @@ def _deinterleave(x: Value) -> Pair:
 def _interleave(z: Pair) -> Value:
     shape = type_of(z.re.value).shape
     columns = [shapes.reshape(plane.value, (*shape, 1)) for plane in z]
-    return shapes.concatenate(*columns, axis=len(shape))
+    return shapes.concatenate(columns, len(shape))
 
 
 def _flatten(values: Iterable[Split]) -> list[Value]:
@@ -151,7 +151,7 @@ def _product(node: Node, operands: Sequence[Split]) -> Pair:
     def rows(x: Value, first: float) -> Plane:
         x = shapes.reshape(shapes.transpose(x, order), (*kept, count))
         start = shapes.full((*kept, 1), first, type_of(x).dtype)
-        return Plane(shapes.concatenate(start, x, axis=len(kept)))
+        return Plane(shapes.concatenate([start, x], len(kept)))
 
     factors = Pair(rows(operands[0].re.value, 1.0), rows(operands[0].im.value, 0.0))
     running = _separate(cumulative(_join(factors), "prod", len(kept), False))
