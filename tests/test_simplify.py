@@ -145,3 +145,11 @@ def test_long_chains_need_no_recursion():
 
     graph = trace_closed(function, [type_of(X)])
     assert evaluate(simplify(graph), [X])[0].tolist() == [2, 2, 2]
+
+
+def test_a_slice_of_parts_whose_lengths_are_symbolic_but_not_their_sum():
+    x = ts.placeholder("x", ("n",))
+    filled = ts.concatenate([np.array([7.0, 8.0]), x, ts.ones(4 - x.shape[0])])
+    run = ts.Program([filled[1], filled[3:5]]).prepare(dynamic=True)
+    for values, middle in [([], [1, 1]), ([2.0, 3.0], [3, 1]), ([2.0, 3.0, 4.0, 5.0], [3, 4])]:
+        assert [part.tolist() for part in run(np.array(values))] == [8, middle]

@@ -16,9 +16,10 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
 from tensmith.lowering.passes.rewrites import (
     FOLD_READ_LIMIT,
+    UPDATES,
     Builder,
     Rule,
-    elements,
+    constant_of,
     full,
     made_by,
     rewrite_rule,
@@ -27,13 +28,12 @@ from tensmith.lowering.passes.rewrites import (
 
 # Repeated multiplication is as accurate as `pow` must be only up to this exponent.
 MAX_FLOAT_EXPONENT = 4
-_UPDATES = ("update_slice", "dynamic_update_slice", "scatter")
 
 
 def _add_part(b: Builder, name: str, x: Var, part: Var) -> Var | None:
     """Turn `x + update(zeros, u)` into an update of `x`, which can then happen in place."""
     node = part.node
-    if node is None or node.primitive.name not in _UPDATES or splat(node.operands[0]) != 0:
+    if node is None or node.primitive.name not in UPDATES or splat(node.operands[0]) != 0:
         return None
     _, update, *indices = node.operands
 
@@ -104,7 +104,7 @@ def _scale(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
     for first, second in ((x, y), (y, x)):
         if splat(second) == 0:
             return full(b, result, 0)
-        value = elements(second)
+        value = constant_of(second)
         if value is not None and value.size <= FOLD_READ_LIMIT:
             if np.all(np.isfinite(value) & (value != 0)):
                 return b.emit("mul", first, second)

@@ -20,7 +20,7 @@ from tensmith.frontend.primitives.shape import zeros
 from tensmith.frontend.tracing import Primitive, Value
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.subgraphs import extract
-from tensmith.lowering.passes.late_updates import UPDATES
+from tensmith.lowering.passes.rewrites import UPDATES
 from tensmith.lowering.passes.scans import Params, Replacement, rewrite_control
 
 # Copying an array of this size costs about as much as a branch does.

@@ -11,8 +11,8 @@ from typing import Any
 from tensmith.frontend.graph import Graph, Node, Var, map_params
 from tensmith.frontend.tracing import interpret, trace_closed
 from tensmith.frontend.transforms.costs import elements
+from tensmith.lowering.passes.rewrites import UPDATES
 
-UPDATES = frozenset(["update_slice", "dynamic_update_slice", "scatter"])
 _ALIASES = frozenset(["reshape", "transpose", "barrier"])
 # An array this small lives in registers, where there is nothing to copy.
 _SMALL = 16

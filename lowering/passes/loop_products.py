@@ -7,7 +7,6 @@ is passed over once, at the price of stacking vectors, which is bounded.
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Sequence
 
 from tensmith.frontend.graph import Graph, Node, Var
@@ -17,7 +16,14 @@ from tensmith.frontend.primitives.scan import Loop
 from tensmith.frontend.tracing import Value
 from tensmith.frontend.transforms.costs import elements, node_cost
 from tensmith.frontend.transforms.lists import cut
-from tensmith.lowering.passes.scans import Rewrite, rewrite_scans, room, summands, without
+from tensmith.lowering.passes.scans import (
+    Rewrite,
+    count_uses,
+    rewrite_scans,
+    room,
+    summands,
+    without,
+)
 
 _LEAST_STEPS = 8
 # A product moves if it costs this many times the elements that it makes us stack.
@@ -28,7 +34,7 @@ def _choose(loop: Loop) -> tuple[list[Node], list[tuple[int, Node]]]:
     """Return the products to go before the loop, and those to go after it with their carries."""
     body, left = loop.body, room(loop)
     consts, _, xs = loop.groups(body.inputs)
-    uses = collections.Counter([*body.outputs, *(v for n in body.nodes for v in n.operands)])
+    uses = count_uses(body)
 
     def pays(product: Node, stacked: Sequence[Var]) -> bool:
         nonlocal left

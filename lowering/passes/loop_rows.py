@@ -29,12 +29,15 @@ _STACKING = 6
 _LEAST_GAIN = 16
 # How long an operation makes its successor wait, in the same units: at least, and for its cost.
 _WAIT, _WAIT_PER_UNIT = 4, 2
+# What may move besides elementwise work.
+_MOVABLE = frozenset(
+    "constant size iota broadcast reshape transpose slice concatenate reduce gather".split()
+)
 
 
 def _is_movable(node: Node) -> bool:
     small = all(sizes.known(var.type.size, _NARROW) for var in node.results)
-    views = "constant size iota broadcast reshape transpose slice concatenate reduce gather"
-    return small and (node.primitive.elementwise or node.primitive.name in views.split())
+    return small and (node.primitive.elementwise or node.primitive.name in _MOVABLE)
 
 
 def _waits_anyway(loop: Loop) -> bool:
@@ -45,20 +48,10 @@ def _waits_anyway(loop: Loop) -> bool:
     for node in loop.body.nodes:
         if times := [ready[var] for var in node.operands if var in ready]:
             each = node_cost(node) / max(elements(node.results[0]), 1)
-            ready.update(
-                dict.fromkeys(
-                    node.results, max(times) + min(each, 1) * _WAIT + each * _WAIT_PER_UNIT
-                )
-            )
-    chain = (
-        max(
-            ready.get(var, 0)
-            for i, var in enumerate(loop.body.outputs[: len(carry)])
-            if i not in terms
-        )
-        if ready
-        else 0
-    )
+            done = max(times) + min(each, 1) * _WAIT + each * _WAIT_PER_UNIT
+            ready.update(dict.fromkeys(node.results, done))
+    ends = [var for i, var in enumerate(loop.body.outputs[: len(carry)]) if i not in terms]
+    chain = max((ready.get(var, 0) for var in ends), default=0)
     return chain > graph_cost(loop.body)
 
 
@@ -85,11 +78,8 @@ def _before(loop: Loop) -> Rewrite | None:
     varying = dependents(body, [var in rows for var in body.inputs])
     inside = set(others(carry, counts))
     for node in body.nodes:
-        if (
-            not inside.isdisjoint(node.operands)
-            or node.results[0] in varying
-            and not _is_movable(node)
-        ):
+        stuck = node.results[0] in varying and not _is_movable(node)
+        if stuck or not inside.isdisjoint(node.operands):
             inside.update(node.results)
     needed = frontier(body, inside, body.outputs)
 

@@ -20,6 +20,8 @@ from tensmith.frontend.tracing import Primitive, constant_p
 # Folding makes no constant of more elements than this, and reads none of more than that.
 FOLD_LIMIT = 256
 FOLD_READ_LIMIT = 1 << 16
+# The primitives that give their first operand with a part changed.
+UPDATES = ("update_slice", "dynamic_update_slice", "scatter")
 
 
 class Builder(Protocol):
@@ -89,7 +91,7 @@ def made_by(var: Var, name: str) -> Node | None:
     return var.node if var.node is not None and var.node.primitive.name == name else None
 
 
-def elements(var: Var) -> Any:
+def constant_of(var: Var) -> Any:
     """Return the constant that `var` is, or is a broadcast of."""
     node = made_by(var, "broadcast")
     node = made_by(node.operands[0] if node else var, "constant")
@@ -98,7 +100,7 @@ def elements(var: Var) -> Any:
 
 def splat(var: Var) -> Any:
     """Return the number that `var` holds everywhere, or None if there is not known to be one."""
-    value = elements(var)
+    value = constant_of(var)
     return value[()] if value is not None and value.ndim == 0 else None
 
 

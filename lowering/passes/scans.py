@@ -28,6 +28,11 @@ def room(loop: Loop) -> int:
     return max(sum(map(elements, rows)), spare)
 
 
+def count_uses(graph: Graph) -> collections.Counter[Var]:
+    """Count how often each value is an operand or an output."""
+    return collections.Counter([*graph.outputs, *(v for n in graph.nodes for v in n.operands)])
+
+
 class Sum(NamedTuple):
     """What a step adds to a carry, and the results of the additions."""
 
@@ -38,7 +43,7 @@ class Sum(NamedTuple):
 def summands(loop: Loop) -> dict[int, Sum]:
     """Find the carries that the body only adds to. Nothing else reads them or their sums."""
     body = loop.body
-    uses = collections.Counter([*body.outputs, *(v for n in body.nodes for v in n.operands)])
+    uses = count_uses(body)
     found = {}
     for i, carry in enumerate(loop.groups(body.inputs)[1]):
         terms, additions, stack = [], [], [body.outputs[i]]

@@ -12,6 +12,7 @@ from tensmith.frontend.graph import Type, Var
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.lowering.passes.rewrites import (
     FOLD_LIMIT,
+    UPDATES,
     Builder,
     broadcast,
     full,
@@ -134,14 +135,16 @@ def _slice_of_parts(
     if node := made_by(x, "concatenate"):
         axis = node.params["axis"]
         low, high = _span(starts[axis], shape[axis], steps[axis])
-        if not is_concrete([low, high, x.type.shape[axis]]):
+        if not is_concrete([low, high]):
             return None
         if node not in b.offsets:
-            lengths: Any = [part.type.shape[axis] for part in node.operands]
-            b.offsets[node] = list(itertools.accumulate(lengths, initial=0))
+            # Lengths may be symbolic even if their sum is not. The offsets end at the first such.
+            lengths: Any = (part.type.shape[axis] for part in node.operands)
+            known = itertools.takewhile(lambda length: isinstance(length, int), lengths)
+            b.offsets[node] = list(itertools.accumulate(known, initial=0))
         offsets = b.offsets[node]
         i = bisect.bisect_right(offsets, low) - 1
-        if 0 <= i < len(node.operands) and high < offsets[i + 1]:
+        if 0 <= i < len(offsets) - 1 and high < offsets[i + 1]:
             moved = (*starts[:axis], starts[axis] - offsets[i], *starts[axis + 1 :])
             return _slice(b, node.operands[i], moved, shape, steps)
     return None
@@ -156,7 +159,7 @@ def _concatenate(b: Builder, result: Type, *parts: Var, axis: int) -> Var | None
 # Updates and run-time indices.
 
 
-@rewrite_rule("update_slice", "dynamic_update_slice", "scatter")
+@rewrite_rule(*UPDATES)
 def _empty_update(b: Builder, result: Type, x: Var, update: Var, *_: Var, **__: Any) -> Var | None:
     return x if 0 in update.type.shape else None
 
