@@ -13,6 +13,7 @@ import tensmith as ts
 SHAPES = (
     (5, 3),
     (4, 4),
+    (2, 2, 2, 2),
     (12,),
     (2, 3, 4),
     (6, 10),
@@ -100,6 +101,17 @@ def test_pieces_that_are_read_at_another_index():
     a, b = np.arange(8.0).reshape(4, 2), np.arange(10.0)
     for got, expected in zip(ts.jit(f)(a, b), f(a, b), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-14)
+
+
+def test_half_registers_that_llvm_would_join_wrongly():
+    def f(x, y, z):
+        joined = ts.concat([(y * 0.5 + x)[:1], y[1:] + 1])
+        return ts.transpose(joined, (1, 2, 3, 0)) + x, z - ts.transpose(z, (1, 0, 2))
+
+    x = np.arange(1.0, 17).reshape(2, 2, 2, 2)
+    given = x, 1000 * x, x[0] ** 2 * (1 + 3j)
+    for got, expected in zip(ts.jit(f)(*given), f(*given), strict=True):
+        np.testing.assert_array_equal(got, expected)
 
 
 if __name__ == "__main__":

@@ -251,8 +251,20 @@ class Value:
             sources = [(self, other)[pick // self.lanes].lane(pick % self.lanes) for pick in picks]
             gathered: Value = self.k.vector(sources)
             return gathered
-        text = f"llvm.shufflevector {self.name}, {other.name} {list(picks)} : {self.type}"
-        return self.k.pure(text, self.dtype, len(picks))
+        a, b = (self._opaque(), other._opaque()) if len(picks) > self.lanes else (self, other)
+        text = f"llvm.shufflevector {a.name}, {b.name} {list(picks)} : {self.type}"
+        result = self.k.pure(text, self.dtype, len(picks))
+        return result._opaque() if len(picks) < self.lanes else result
+
+    def _opaque(self) -> Value:
+        """Hide from LLVM where a part of a register came from. That takes no instruction.
+
+        IREE 3.14's x86 back end joins two permutations of such 64-bit parts into one, and may
+        lose an operand in doing so.
+        """
+        if self.dtype.itemsize != 8 or self.lanes >= self.k.target.lanes(self.dtype):
+            return self
+        return self.k.intrinsic("arithmetic.fence", self.view(np.float64)).view(self.dtype)
 
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine the lanes pairwise into a scalar."""
