@@ -18,10 +18,10 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.sizes import symbol
 from tensmith.lowering.codegen.builder import Buffer
 from tensmith.lowering.compiler import compile_module
-from tensmith.lowering.kernels import contraction, product_search
-from tensmith.lowering.kernels.matmul import matmul
-from tensmith.lowering.kernels.product_plan import BATCH, COLUMNS, SUMMED, A, B, Kind
-from tensmith.lowering.kernels.product_tiles import multiplier
+from tensmith.lowering.kernels.products import contraction, search
+from tensmith.lowering.kernels.products.matmul import matmul
+from tensmith.lowering.kernels.products.plan import BATCH, COLUMNS, SUMMED, A, B, Kind
+from tensmith.lowering.kernels.products.tiles import multiplier
 from tensmith.lowering.target import resolve_target
 from tests import compiled
 
@@ -95,7 +95,7 @@ def check_random_products(monkeypatch, geometry, dtype, count, seed=0):
     expected = [reference(axes, [view for _, view in views]) for axes, views in products]
 
     def choose(k, groups, dtype, conjugate):
-        plans = product_search.candidates(groups, dtype, k.target, k.threaded)
+        plans = search.candidates(groups, dtype, k.target, k.threaded)
         plan = max(plans, key=lambda plan: (len(features(plan.kind) - seen), rng.random()))
         seen.update(features(plan.kind))
         return plan

@@ -20,8 +20,8 @@ from tensmith.frontend.primitives.elementwise import mul
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, transpose
 from tensmith.frontend.tracing import Value, interpret, replay, trace_closed, type_of
-from tensmith.lowering.kernels.contraction import estimate
-from tensmith.lowering.kernels.product_plan import LINE_BYTES
+from tensmith.lowering.kernels.products.contraction import estimate
+from tensmith.lowering.kernels.products.plan import LINE_BYTES
 from tensmith.lowering.target import TARGETS, Target
 
 # Fused code is compiled for each product, and a kernel for each kind, so only so many are fused.

@@ -6,6 +6,7 @@ time, one to a lane. The choice depends on sizes alone, so results do not depend
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,10 +22,12 @@ from tensmith.lowering.codegen.builder import (
     Number,
     Pointer,
     kernel,
+    real_dtype,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.fourier.passes import PADDING, lanes_for
 from tensmith.lowering.kernels.fourier.plan import Plan, capacity, make_plan, root_table, run_passes
+from tensmith.lowering.kernels.ranges import in_tasks
 
 # Rows up to this length do not fill the vectors of their own passes.
 _SHORT_ROW = 32
@@ -192,7 +195,7 @@ def _workspace(k: Builder, dtype: np.dtype[Any], points: Size, width: int) -> li
     """Return two arrays whose four planes start in different sets of the cache."""
     page, line = (2 * size // dtype.itemsize for size in (_PAGE, _CACHE_LINE))
     plane = ((points + 1) * width + PADDING + page - 1) // page * page + 5 * line
-    memory = k.scratch(np.dtype(f"f{dtype.itemsize // 2}"), 4 * plane).pointer
+    memory = k.scratch(real_dtype(dtype), 4 * plane).pointer
     planes = [(memory + k.size(i * plane)).planes[0] for i in range(4)]
     return [Lines(Pointer(tuple(planes[i : i + 2]), dtype), width, 1, width) for i in (0, 2)]
 
@@ -217,13 +220,10 @@ def _fft(
     plan = make_plan(k, points, dtype)
 
     counts = [(y.shape[i] + width - 1) // width if i == others[-1] else y.shape[i] for i in others]
-    groups: Index = 1
-    for count in counts:
-        groups *= count
-    share = _POINTS_PER_TASK // (plan.length * width) + 1
-    with k.parallel((groups + share - 1) // share) as task:
+    groups = math.prod(counts)
+    for share in in_tasks(k, groups, _POINTS_PER_TASK // (plan.length * width) + 1):
         a, b = _workspace(k, dtype, capacity(points), width)
-        with k.loop(task * share, k.minimum((task + 1) * share, groups)) as group:
+        with k.loop(share.start, share.stop) as group:
             index: list[Index] = [0] * y.ndim
             for i, count in zip(others[::-1], counts[::-1], strict=True):
                 group, index[i] = group // count, group % count

@@ -16,7 +16,8 @@ import numpy as np
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Value, kernel
 from tensmith.lowering.kernels.linalg.stacks import TASK_WORK
-from tensmith.lowering.kernels.matmul import matmul
+from tensmith.lowering.kernels.products.matmul import matmul
+from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
 
 BLOCK, PACKED_SIDE = 8, 128
 # One task of a product: rows, columns, and how much of the inner axis it takes at a time.
@@ -47,21 +48,6 @@ def backwards(a: Buffer, *axes: int) -> Buffer:
     start = [size - 1 if axis in axes else 0 for axis, size in enumerate(a.shape)]
     strides = [-stride if axis in axes else stride for axis, stride in enumerate(a.strides)]
     return Buffer(a.at(*start), a.shape, tuple(strides))
-
-
-def vectors(k: Builder, start: Index, stop: Index, lanes: int) -> Iterator[tuple[Value, int]]:
-    """Cover a range with `(position, lanes)` in one loop, and what is left with one lane."""
-    middle = stop - ((stop - start) & (lanes - 1))
-    with k.loop(start, middle, lanes) as position:
-        yield position, lanes
-    with k.loop(middle, stop) as position:
-        yield position, 1
-
-
-def pieces(k: Builder, size: Index, piece: Index) -> Iterator[slice]:
-    """Cut a range into slices of at most `piece`, and share them among the threads."""
-    with k.parallel((size + (piece - 1)) // piece) as task:
-        yield slice(task * piece, k.minimum(task * piece + piece, size))
 
 
 def merges(k: Builder, size: Index, block: int = BLOCK) -> Iterator[tuple[slice, slice, slice]]:
@@ -103,15 +89,15 @@ def _copy(
             x = x * 0.5 + source.T.load(i, j, lanes=lanes).conj() * 0.5
         target.store(_part(k, x.conj() if conjugate else x, i, j, part, add), i, j)
 
-    for rows in pieces(k, m, (TASK_WORK // (n + 1) | 2 * BLOCK - 1) + 1):
+    for rows in in_tasks(k, m, (TASK_WORK // (n + 1) | 2 * BLOCK - 1) + 1):
         if isinstance(source.strides[1], int) and part != "hermitian":
             with k.loop(rows.start, rows.stop) as i:
-                for j, width in vectors(k, 0, n, lanes):
+                for j, width in in_vectors(k, 0, n, lanes):
                     move(i, j, width)
             continue
         # Going down a block first uses all of each cache line of a transposed source.
         with k.loop(rows.start, rows.stop, BLOCK) as top:
-            for j, width in vectors(k, top if part == "hermitian" else 0, n, lanes):
+            for j, width in in_vectors(k, top if part == "hermitian" else 0, n, lanes):
                 with k.loop(top, k.minimum(top + BLOCK, m)) as i:
                     move(i, j, width)
 

@@ -17,6 +17,7 @@ from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Va
 from tensmith.lowering.kernels.linalg import blocks
 from tensmith.lowering.kernels.linalg.stacks import TASK_WORK, Tile, one_thread
 from tensmith.lowering.kernels.linalg.triangular import Triangle, solve_blocked
+from tensmith.lowering.kernels.ranges import in_tasks
 
 # The reflectors that are applied together, and the columns that they are applied to at a time.
 PANEL, _STRIP = 32, 32
@@ -34,7 +35,7 @@ def safe_modulus(dtype: Any) -> float:
     return float(2.0 ** (np.finfo(dtype).maxexp // 3))
 
 
-def reflection(k: Builder, alpha: Number, squares: Value) -> tuple[Reflection, Number]:
+def reflection(alpha: Number, squares: Value) -> tuple[Reflection, Number]:
     """Reflect `[alpha, *tail]`, of a safe modulus, where `squares` is the tail's squared norm.
 
     The second result is the factor that turns the tail into that of `v`.
@@ -57,7 +58,7 @@ def make_reflector(k: Builder, x: Tile) -> Reflection:
     squares = k.variable(0, size.dtype, x.lanes)
     for i in x.steps(1, n):
         squares.value += (x[i] * scale).abs2()
-    (beta, tau), factor = reflection(k, alpha * scale, squares.value)
+    (beta, tau), factor = reflection(alpha * scale, squares.value)
     done, zero = (tail.value == 0) & (alpha.imag == 0), k.constant(0, alpha.dtype)
     factor = k.select(done, zero, factor)
     for i in x.steps(1, n):
@@ -114,7 +115,7 @@ def _apply_panel(
 
 
 def _strips(k: Builder, size: Index, few: Value | bool) -> Iterator[slice]:
-    for share in blocks.pieces(k, size, k.select(few, size + 1, _STRIP)):
+    for share in in_tasks(k, size, k.select(few, size + 1, _STRIP)):
         with k.loop(share.start, share.stop, _STRIP) as left:
             yield slice(left, k.minimum(left + _STRIP, share.stop))
 
@@ -122,33 +123,18 @@ def _strips(k: Builder, size: Index, few: Value | bool) -> Iterator[slice]:
 def apply_panel(
     k: Builder, packed: Buffer, tau: Buffer, c: Buffer, space: Buffer, *, adjoint: bool
 ) -> None:
-    """Do what `apply_reflectors` does, for at most `PANEL` reflectors."""
-    with k.when((c.shape[1] > 0) & (packed.shape[1] > 0)):
-        _apply_panel(k, packed.dynamic(), tau.dynamic(), c.dynamic(), space, k.value(adjoint))
-
-
-def _panels(k: Builder, count: Index, *, forward: bool) -> Iterator[slice]:
-    last = (count - 1) & -PANEL
-    with k.loop(0, count, PANEL) as step:
-        start = step if forward else last - step
-        yield slice(start, k.minimum(start + PANEL, count))
-
-
-def apply_reflectors(
-    k: Builder, packed: Buffer, tau: Buffer, c: Buffer, space: Buffer, *, adjoint: bool = False
-) -> None:
-    """Overwrite `c` with `Q c`, or `Q^H c`, for as many reflectors as `tau` has entries.
+    """Overwrite `c` with `Q c`, or `Q^H c`, for the reflectors of `tau`: at most `PANEL`.
 
     `packed` has any strides, and as many rows as `c`, which is some rows of a workspace.
     """
-    for panel in _panels(k, tau.shape[0], forward=adjoint):
-        rows = slice(panel.start, None)
-        apply_panel(k, packed[rows, panel], tau[panel], c[rows], space, adjoint=adjoint)
+    with k.when((c.shape[1] > 0) & (packed.shape[1] > 0)):
+        _apply_panel(k, packed.dynamic(), tau.dynamic(), c.dynamic(), space, k.value(adjoint))
 
 
 def form_q(k: Builder, packed: Buffer, tau: Buffer, q: Buffer, space: Buffer) -> None:
     """Fill the workspace `q` with the leading columns of `Q`."""
     blocks.set_identity(k, q, k.constant(1, q.real.dtype))
-    for panel in _panels(k, tau.shape[0], forward=False):
-        rest = slice(panel.start, None)
+    count = tau.shape[0]
+    with k.loop((count - 1) & -PANEL, -1, -PANEL) as start:
+        panel, rest = slice(start, k.minimum(start + PANEL, count)), slice(start, None)
         apply_panel(k, packed[rest, panel], tau[panel], q[rest, rest], space, adjoint=False)

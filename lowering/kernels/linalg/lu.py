@@ -34,6 +34,7 @@ from tensmith.lowering.kernels.linalg.stacks import (
     one_by_one,
 )
 from tensmith.lowering.kernels.linalg.triangular import Triangle, solve_blocked
+from tensmith.lowering.kernels.ranges import in_vectors
 
 
 class _Search:
@@ -63,7 +64,7 @@ def _multiplier(k: Builder, pivot: Number) -> Callable[[Number], Number]:
 
 
 def _exchange(k: Builder, x: Buffer, y: Buffer) -> None:
-    for j, lanes in blocks.vectors(k, 0, x.shape[0], k.target.lanes(x.dtype)):
+    for j, lanes in in_vectors(k, 0, x.shape[0], k.target.lanes(x.dtype)):
         first, second = x.load(j, lanes=lanes), y.load(j, lanes=lanes)
         x.store(second, j)
         y.store(first, j)
@@ -178,7 +179,7 @@ def _largest_modulus(k: Builder, row: Buffer) -> Value:
     """Return the largest `abs1` in a row, passing over NaN."""
     dtype, widest = row.real.dtype, k.target.lanes(row.dtype)
     largest = {lanes: k.variable(0, dtype, lanes) for lanes in (widest, 1)}
-    for j, lanes in blocks.vectors(k, 0, row.shape[0], widest):
+    for j, lanes in in_vectors(k, 0, row.shape[0], widest):
         largest[lanes].value = k.maximum(row.load(j, lanes=lanes).abs1(), largest[lanes].value)
     result: Value = k.maximum(largest[widest].value.fold(k.maximum), largest[1].value)
     return result
@@ -203,7 +204,7 @@ def _factor_completely(k: Builder, a: Buffer, rows: Buffer, columns: Buffer) -> 
         multiplier = _multiplier(k, a[j, j])
         with k.loop(j + 1, n) as i:
             factor = a[i, j] = multiplier(a[i, j])
-            for c, lanes in blocks.vectors(k, j + 1, n, k.target.lanes(a.dtype)):
+            for c, lanes in in_vectors(k, j + 1, n, k.target.lanes(a.dtype)):
                 updated = k.fma(-factor, a.load(j, c, lanes=lanes), a.load(i, c, lanes=lanes))
                 a.store(updated, i, c)
     result: Value = sign.value

@@ -56,7 +56,7 @@ def _factor_block(k: Builder, a: Buffer, tau: Buffer) -> None:
         alpha, tail, here = a[j, j], squares.value.lane(j), j.astype(real)
         beta, scale = k.variable(0, real), k.variable(1, a.dtype)
         with k.when((tail > limit**-2) & (tail + alpha.abs2() < limit**2)):
-            (beta.value, tau[j]), scale.value = householder.reflection(k, alpha, tail)
+            (beta.value, tau[j]), scale.value = householder.reflection(alpha, tail)
         with k.otherwise():
             beta.value, tau[j] = make_reflector(k, Tile(a[j:, j]))
         total = k.variable(rows[j])
@@ -74,7 +74,7 @@ def _factor_block(k: Builder, a: Buffer, tau: Buffer) -> None:
 
 
 @kernel()
-def factor_blocked(k: Builder, work: Buffer, tau: Buffer, space: Buffer) -> None:
+def _factor_blocked(k: Builder, work: Buffer, tau: Buffer, space: Buffer) -> None:
     """Overwrite a workspace with `R` and the reflectors, as many as `tau` has entries.
 
     `space` is a `householder.panel_space`.
@@ -106,7 +106,7 @@ def _qr_rule(k: Builder, operands: list[Buffer], results: list[Buffer], *, mode:
         work = blocks.copy_to_workspace(k, item(a, index))
         tau = k.scratch(a.dtype, sizes.minimum(m, n)).dynamic()
         space = householder.panel_space(k, a.dtype, m)
-        factor_blocked(k, work, tau, space)
+        _factor_blocked(k, work, tau, space)
         blocks.copy_matrix(k, item(r, index), work, "upper")
         for stack in q:
             basis = blocks.workspace(k, a.dtype, *stack.sizes[-2:])

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, is_constant, kernel
+from tensmith.lowering.kernels.ranges import in_tasks
 from tensmith.lowering.kernels.shuffles import transposed
 
 # The largest side of a tile, and of an unrolled one with one lane or several.
@@ -194,9 +195,8 @@ def _tasks(k: Builder, count: Size, work: Size) -> Iterator[Index]:
     if count == 1:
         yield 0
         return
-    run, last = max(TASK_WORK // sizes.estimate(work + 32), 1), k.size(count)
-    with k.parallel((last + (run - 1)) // run) as task:
-        with k.loop(task * run, k.minimum(task * run + run, last)) as index:
+    for share in in_tasks(k, k.size(count), max(TASK_WORK // sizes.estimate(work + 32), 1)):
+        with k.loop(share.start, share.stop) as index:
             yield index
 
 

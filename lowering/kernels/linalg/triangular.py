@@ -32,6 +32,7 @@ from tensmith.lowering.kernels.linalg.stacks import (
     one_by_one,
     same,
 )
+from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
 
 # Up to this many right-hand sides are solved one at a time.
 _FEW_COLUMNS = 2
@@ -133,7 +134,7 @@ def _solve_strips(k: Builder, a: Buffer, x: Buffer, triangle: Triangle) -> None:
     for block, done, due in blocks.merges(k, a.shape[0], blocks.PACKED_SIDE):
         side = block.stop - block.start
         strip = k.maximum(4 * TASK_WORK // (side * side) & -BLOCK, 4 * BLOCK)
-        for columns in blocks.pieces(k, x.shape[1], strip):
+        for columns in in_tasks(k, x.shape[1], strip):
             _solve_blocked_alone(k, a[block, block], x[block, columns], triangle)
         blocks.subtract_product(k, x[due], a[due, done], x[done], conjugate=triangle.conjugate)
 
@@ -156,7 +157,7 @@ def _solve_vector(k: Builder, a: Buffer, x: Buffer, triangle: Triangle) -> None:
             _subtract_rows(k, a, x, start, lanes)
         _substitute(k, Tile(a[start:stop, start:stop]), Tile(x[start:stop]), triangle)
         if not by_rows:
-            for i, width in blocks.vectors(k, stop, n, lanes):
+            for i, width in in_vectors(k, stop, n, lanes):
                 total = x.load(i, lanes=width)
                 for j in range(BLOCK):
                     column = a.load(i, start + j, lanes=width, axis=0)
@@ -227,7 +228,7 @@ def _solve_together(
             return
         with k.loop(x.shape[0]) as i:
             near, far = source[row(i, gather)], target[row(i, scatter)]
-            for j, lanes in blocks.vectors(k, 0, x.shape[1], k.target.lanes(x.dtype)):
+            for j, lanes in in_vectors(k, 0, x.shape[1], k.target.lanes(x.dtype)):
                 far.store(near.load(j, lanes=lanes), j)
 
     copy(work, b, gather=system.before, scatter=False)

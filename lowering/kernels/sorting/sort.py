@@ -1,4 +1,4 @@
-"""The kernels of sort, argsort and searchsorted.
+"""The kernels of sort and argsort.
 
 Sorting compares integer keys, which tie exactly where the order of the primitives does: both zeros
 have one key, and every NaN has the largest. Short rows are ranked in registers, without scratch.
@@ -6,8 +6,7 @@ have one key, and every NaN has the largest. Short rows are ranked in registers,
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,20 @@ import numpy as np
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
 from tensmith.lowering.kernels.sorting.merge_sort import (
     PADDING,
     merge_sort,
     split_levels,
     unsorted_keys,
 )
+from tensmith.lowering.kernels.sorting.search import search
 
 _SHORT_ROW = 16
-# A task sorts or looks up about this many elements.
+# A task sorts about this many elements.
 _GRAIN = 2048
 # From this length, threads share each row rather than take rows of their own.
 _LONG_ROW = 1 << 16
-# Searches run side by side, so that their loads overlap.
-_SEARCHES = 8
 
 
 def _key_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -59,25 +58,19 @@ def _from_key(key: Number, dtype: np.dtype[Any], descending: bool) -> Number:
     return (key ^ sign if dtype == f"u{signed.itemsize}" else key).astype(dtype)
 
 
-def _sweep(k: Builder, start: Number, stop: Number, body: Callable[[Number, int], None]) -> None:
-    """Call `body(i, lanes)` for whole vectors, then for the scalars that remain."""
-    lanes = k.target.lanes(np.int32)
-    rest = stop - (stop - start & lanes - 1)
-    for first, last, step in ((start, rest, lanes), (rest, stop, 1)):
-        with k.loop(first, last, step) as i:
-            body(i, step)
-
-
 def _shared_sweep(k: Builder, count: Number, body: Callable[[Number, int], None]) -> None:
+    """Call `body(i, lanes)` for all of a row, in the parts that threads sort."""
     levels = split_levels(k, count)
     with k.parallel(1 << levels if k.threaded else 1) as part:
-        _sweep(k, part * count >> levels, (part + 1) * count >> levels, body)
+        start, stop = part * count >> levels, (part + 1) * count >> levels
+        for i, lanes in in_vectors(k, start, stop, k.target.lanes(np.int32)):
+            body(i, lanes)
 
 
 def _restore_ties(k: Builder, x: Pointer, out: Pointer, keys: Pointer, count: Number) -> None:
     """Copy the zeros and the NaNs from `x` to their runs in `out`, in their first order."""
     last = np.iinfo(_key_type(x.dtype)).max
-    starts = _search(k, keys, count, k.constant([0, 1, last], np.int64), _PRECEDES["left"])
+    starts = search(k, keys, count, k.constant([0, 1, last], np.int64), "left")
     zero, positive, nan = map(starts.lane, range(3))
     with k.when((zero < positive) | (nan < count)):
         places = k.variable(zero), k.variable(nan)
@@ -163,13 +156,6 @@ def _rank_row(
         out[ranks.lane(i)] = i if positions else item
 
 
-@contextlib.contextmanager
-def _tasks(k: Builder, count: Index, grain: Index) -> Iterator[tuple[Index, Index]]:
-    """Share out `count` items, `grain` at a time. The block gets a start and a stop."""
-    with k.parallel((count + grain - 1) // grain) as task:
-        yield task * grain, k.minimum(task * grain + grain, count)
-
-
 def _sort_rows(k: Builder, x: Buffer, out: Buffer, descending: bool, positions: bool) -> None:
     x, out = x.batched(1), out.batched(1)
     rows, count = x.shape
@@ -187,8 +173,8 @@ def _sort_rows(k: Builder, x: Buffer, out: Buffer, descending: bool, positions: 
     if isinstance(rows, int) and rows == 1 or isinstance(count, int) and count >= _LONG_ROW:
         sort_range(0, rows)
         return
-    with _tasks(k, rows, _GRAIN // (count + 1) + 1) as (start, stop):
-        sort_range(start, stop)
+    for share in in_tasks(k, rows, _GRAIN // (count + 1) + 1):
+        sort_range(share.start, share.stop)
 
 
 @kernel_rule("sort")
@@ -201,42 +187,3 @@ def _argsort(
     k: Builder, operands: list[Buffer], results: list[Buffer], *, descending: bool
 ) -> None:
     _sort_rows(k, operands[0], results[0], descending, positions=True)
-
-
-def _search(
-    k: Builder, table: Pointer, count: Index, values: Number, precedes: Callable[..., Number]
-) -> Number:
-    """Count the items that precede each lane. The number of steps depends on `count` alone."""
-    places, width = k.variable(0, np.int64, values.lanes), k.variable(count + 1)
-    with k.forever():
-        # Each answer is one of `width` numbers from its place on.
-        k.leave(width.value <= 1)
-        half = width.value >> 1
-        ahead = precedes((table + (half - 1)).load(places.value), values)
-        places.value += k.select(ahead, half, 0)
-        width.value -= half
-    return places.value
-
-
-_PRECEDES: dict[str, Callable[[Number, Number], Number]] = {
-    "left": lambda item, value: ~(item >= value) & (item == item),
-    "right": lambda item, value: (item <= value) | (value != value),
-}
-
-
-@kernel_rule("searchsorted")
-def _searchsorted(k: Builder, operands: list[Buffer], results: list[Buffer], *, side: str) -> None:
-    table, values, out = (buffer.batched(1) for buffer in (*operands, *results))
-    rows, count = values.shape
-    together = min(count, _SEARCHES) if isinstance(count, int) else _SEARCHES
-    groups = (count + together - 1) // together
-    with _tasks(k, rows * groups, _GRAIN // together // 4) as (start, stop):
-        with k.loop(start, stop) as group:
-            row = 0 if isinstance(rows, int) and rows == 1 else group // groups
-            # The last group of a row repeats its last value.
-            first = (group - row * groups) * together
-            columns = [k.minimum(first + i, count - 1) for i in range(together)]
-            sought = k.vector([values[row, column] for column in columns])
-            found = _search(k, table.at(row), table.shape[1], sought, _PRECEDES[side])
-            for lane, column in enumerate(columns):
-                out[row, column] = found.lane(lane)

@@ -16,6 +16,7 @@ import numpy as np
 
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, Value, kernel
+from tensmith.lowering.kernels.linalg.householder import reflection
 
 # The number of reflectors that are applied together.
 BLOCK = 4
@@ -46,16 +47,9 @@ def reflector_of(k: Builder, head: Number, tail: Value) -> tuple[Value, Number, 
     `u` is the vector times `factor`, and the adjoint of the reflector leaves the real `beta` alone
     of the vector. One too short to be squared is cut to its head.
     """
-    squares = head.abs2() + tail
-    done = (squares < smallest_square(tail.dtype)) | ((tail == 0) & (head.imag == 0))
-    beta = -squares.sqrt().copysign(head.real)
-    gap = head - beta
-    factor = gap.conj() / gap.abs2() if head.dtype.kind == "c" else 1 / gap
-    return (
-        k.select(done, head.real, beta),
-        k.select(done, 0, -gap / beta),
-        k.select(done, 0, factor),
-    )
+    (beta, tau), factor = reflection(head, tail)
+    done = (head.abs2() + tail < smallest_square(tail.dtype)) | ((tail == 0) & (head.imag == 0))
+    return k.select(done, head.real, beta), k.select(done, 0, tau), k.select(done, 0, factor)
 
 
 def _make_reflector(

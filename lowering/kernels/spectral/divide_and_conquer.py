@@ -17,7 +17,7 @@ import numpy as np
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Pointer, Value, kernel
 from tensmith.lowering.kernels.linalg.stacks import Tile
-from tensmith.lowering.kernels.matmul import matmul
+from tensmith.lowering.kernels.products.matmul import matmul
 from tensmith.lowering.kernels.spectral import qr_iteration, secular
 from tensmith.lowering.kernels.spectral.condensed import clear
 

@@ -24,7 +24,8 @@ from tensmith.lowering.codegen.builder import (
     real_dtype,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels.linalg import blocks, stacks
+from tensmith.lowering.kernels.linalg import stacks
+from tensmith.lowering.kernels.ranges import in_vectors
 from tensmith.lowering.kernels.spectral import condensed, divide_and_conquer, tiles
 from tensmith.lowering.kernels.spectral.condensed import BLOCK, SPARE_ROWS, Reflectors, clear
 from tensmith.lowering.kernels.spectral.scaling import not_a_number, power_of_two, survey
@@ -100,7 +101,7 @@ def _load(k: Builder, a: Pointer, work: Buffer, adjoint: Value | bool) -> tuple[
     def copy(source: Buffer, conjugate: bool) -> None:
         # Going down a few rows first uses all of each cache line of a transposed source.
         with k.loop(0, rows, 8) as top:
-            for c, lanes in blocks.vectors(k, 0, columns, k.target.lanes(a.dtype)):
+            for c, lanes in in_vectors(k, 0, columns, k.target.lanes(a.dtype)):
                 with k.loop(top, k.minimum(top + 8, rows)) as r:
                     x = source.load(r, c, lanes=lanes) * inverse
                     work.store(x.conj() if conjugate else x, r, c)
@@ -160,13 +161,13 @@ def _finish_columns(
         with k.when(first + c < n):
             source = order[first + c]
             sign = k.select(flip & (signs[source] < 0), k.constant(-1, signs.dtype), 1)
-            for r, lanes in blocks.vectors(k, 0, n, native):
+            for r, lanes in in_vectors(k, 0, n, native):
                 y.real.store(basis.load(source, r, lanes=lanes) * sign, r, c, axis=0)
         with k.otherwise():
             y[first + c, c] = 1
     condensed.reflect_back(k, reflectors, n - reflectors.shift, y)
     with k.loop(length) as r:
-        for c, lanes in blocks.vectors(k, 0, count, native):
+        for c, lanes in in_vectors(k, 0, count, native):
             x = k.select(good, y.load(r, c, lanes=lanes), not_a_number(k, y.dtype))
             out.store(x, r, first + c)
 

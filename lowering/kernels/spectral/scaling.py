@@ -15,6 +15,7 @@ from tensmith.lowering.codegen.builder import (
     Value,
     real_dtype,
 )
+from tensmith.lowering.kernels.ranges import in_vectors
 
 
 def not_a_number(k: Builder, dtype: Any) -> Number:
@@ -36,14 +37,9 @@ def survey(k: Builder, x: Pointer, count: Index) -> tuple[Value, Value]:
     bits = np.dtype(f"i{real.itemsize}")
     # As integers, magnitudes keep their order and NaN is above infinity.
     top = k.variable(0, bits, lanes)
-
-    def visit(value: Number) -> None:
+    for i, width in in_vectors(k, 0, count, lanes):
+        value = x.load(i, width)
         for part in (value.real, value.imag) if isinstance(value, Complex) else (value,):
             top.value = k.maximum(abs(part).view(bits).splat(lanes), top.value)
-
-    with k.loop(0, count & -lanes, lanes) as i:
-        visit(x.load(i, lanes))
-    with k.loop(count & -lanes, count) as i:
-        visit(x[i])
     largest = top.value.fold(k.maximum).view(real)
     return largest, largest < np.inf

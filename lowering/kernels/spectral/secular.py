@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Buffer, Builder, Pointer, Value
-from tensmith.lowering.kernels.linalg.blocks import pieces
+from tensmith.lowering.kernels.ranges import in_tasks
 
 # Every array has this many slots to spare, and a task has a multiple of this many lanes.
 PADDING = 16
@@ -106,10 +106,10 @@ def find_roots(k: Builder, q: Equation, count: Value) -> None:
     total = reach.value
     for array in (q.poles, q.z):
         array.store(array[count - 1].splat(PADDING), count)
-    for share in pieces(k, count, _share(k, count)):
+    for share in in_tasks(k, count, _share(k, count)):
         with k.loop(share.start, share.stop, lanes) as first:
             _solve(k, q, count, first, total)
-    for share in pieces(k, count, _share(k, count)):
+    for share in in_tasks(k, count, _share(k, count)):
         with k.loop(share.start, share.stop, lanes) as first:
             poles, product = q.poles.load(first, lanes), k.variable(1, np.float64, lanes)
             with k.loop(count) as j:
@@ -131,7 +131,7 @@ def find_vectors(k: Builder, q: Equation, count: Value, rows: Pointer, out: Buff
     For singular values that is the right vector, and `out[1]` gets the left one.
     """
     lanes = 2 * k.target.lanes(np.float64)
-    for share in pieces(k, count, _share(k, count)):
+    for share in in_tasks(k, count, _share(k, count)):
         with k.loop(share.start, share.stop, lanes) as first:
             origin, offset = q.origins.load(first, lanes), q.offsets.load(first, lanes)
 

@@ -26,7 +26,7 @@ from tensmith.lowering.codegen.builder import (
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.team import address
 from tensmith.lowering.codegen.values import INDEX
-from tensmith.lowering.kernels.product_plan import (
+from tensmith.lowering.kernels.products.plan import (
     BATCH,
     COLUMNS,
     GROUPS,
@@ -247,14 +247,7 @@ def _sums(
                 for total, value in zip(totals, values, strict=True):
                     total.value = value
                 if crowded:
-                    _pin(
-                        k,
-                        [
-                            part
-                            for z in values
-                            for part in ((z.real, z.imag) if planes == 2 else (z,))
-                        ],
-                    )
+                    _pin(k, values)
     return [[total.value.sum() if step > 1 else total.value for total in line] for line in sums]
 
 
@@ -276,14 +269,15 @@ def _prefetch(
                 move(line).prefetch()
 
 
-def _pin(k: Builder, values: Sequence[Value]) -> None:
+def _pin(k: Builder, values: Sequence[Number]) -> None:
     """Keep later loads behind the instructions that make `values`.
 
     Short of general registers, LLVM would do all of a step's loads first, and spill the sums.
     """
-    firsts = [value.lane(0) for value in values]
+    planes = ((z.real, z.imag) if isinstance(z, Complex) else (z,) for z in values)
+    firsts = [part.lane(0) for part in itertools.chain(*planes)]
     names, types = ", ".join(x.name for x in firsts), ", ".join(x.type for x in firsts)
-    constraints = "v," * len(values) + "~{memory}"
+    constraints = "v," * len(firsts) + "~{memory}"
     k.emit(f'llvm.inline_asm has_side_effects "", "{constraints}" {names} : ({types}) -> ()')
 
 
@@ -392,15 +386,8 @@ def _multiply(k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any], scaled
                     alpha = _with_gap(k.pointer(job[Job.ALPHA], real), 1, dtype)[0]
                     sums = [[total * alpha for total in line] for line in sums]
                 if kind.scattered:
-                    _scatter(
-                        k,
-                        kind,
-                        [_with_gap(p, gaps[C], dtype) for p in targets],
-                        sums,
-                        columns,
-                        j,
-                        accumulate,
-                    )
+                    places = [_with_gap(p, gaps[C], dtype) for p in targets]
+                    _scatter(k, kind, places, sums, columns, j, accumulate)
                 else:
                     moved = [j + n * kind.lanes - start for n, start in enumerate(starts)]
                     moved = [e - element] * kind.width if kind.vector == BATCH else moved

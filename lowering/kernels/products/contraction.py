@@ -26,8 +26,8 @@ from tensmith.lowering.codegen.builder import (
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.codegen.team import address
-from tensmith.lowering.kernels import product_search
-from tensmith.lowering.kernels.product_blocks import (
+from tensmith.lowering.kernels.products import search
+from tensmith.lowering.kernels.products.blocks import (
     Call,
     Extent,
     describe,
@@ -35,7 +35,7 @@ from tensmith.lowering.kernels.product_blocks import (
     run_threaded,
     workspace_bytes,
 )
-from tensmith.lowering.kernels.product_plan import (
+from tensmith.lowering.kernels.products.plan import (
     SMALL_RESULT,
     SUMMED,
     TASK_CYCLES,
@@ -47,7 +47,8 @@ from tensmith.lowering.kernels.product_plan import (
     Kind,
     Plan,
 )
-from tensmith.lowering.kernels.product_tiles import multiplier, packer
+from tensmith.lowering.kernels.products.tiles import multiplier, packer
+from tensmith.lowering.kernels.ranges import in_vectors
 from tensmith.lowering.target import Target
 
 # What the plan takes a run-time size to be.
@@ -111,15 +112,15 @@ def estimate(
     extent = {label: max(size, 1) for label, size in extent.items()}
     strides = [row_major([extent[label] for label in own]) for own in labels]
     _, axes = _prepare(_grouped(labels, extent, strides))
-    return product_search.least_cycles(axes, dtype, target)
+    return search.least_cycles(axes, dtype, target)
 
 
 def _choose(k: Builder, groups: tuple[Group, ...], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
     """Take the quickest plan, but the more kinds a module has, the more a new one must gain."""
     emitted = _emitted.setdefault(k, set())
-    plans = product_search.candidates(groups, dtype, k.target, k.threaded)
+    plans = search.candidates(groups, dtype, k.target, k.threaded)
     if crowd := max(len(emitted) - 1, 0):
-        plans = [*plans, product_search.scalar_plan(groups, dtype, k.target)]
+        plans = [*plans, search.scalar_plan(groups, dtype, k.target)]
     # In a loop or a task, a few cycles add up.
     gain = 20 if k.function.exits or not k.threaded else 1500
 
@@ -139,13 +140,11 @@ def _conjugated(plan: Plan, conjugate: tuple[bool, ...]) -> Plan:
 
 @kernel()
 def _add_copies(k: Builder, source: Pointer, copies: Value, count: Value, result: Pointer) -> None:
-    lanes = k.target.lanes(result.dtype)
-    for start, stop, step in ((0, count & -lanes, lanes), (count & -lanes, count, 1)):
-        with k.loop(start, stop, step) as i:
-            total = k.variable(source.load(i, step))
-            with k.loop(1, copies) as copy:
-                total.value += source.load(copy * count + i, step)
-            result.store(total.value, i)
+    for i, lanes in in_vectors(k, 0, count, k.target.lanes(result.dtype)):
+        total = k.variable(source.load(i, lanes))
+        with k.loop(1, copies) as copy:
+            total.value += source.load(copy * count + i, lanes)
+        result.store(total.value, i)
 
 
 def _copies(plan: Plan, result_size: int) -> int:
@@ -233,7 +232,7 @@ def contract(
         with k.when(extents[cut.axes[cut.inner].label].size * cut.unit >= plan.kind.lanes):
             run(plan)
         with k.otherwise():
-            run(_conjugated(product_search.scalar_plan(axes, dtype, k.target), conjugate))
+            run(_conjugated(search.scalar_plan(axes, dtype, k.target), conjugate))
 
 
 @kernel_rule("dot", strided=True)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensmith.lowering.codegen.builder import Buffer, Builder, Complex, Number, Value, kernel
-from tensmith.lowering.kernels.contraction import contract
-from tensmith.lowering.kernels.product_blocks import Extent
+from tensmith.lowering.kernels.products.blocks import Extent
+from tensmith.lowering.kernels.products.contraction import contract
 
 
 def matmul(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.lowering.kernels.product_plan import (
+from tensmith.lowering.kernels.products.plan import (
     BATCH,
     COLUMNS,
     GROUPS,

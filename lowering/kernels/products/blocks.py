@@ -24,7 +24,7 @@ from tensmith.lowering.codegen.builder import (
 )
 from tensmith.lowering.codegen.team import address, call_address
 from tensmith.lowering.codegen.values import INDEX
-from tensmith.lowering.kernels.product_plan import (
+from tensmith.lowering.kernels.products.plan import (
     BATCH,
     COLUMNS,
     GROUPS,
@@ -40,7 +40,7 @@ from tensmith.lowering.kernels.product_plan import (
     packed_bytes,
     panel_bytes,
 )
-from tensmith.lowering.kernels.product_tiles import Job
+from tensmith.lowering.kernels.products.tiles import Job
 from tensmith.lowering.target import Target
 
 # A description starts with the first and the end of each group's blocks. Then come the `depth` for

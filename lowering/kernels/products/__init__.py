@@ -1,0 +1,1 @@
+"""Tensor contractions. The rule is in `contraction`, and other kernels call `matmul`."""
