@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -145,7 +146,6 @@ class Batched(NamedTuple):
 def find_primitive(name: str) -> Primitive:
     """Look a primitive up by name, in a process that may not have imported it yet."""
     if name not in PRIMITIVES:
-        import importlib
         import pkgutil
 
         package = importlib.import_module("tensmith.frontend.primitives")

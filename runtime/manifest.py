@@ -99,23 +99,18 @@ def members(manifest: Manifest) -> dict[str, bytes]:
         dtype = declared.dtype.name
         return {"name": declared.name, "dtype": dtype, "shape": shape, "default": default}
 
-    functions = {
-        name: {
+    def function(stored: Stored) -> dict[str, Any]:
+        signature = stored.signature
+        return {
             "inputs": list(map(input, signature.inputs, signature.shapes)),
             "parameters": {key: nesting.to_json(s) for key, s in signature.parameters.items()},
-            "outputs": [{"dtype": dtype.name, "shape": shape} for dtype, shape in outputs],
-            "results": nesting.to_json(results),
-            "graph": graph,
-            "specialisations": specialisations,
+            "outputs": [{"dtype": dtype.name, "shape": shape} for dtype, shape in stored.outputs],
+            "results": nesting.to_json(stored.results),
+            "graph": stored.graph,
+            "specialisations": stored.specialisations,
         }
-        for name, (
-            signature,
-            outputs,
-            results,
-            graph,
-            specialisations,
-        ) in manifest.functions.items()
-    }
+
+    functions = {name: function(stored) for name, stored in manifest.functions.items()}
     document = {
         "format": FORMAT,
         **manifest._asdict(),

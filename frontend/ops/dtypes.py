@@ -75,8 +75,8 @@ def finfo(type: Any, /) -> FloatInfo:
     """
     check_kind(dtype := _own_dtype(type), "fc")
     info = np.finfo(dtype)
-    ends = [float(x) for x in (info.eps, info.max, info.min, info.tiny)]
-    return FloatInfo(info.bits, ends[0], ends[1], ends[2], ends[3], ends[3], info.dtype)
+    eps, highest, lowest, tiny = map(float, (info.eps, info.max, info.min, info.tiny))
+    return FloatInfo(info.bits, eps, highest, lowest, tiny, tiny, info.dtype)
 
 
 @operation("iinfo")

@@ -199,10 +199,6 @@ def _analyse(terms: Sequence[Term], output: Term | None, shapes: Sequence[Shape]
     return _Expression(axes, network, tuple(extent[label] for label in output), names)
 
 
-def _permuted(x: Value, order: Sequence[int]) -> Value:
-    return x if list(order) == sorted(order) else transpose(x, tuple(order))
-
-
 def _reduced(x: Value, axes: Sequence[int | None], kept: Labels) -> Value:
     """Take an operand to the labels `kept`: drop unit axes, take diagonals, and sum the rest."""
     labels = [label for label in axes if label is not None]
@@ -212,13 +208,13 @@ def _reduced(x: Value, axes: Sequence[int | None], kept: Labels) -> Value:
     for label, count in collections.Counter(labels).items():
         if count > 1:
             order = sorted(range(len(labels)), key=lambda axis: labels[axis] != label)
-            x = _permuted(x, order)
+            x = transpose(x, order)
             x = gather(x, *[iota(type_of(x).shape[0])] * count)
             labels = [labels[axis] for axis in order[count - 1 :]]
     if summed := tuple(axis for axis, label in enumerate(labels) if label not in kept):
         x = reduce(x, "max" if type_of(x).dtype == np.bool_ else "sum", summed)
         labels = [label for label in labels if label in kept]
-    return _permuted(x, [labels.index(label) for label in kept])
+    return transpose(x, [labels.index(label) for label in kept])
 
 
 def _values(operands: Sequence[Any], dtype: Any, casting: Any) -> list[Value]:
@@ -262,7 +258,7 @@ def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None, casting: s
         tensors[len(labels)] = contract(a, b, labels[step.left], labels[step.right], kept)
         labels.append(kept)
     (result,) = tensors.values()
-    result = _permuted(result, [labels[-1].index(label) for label in network.output])
+    result = transpose(result, [labels[-1].index(label) for label in network.output])
     return result if type_of(result).ndim == len(shape) else reshape(result, shape)
 
 

@@ -27,7 +27,7 @@ from tensmith.frontend.ops.promotion import (
     with_size,
 )
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import fourier, shape
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, size_value
@@ -98,16 +98,16 @@ def _transform(x: ArrayLike, s: Any, axes: Any, norm: Norm, kind: str, *, invers
     if kind == "real":
         check_kind(dtype_of(y), "f")
     else:
-        y = cast(y, e.complex_dtype(dtype_of(y)))
+        y = cast(y, ew.complex_dtype(dtype_of(y)))
     steps = _plan(y, s, axes, kind)
     for step, axis, length in steps:
         y = _resized(y, axis, length // 2 + 1 if step == "hermitian" else length)
         y = fourier.fft(y, step, axis, length)
     if norm != "ortho" and inverse == (norm == "forward"):
         return y
-    count = e.convert(size_value(sizes.product(step[2] for step in steps)), np.float64)
-    factor = e.div(np.float64(1), e.sqrt(count) if norm == "ortho" else count)
-    factor = e.convert(factor, e.real_dtype(dtype_of(y)))
+    count = ew.convert(size_value(sizes.product(step[2] for step in steps)), np.float64)
+    factor = ew.div(np.float64(1), ew.sqrt(count) if norm == "ortho" else count)
+    factor = ew.convert(factor, ew.real_dtype(dtype_of(y)))
     return fourier.rescale(y, shape.broadcast(factor, shape_of(y), ()))
 
 
@@ -164,7 +164,7 @@ def hfft(x: ArrayLike, /, n: Size | None = None, axis: int = -1, norm: Norm = No
     >>> ts.fft.hfft([1, 2, 3])
     array([ 8., -2.,  0., -2.])
     """
-    return _along(e.conj(as_value(x)), n, axis, norm, "hermitian", inverse=False)
+    return _along(ew.conj(as_value(x)), n, axis, norm, "hermitian", inverse=False)
 
 
 @array_function("fft.ihfft")
@@ -174,7 +174,7 @@ def ihfft(x: ArrayLike, /, n: Size | None = None, axis: int = -1, norm: Norm = N
     >>> ts.fft.ihfft([8, -2, 0, -2]).real
     array([1., 2., 3.])
     """
-    return e.conj(_along(x, n, axis, norm, "real", inverse=True))
+    return ew.conj(_along(x, n, axis, norm, "real", inverse=True))
 
 
 @array_function("fft.fftn")
@@ -264,9 +264,9 @@ def _frequencies(cycles: Value, n: Size, d: ArrayLike, dtype: Any, device: Any) 
     spacing = as_value(d, np.float64)
     if shape_of(spacing):
         raise ShapeError(f"d must be one number, and got the shape {shape_of(spacing)}")
-    step = e.div(np.float64(1), e.mul(e.convert(size_value(n), np.float64), spacing))
-    cycles = e.convert(cycles, np.float64)
-    return e.convert(e.mul(cycles, shape.broadcast(step, shape_of(cycles), ())), dtype)
+    step = ew.div(np.float64(1), ew.mul(ew.convert(size_value(n), np.float64), spacing))
+    cycles = ew.convert(cycles, np.float64)
+    return ew.convert(ew.mul(cycles, shape.broadcast(step, shape_of(cycles), ())), dtype)
 
 
 @array_function("fft.fftfreq")
@@ -278,7 +278,7 @@ def fftfreq(n: Size, /, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = 
     """
     n = as_size(n, "n")
     _check_length(n)
-    ascending = e.sub(shape.iota(n), shape.broadcast(size_value(n // 2), (n,), ()))
+    ascending = ew.sub(shape.iota(n), shape.broadcast(size_value(n // 2), (n,), ()))
     return _frequencies(shape.rotated(ascending, 0, n // 2), n, d, dtype, device)
 
 

@@ -13,14 +13,8 @@ from tensmith.frontend.aliasing import fresh
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.creation import along, eye, meshgrid
-from tensmith.frontend.ops.manipulation import (
-    broadcast_arrays,
-    concat,
-    moveaxis,
-    ravel,
-    stack,
-    with_axis,
-)
+from tensmith.frontend.ops.joining import concat, stack
+from tensmith.frontend.ops.manipulation import broadcast_arrays, moveaxis, ravel, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_int,

@@ -18,7 +18,7 @@ from tensmith.frontend.ops.linalg import inv
 from tensmith.frontend.ops.linalg_operands import square_matrices
 from tensmith.frontend.ops.promotion import ArrayLike, cast, dtype_of, shape_of
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import linear_solve, matrices, shape
 from tensmith.frontend.primitives.matrices import matrix_transpose
 from tensmith.frontend.primitives.reduction import cumulative, reduce
@@ -44,13 +44,13 @@ def _signed_pivots(a: Value) -> Value:
     """Return numbers whose product is the determinant."""
     packed, pivots, _ = linear_solve.lu(a)
     diagonal = matrices.diagonal(packed)
-    stayed = e.eq(pivots, shape.positions(shape_of(pivots), -1))
-    return e.select(stayed, diagonal, e.neg(diagonal))
+    stayed = ew.eq(pivots, shape.positions(shape_of(pivots), -1))
+    return ew.select(stayed, diagonal, ew.neg(diagonal))
 
 
 def _sign_and_logarithm(pivots: Value) -> tuple[Value, Value]:
     sign = ops.add(_reduce_last(ops.sign(pivots), "prod"), 0)  # Adding turns -0.0 into 0.0.
-    return sign, _reduce_last(e.log(e.abs_(pivots)), "sum")
+    return sign, _reduce_last(ew.log(ew.abs_(pivots)), "sum")
 
 
 @custom_jvp
@@ -59,8 +59,8 @@ def _determinant(a: Value) -> Value:
     product = ops.add(_reduce_last(pivots, "prod"), 0)
     # The product is the more accurate, unless it left the range of floats on its way.
     sign, logarithm = _sign_and_logarithm(pivots)
-    in_range = e.and_(ops.isfinite(product), ops.not_equal(product, 0))
-    return e.select(in_range, product, e.scale(sign, cast(e.exp(logarithm), dtype_of(a))))
+    in_range = ew.and_(ops.isfinite(product), ops.not_equal(product, 0))
+    return ew.select(in_range, product, ew.scale(sign, cast(ew.exp(logarithm), dtype_of(a))))
 
 
 @_determinant.defjvp
@@ -68,7 +68,7 @@ def _determinant_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tup
     (a,), (da,) = primals, tangents
     n = shape_of(a)[-1]
     cofactors = _small_cofactors(a) if n in (0, 1, 2, 3) else _cofactors(a)
-    return _determinant(a), _reduce_last(e.mul(cofactors, da), "sum", 2)
+    return _determinant(a), _reduce_last(ew.mul(cofactors, da), "sum", 2)
 
 
 def _small_cofactors(a: Value) -> Value:
@@ -79,7 +79,7 @@ def _small_cofactors(a: Value) -> Value:
 
     n = shape_of(a)[-1]
     if n == 3:
-        return e.sub(e.mul(moved(1, 1), moved(2, 2)), e.mul(moved(1, 2), moved(2, 1)))
+        return ew.sub(ew.mul(moved(1, 1), moved(2, 2)), ew.mul(moved(1, 2), moved(2, 1)))
     if n == 2:
         return ops.multiply(moved(1, 1), np.array([[1, -1], [-1, 1]], dtype_of(a)))
     return shape.full_like(a, 1)
@@ -91,7 +91,7 @@ def _products_of_others(x: Value) -> Value:
     axis, one = len(batch), shape.full((*batch, 1), 1, dtype_of(x))
     before = cumulative(shape.concatenate([one, x], axis), "prod", axis)
     after = cumulative(shape.concatenate([x, one], axis), "prod", axis, reverse=True)
-    return e.mul(shape.slice_axis(before, axis, 0, n), shape.slice_axis(after, axis, 1, n))
+    return ew.mul(shape.slice_axis(before, axis, 0, n), shape.slice_axis(after, axis, 1, n))
 
 
 def _spread(x: Value, axis: int) -> Value:
@@ -106,7 +106,7 @@ class _Diagonalised:
     def __init__(self, a: Value) -> None:
         self.lower, self.rows, self.columns, self.sign = linear_solve.lu_complete(a)
         self.pivots = matrices.diagonal(self.lower)
-        self.upper = e.div(self.lower, _spread(e.one_for_zero(self.pivots), -2))
+        self.upper = ew.div(self.lower, _spread(ew.one_for_zero(self.pivots), -2))
 
     def tangent(self, da: Value) -> Value:
         """Return the transpose of `L^-1 da V^-1`, which is what `da` adds to `D`."""
@@ -131,7 +131,7 @@ def _solve_both_sides(left: Value, x: Value, right: Value, *, lower: bool) -> Va
 def _cofactors(a: Value) -> Value:
     form = _Diagonalised(a)
     on_diagonal = matrices.on_diagonal(shape_of(a))
-    return form.cofactors(e.masked(on_diagonal, _spread(_products_of_others(form.pivots), -1)))
+    return form.cofactors(ew.masked(on_diagonal, _spread(_products_of_others(form.pivots), -1)))
 
 
 @_cofactors.defjvp
@@ -142,8 +142,8 @@ def _cofactors_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tuple
     minors = _products_of_others(ops.where(on_diagonal, 1, _spread(form.pivots, -1)))
     minors = ops.where(on_diagonal, 0, minors)
     moved = form.tangent(da)
-    along = _reduce_last(e.mul(minors, _spread(matrices.diagonal(moved), -1)), "sum")
-    inner = e.select(on_diagonal, _spread(along, -1), e.neg(e.mul(minors, moved)))
+    along = _reduce_last(ew.mul(minors, _spread(matrices.diagonal(moved), -1)), "sum")
+    inner = ew.select(on_diagonal, _spread(along, -1), ew.neg(ew.mul(minors, moved)))
     return _cofactors(a), form.cofactors(inner)
 
 
@@ -159,7 +159,7 @@ def det(x: ArrayLike, /) -> Value:
 
 @custom_jvp
 def _slogdet(a: Value) -> tuple[Value, Value]:
-    return _sign_and_logarithm(_signed_pivots(e.stop_gradient(a)))
+    return _sign_and_logarithm(_signed_pivots(ew.stop_gradient(a)))
 
 
 @_slogdet.defjvp
@@ -168,11 +168,11 @@ def _slogdet_jvp(
 ) -> tuple[tuple[Value, Value], tuple[Value, Value]]:
     (a,), (da,) = primals, tangents
     sign, logarithm = _slogdet(a)
-    change = _reduce_last(e.mul(matrix_transpose(inv(a)), da), "sum", 2)
-    if not e.is_complex(a):
+    change = _reduce_last(ew.mul(matrix_transpose(inv(a)), da), "sum", 2)
+    if not ew.is_complex(a):
         return (sign, logarithm), (shape.full_like(sign, 0), change)
-    turn = e.complex_(shape.full_like(logarithm, 0), e.imag(change))
-    return (sign, logarithm), (e.mul(sign, turn), e.real(change))
+    turn = ew.complex_(shape.full_like(logarithm, 0), ew.imag(change))
+    return (sign, logarithm), (ew.mul(sign, turn), ew.real(change))
 
 
 @array_function("linalg.slogdet")

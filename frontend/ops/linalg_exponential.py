@@ -19,7 +19,7 @@ from tensmith.frontend.ops.linalg_operands import square_matrices
 from tensmith.frontend.ops.products import matmul
 from tensmith.frontend.ops.promotion import ArrayLike, cast, dtype_of, shape_of
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import matrices, shape
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Value
@@ -45,22 +45,22 @@ def _pade(a: Value, degree: int) -> Value:
     def combination(first: int, terms: list[Value]) -> Value:
         total = ops.multiply(terms[0], _coefficient(degree, first))
         for i, term in enumerate(terms[1:], 1):
-            total = e.add(total, ops.multiply(term, _coefficient(degree, first + 2 * i)))
+            total = ew.add(total, ops.multiply(term, _coefficient(degree, first + 2 * i)))
         return total
 
     def every_other_term(first: int) -> Value:
         low = combination(first, powers)
         if degree == 7:
             return low
-        return e.add(low, matmul(powers[3], combination(first + 8, powers[1:])))
+        return ew.add(low, matmul(powers[3], combination(first + 8, powers[1:])))
 
     even, odd = every_other_term(0), matmul(a, every_other_term(1))
-    return solve(e.sub(even, odd), e.add(even, odd))
+    return solve(ew.sub(even, odd), ew.add(even, odd))
 
 
 def _squarings(a: Value, limit: float) -> Value:
     """Return `s` as a float64 of shape (..., 1, 1). It is NaN if too many would be needed."""
-    moduli = cast(e.abs_(e.stop_gradient(a)), np.float64)
+    moduli = cast(ew.abs_(ew.stop_gradient(a)), np.float64)
     *batch, n, _ = shape_of(a)
     rows, columns = len(batch), len(batch) + 1
 
@@ -73,8 +73,8 @@ def _squarings(a: Value, limit: float) -> Value:
     for power in range(2, 6):
         sums = matmul(sums, moduli)
         if power >= 4:
-            growth.append(ops.divide(e.log2(norm_of(sums)), power))
-    count = ops.maximum(e.ceil(ops.subtract(e.max_(*growth), math.log2(limit))), 0)
+            growth.append(ops.divide(ew.log2(norm_of(sums)), power))
+    count = ops.maximum(ew.ceil(ops.subtract(ew.max_(*growth), math.log2(limit))), 0)
     return ops.where(ops.less_equal(norm, limit * 2.0 ** (MAX_SQUARINGS - 1)), count, np.nan)
 
 
@@ -86,7 +86,7 @@ def expm(a: ArrayLike) -> Value:
     [[1.0, 3.0], [0.0, 1.0]]
     """
     a = square_matrices(a)
-    real = e.real_dtype(dtype_of(a))
+    real = ew.real_dtype(dtype_of(a))
     degree, limit = _APPROXIMANTS[real.itemsize]
     count = _squarings(a, limit)
 
@@ -97,5 +97,5 @@ def expm(a: ArrayLike) -> Value:
         done, x = state
         return ops.add(done, 1), ops.where(ops.less(done, count), matmul(x, x), x)
 
-    start = _pade(ops.multiply(a, cast(e.exp2(e.neg(count)), real)), degree)
+    start = _pade(ops.multiply(a, cast(ew.exp2(ew.neg(count)), real)), degree)
     return while_loop(unfinished, square, (np.float64(0), start), max_steps=MAX_SQUARINGS)[1]

@@ -23,7 +23,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.spectral import svdvals
 from tensmith.frontend.ops.squares import mark_norm
-from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Tracer, Value
@@ -49,20 +49,20 @@ def largest(moduli: Value, axes: Sequence[int]) -> Value:
 
 def _root_of_squares(x: Value, axes: Sequence[int]) -> Value:
     """Sum the squares at three scales, all in one pass, and keep the sum that is in range."""
-    parts = [e.real(x), e.imag(x)] if e.is_complex(x) else [x]
+    parts = [ew.real(x), ew.imag(x)] if ew.is_complex(x) else [x]
 
     def at_scale(factor: float) -> Value:
         terms = [part if factor == 1 else ops.multiply(part, factor) for part in parts]
-        return reduce(e.add_tangents(*(e.mul(term, term) for term in terms)), "sum", axes)
+        return reduce(ew.add_tangents(*(ew.mul(term, term) for term in terms)), "sum", axes)
 
     # Within `limit` no square that matters is lost, and `step` brings any other sum into range.
     top = np.finfo(dtype_of(x)).maxexp
     limit, step = 2.0 ** (2 * top // 3), 2.0 ** (3 * top // 5)
     total = at_scale(1)
     small, large = ops.less(total, 1 / limit), ops.greater(total, limit)
-    total = e.select(small, at_scale(step), e.select(large, at_scale(1 / step), total))
+    total = ew.select(small, at_scale(step), ew.select(large, at_scale(1 / step), total))
     unit = ops.where(small, 1 / step, ops.where(large, step, shape.full_like(total, 1)))
-    return e.mul(e.sqrt(total), unit)
+    return ew.mul(ew.sqrt(total), unit)
 
 
 def _euclidean(x: Value, axes: Sequence[int]) -> Value:
@@ -74,10 +74,10 @@ def _euclidean(x: Value, axes: Sequence[int]) -> Value:
     def length_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tuple[Value, Value]:
         (x,), (dx,) = primals, tangents
         result = length(x)
-        divisor = _spread(e.one_for_zero(result), x, axes)
-        parts = (e.real, e.imag) if e.is_complex(x) else (e.real,)
-        along = (e.scale(e.div(part(x), divisor), part(dx)) for part in parts)
-        return result, reduce(e.add_tangents(*along), "sum", axes)
+        divisor = _spread(ew.one_for_zero(result), x, axes)
+        parts = (ew.real, ew.imag) if ew.is_complex(x) else (ew.real,)
+        along = (ew.scale(ew.div(part(x), divisor), part(dx)) for part in parts)
+        return result, reduce(ew.add_tangents(*along), "sum", axes)
 
     return mark_norm(length(x), axes)
 
@@ -90,7 +90,7 @@ def _vector_norm(x: Value, axes: Sequence[int], order: object) -> Value:
     axes, power = sorted(axes), float(order)
     if power == 2:
         return _euclidean(x, axes)
-    moduli = e.abs_(x)
+    moduli = ew.abs_(x)
     if power == 0:
         return reduce(cast(ops.not_equal(x, 0), dtype_of(moduli)), "sum", axes)
     if power == 1:
@@ -98,10 +98,10 @@ def _vector_norm(x: Value, axes: Sequence[int], order: object) -> Value:
     extreme = largest(moduli, axes) if power > 0 else reduce(moduli, "min", axes)
     if math.isinf(power):
         return extreme
-    extreme = e.stop_gradient(extreme)
-    unit = ops.where(ops.isfinite(extreme), e.one_for_zero(extreme), 1)
-    total = reduce(ops.pow(e.div(moduli, _spread(unit, x, axes)), power), "sum", axes)
-    return e.mul(unit, ops.pow(total, 1 / power))
+    extreme = ew.stop_gradient(extreme)
+    unit = ops.where(ops.isfinite(extreme), ew.one_for_zero(extreme), 1)
+    total = reduce(ops.pow(ew.div(moduli, _spread(unit, x, axes)), power), "sum", axes)
+    return ew.mul(unit, ops.pow(total, 1 / power))
 
 
 def _matrix_norm(x: Value, rows: int, columns: int, order: object) -> Value:
@@ -122,7 +122,7 @@ def _matrix_norm(x: Value, rows: int, columns: int, order: object) -> Value:
             return reduce(values, "sum", (axis,))
     else:
         summed, axis = (rows, columns) if order in (1, -1) else (columns, rows)
-        values = reduce(e.abs_(x), "sum", (summed,))
+        values = reduce(ew.abs_(x), "sum", (summed,))
         axis -= axis > summed
     return largest(values, (axis,)) if order in (1, 2, math.inf) else reduce(values, "min", (axis,))
 

@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 import sys as _sys
 
+from tensmith.frontend.ops.calculus import *
 from tensmith.frontend.ops.creation import *
 from tensmith.frontend.ops.dtypes import *
 from tensmith.frontend.ops.einsum import *
@@ -10,6 +11,7 @@ from tensmith.frontend.ops.elementary import *
 from tensmith.frontend.ops.elementwise import *
 from tensmith.frontend.ops.extras import *
 from tensmith.frontend.ops.indexing import *
+from tensmith.frontend.ops.joining import *
 from tensmith.frontend.ops.manipulation import *
 from tensmith.frontend.ops.padding import *
 from tensmith.frontend.ops.polynomials import *
@@ -19,8 +21,8 @@ from tensmith.frontend.ops.searching import *
 from tensmith.frontend.ops.statistics import *
 
 _MODULES = (
-    "creation dtypes einsum elementary elementwise extras indexing manipulation padding "
-    "polynomials products reductions searching statistics"
+    "calculus creation dtypes einsum elementary elementwise extras indexing joining manipulation "
+    "padding polynomials products reductions searching statistics"
 )
 
 __all__ = [

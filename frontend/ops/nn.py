@@ -10,7 +10,7 @@ import numpy as np
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
 from tensmith.frontend.ops.elementary import exp, log, logaddexp, sqrt
-from tensmith.frontend.ops.manipulation import expand_dims
+from tensmith.frontend.ops.manipulation import expand_dims, place_along
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
@@ -25,7 +25,6 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.special import erfc, expit
-from tensmith.frontend.ops.statistics import place_along
 from tensmith.frontend.primitives.elementwise import stop_gradient
 from tensmith.frontend.primitives.shape import iota
 from tensmith.frontend.tracing import Value
@@ -68,7 +67,8 @@ def silu(x: ArrayLike) -> Value:
     >>> ts.nn.silu([0.0, 1.0])
     array([0.        , 0.73105858])
     """
-    return _gated(value := as_real(x), expit(value))
+    value = as_real(x)
+    return _gated(value, expit(value))
 
 
 @array_function("softplus")
@@ -88,7 +88,8 @@ def gelu(x: ArrayLike) -> Value:
     >>> ts.nn.gelu([0.0, 1.0])
     array([0.        , 0.84134475])
     """
-    return _gated(value := as_real(x), e.multiply(erfc(e.multiply(value, -math.sqrt(0.5))), 0.5))
+    value = as_real(x)
+    return _gated(value, e.multiply(erfc(e.multiply(value, -math.sqrt(0.5))), 0.5))
 
 
 @array_function("gelu_tanh")

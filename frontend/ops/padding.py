@@ -11,7 +11,8 @@ from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.indexing import take
-from tensmith.frontend.ops.manipulation import concat, moveaxis, with_axis
+from tensmith.frontend.ops.joining import concat
+from tensmith.frontend.ops.manipulation import moveaxis, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,
@@ -192,7 +193,7 @@ def delete(x: ArrayLike, obj: Any, axis: int | None = None) -> Value:
     size, index = shape_of(value)[axis], _constant_subscript(obj)
     if type(index) is int:
         start = index + size if index < 0 else index
-        read(value, (*[slice(None)] * axis, index))
+        read(value, (*[slice(None)] * axis, index))  # Raises if the index is out of range.
         ends = [(0, start), (start + 1, size - start - 1)]
         return strict.concatenate([strict.slice_axis(value, axis, *end) for end in ends], axis)
     kept = np.ones(operator.index(size), np.bool_)
@@ -213,8 +214,8 @@ def insert(x: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -
     if where.size == 1:
         new = new if where.ndim else strict.moveaxis(new, 0, axis)
         cut = where.item() + (shape[axis] if where.item() < 0 else 0)
-        sizes.require(0, cut, outside := lambda: f"index {obj} is outside an axis of {shape[axis]}")
-        sizes.require(cut, shape[axis], outside)
+        for small, large in (0, cut), (cut, shape[axis]):
+            sizes.require(small, large, lambda: f"index {obj} is outside an axis of {shape[axis]}")
         head, tail = (
             strict.slice_axis(value, axis, *end) for end in [(0, cut), (cut, shape[axis] - cut)]
         )

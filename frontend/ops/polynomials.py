@@ -12,14 +12,8 @@ from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
 from tensmith.frontend.ops.creation import vander
 from tensmith.frontend.ops.elementary import sqrt
-from tensmith.frontend.ops.manipulation import (
-    atleast_1d,
-    expand_dims,
-    flip,
-    part,
-    ravel,
-    unstack,
-)
+from tensmith.frontend.ops.joining import unstack
+from tensmith.frontend.ops.manipulation import atleast_1d, expand_dims, flip, part, ravel
 from tensmith.frontend.ops.padding import pad, sliding_window_view
 from tensmith.frontend.ops.promotion import (
     ArrayLike,

@@ -1,4 +1,4 @@
-"""NumPy's products of two arrays. Each labels its operands' axes and makes one `dot`."""
+"""NumPy's products of two arrays. All but `cross` label their operands' axes and make one `dot`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
-from tensmith.frontend.ops.promotion import as_value, cast, normalise_axis
+from tensmith.frontend.ops.elementwise import multiply, subtract
+from tensmith.frontend.ops.promotion import as_value, cast, normalise_axis, shape_of
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import contraction, elementwise
-from tensmith.frontend.primitives.shape import full_like, reshape
+from tensmith.frontend.primitives.shape import full_like, moveaxis, reshape, rotated
 from tensmith.frontend.tracing import Value, type_of
 
-__all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
 
 
 def contract(
@@ -39,7 +40,7 @@ def factors(*xs: Any) -> list[Value]:
 
 
 def _flat(x: Value) -> Value:
-    return x if type_of(x).ndim == 1 else reshape(x, (type_of(x).size,))
+    return reshape(x, (type_of(x).size,))
 
 
 def _check_summed(a: Value, b: Value, a_axis: int, b_axis: int) -> None:
@@ -232,3 +233,31 @@ def kron(a: Any, b: Any) -> Any:
     rank = max(len(left), len(right))
     left, right = ((1,) * (rank - len(shape)) + shape for shape in (left, right))
     return reshape(blocks, tuple(m * n for m, n in zip(left, right, strict=True)))
+
+
+def _vectors_of_three(x: Value, axis: int) -> Value:
+    """Move the axis of the vectors to the end."""
+    found = shape_of(x)
+    x = moveaxis(x, normalise_axis(axis, len(found)), len(found) - 1)
+    *others, length = shape_of(x)
+    sizes.agree(length, 3, lambda: f"axis {axis} must have size 3, and the shape is {found}")
+    return reshape(x, (*others, 3))
+
+
+@array_function("cross")
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Value:
+    """Return the cross product of vectors of three elements.
+
+    >>> ts.cross([1, 0, 0], [0, 1, 0])
+    array([0, 0, 1])
+    """
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = map(_vectors_of_three, factors(a, b), (axisa, axisb))
+    result = subtract(
+        multiply(rotated(u, -1, 1), rotated(v, -1, 2)),
+        multiply(rotated(u, -1, 2), rotated(v, -1, 1)),
+    )
+    return moveaxis(result, -1, normalise_axis(axisc, result.ndim))

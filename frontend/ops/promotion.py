@@ -16,6 +16,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import DTYPE_NAMES, Type
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives import shape as shapes
+from tensmith.frontend.primitives.definition import KIND_NAMES
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer, Value, concrete, size_value, type_of
 
@@ -149,7 +150,7 @@ def cast(value: Value, dtype: Any) -> Value:
 def check_kind(dtype: DType, kinds: str) -> None:
     """Raise unless `dtype` is of one of NumPy's `kinds`, such as "iu"."""
     if dtype.kind not in kinds:
-        wanted = " or ".join(dict.fromkeys(strict.KIND_NAMES[kind] for kind in kinds))
+        wanted = " or ".join(dict.fromkeys(KIND_NAMES[kind] for kind in kinds))
         raise DTypeError(f"expected {wanted} values, and got {dtype}; convert them with astype")
 
 

@@ -16,7 +16,8 @@ from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.creation import arange
 from tensmith.frontend.ops.indexing import take
-from tensmith.frontend.ops.manipulation import stack, unstack, with_axis
+from tensmith.frontend.ops.joining import stack, unstack
+from tensmith.frontend.ops.manipulation import with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_dtype,

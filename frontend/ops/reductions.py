@@ -11,7 +11,8 @@ from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.elementary import sqrt
-from tensmith.frontend.ops.manipulation import concat, expand_dims, with_axis
+from tensmith.frontend.ops.joining import concat
+from tensmith.frontend.ops.manipulation import expand_dims, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     Axes,

@@ -17,7 +17,8 @@ from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.creation import linspace
 from tensmith.frontend.ops.indexing import take, take_along_axis
-from tensmith.frontend.ops.manipulation import expand_dims, flip, part, ravel, stack, with_axis
+from tensmith.frontend.ops.joining import stack
+from tensmith.frontend.ops.manipulation import expand_dims, flip, part, ravel, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_count,

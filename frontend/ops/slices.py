@@ -23,11 +23,15 @@ class Window(NamedTuple):
     step: int = 1
 
 
+def _from_start(place: Size, size: Size) -> Size:
+    if sizes.known(0, place):
+        return place
+    return place + size * sizes.minimum(sizes.maximum(-place, 0), 1)
+
+
 def wrap_index(index: Size, size: Size) -> Size:
     """Add `size` to `index` if that is negative."""
-    if sizes.known(0, index) or index == size - 1:
-        return index
-    return index + size * sizes.minimum(sizes.maximum(-index, 0), 1)
+    return index if index == size - 1 else _from_start(index, size)
 
 
 def _end(end: Any, size: Size, step: int) -> Size | None:
@@ -55,9 +59,7 @@ def resolve_slice(index: slice, size: Size) -> Window:
         return Window(chosen.start if chosen else 0, len(chosen), step if len(chosen) > 1 else 1)
 
     def place(end: Size, *, above: Size | None = None, below: Size | None = None) -> Size:
-        wrapped = (
-            end if sizes.known(0, end) else end + size * sizes.minimum(sizes.maximum(-end, 0), 1)
-        )
+        wrapped = _from_start(end, size)
         if above is not None and not sizes.known(0, end):
             wrapped = size - sizes.minimum(size - wrapped, size - above)
         return wrapped if below is None else sizes.minimum(wrapped, below)

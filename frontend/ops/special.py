@@ -23,7 +23,7 @@ from tensmith.frontend.ops.promotion import (
     promote_inexact,
 )
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import special
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.primitives.reduction import reduce
@@ -118,10 +118,10 @@ def polygamma(n: Any, x: Any, /) -> Value:
     if type_of(n).dtype.kind == "c":
         raise DTypeError(f"the order must be a whole number, but got {type_of(n).dtype}")
     orders = concrete(n)
-    n, x = broadcast_values(e.convert(n, np.dtype(np.float64)), x)
+    n, x = broadcast_values(ew.convert(n, np.dtype(np.float64)), x)
     if orders is None:
-        wide = e.convert(x, np.dtype(np.float64))
-        return e.convert(_traced_polygamma(n, wide), type_of(x).dtype)
+        wide = ew.convert(x, np.dtype(np.float64))
+        return ew.convert(_traced_polygamma(n, wide), type_of(x).dtype)
     result = None
     for order in np.unique(orders).tolist() or [0]:
         if not 0 <= order <= special.MAX_ORDER or order != int(order):
@@ -129,41 +129,41 @@ def polygamma(n: Any, x: Any, /) -> Value:
                 f"the order must be a whole number from 0 to {special.MAX_ORDER}, but got {order}"
             )
         term = special.polygamma(x, int(order))
-        result = term if result is None else e.select(e.eq(n, full_like(n, order)), term, result)
+        result = term if result is None else ew.select(ew.eq(n, full_like(n, order)), term, result)
     return result
 
 
 def _hurwitz_zeta(s: Value, x: Value) -> Value:
     """Sum `(x + j)**-s` over `j >= 0`, for `x >= 0`, by the Euler-Maclaurin formula."""
-    one, total, power = full_like(x, 1.0), full_like(x, 0.0), e.neg(s)
+    one, total, power = full_like(x, 1.0), full_like(x, 0.0), ew.neg(s)
     for _ in range(special.ZETA_TERMS):
-        total, x = e.add(total, e.pow_(x, power)), e.add(x, one)
-    rising, rest = e.div(s, x), full_like(x, 0.5)
+        total, x = ew.add(total, ew.pow_(x, power)), ew.add(x, one)
+    rising, rest = ew.div(s, x), full_like(x, 0.5)
     for j, number in enumerate(special.bernoulli_numbers(special.ZETA_TERMS), 1):
         weight = float(number / Fraction(math.factorial(2 * j)))
-        rest = e.add(rest, e.mul(full_like(x, weight), rising))
+        rest = ew.add(rest, ew.mul(full_like(x, weight), rising))
         for step in (2 * j - 1, 2 * j):
-            rising = e.mul(rising, e.div(e.add(s, full_like(s, step)), x))
-    integral = e.div(e.pow_(x, e.add(power, one)), e.sub(s, one))
-    return e.add(total, e.add(integral, e.scale(e.pow_(x, power), rest)))
+            rising = ew.mul(rising, ew.div(ew.add(s, full_like(s, step)), x))
+    integral = ew.div(ew.pow_(x, ew.add(power, one)), ew.sub(s, one))
+    return ew.add(total, ew.add(integral, ew.scale(ew.pow_(x, power), rest)))
 
 
 def _traced_polygamma(n: Value, x: Value) -> Value:
     zero, one = full_like(x, 0.0), full_like(x, 1.0)
-    valid = e.and_(e.eq(n, e.floor(n)), e.le(n, full_like(n, special.MAX_ORDER)))
-    valid = e.and_(valid, e.lt(zero, n))
-    order = e.stop_gradient(e.select(valid, n, one))
-    s, negative = e.add(order, one), e.lt(x, zero)
-    sign = e.pow_(e.neg(one), s)
+    valid = ew.and_(ew.eq(n, ew.floor(n)), ew.le(n, full_like(n, special.MAX_ORDER)))
+    valid = ew.and_(valid, ew.lt(zero, n))
+    order = ew.stop_gradient(ew.select(valid, n, one))
+    s, negative = ew.add(order, one), ew.lt(x, zero)
+    sign = ew.pow_(ew.neg(one), s)
     # The terms with x + j < 0 are those of a sum from floor(x) + 1 - x, less those from 1 - x.
-    zeta = _hurwitz_zeta(s, e.select(negative, e.sub(x, e.floor(x)), x))
-    for combine, end in ((e.add, e.add(e.floor(x), one)), (e.sub, one)):
-        mirrored = _hurwitz_zeta(s, e.select(negative, e.sub(end, x), one))
-        zeta = combine(zeta, e.masked(negative, e.mul(sign, mirrored)))
+    zeta = _hurwitz_zeta(s, ew.select(negative, ew.sub(x, ew.floor(x)), x))
+    for combine, end in ((ew.add, ew.add(ew.floor(x), one)), (ew.sub, one)):
+        mirrored = _hurwitz_zeta(s, ew.select(negative, ew.sub(end, x), one))
+        zeta = combine(zeta, ew.masked(negative, ew.mul(sign, mirrored)))
     factorials = np.array([float(math.factorial(i)) for i in range(special.MAX_ORDER + 1)])
-    result = e.mul(e.mul(sign, gather(factorials, e.convert(order, np.dtype(np.int64)))), zeta)
-    others = e.select(e.eq(n, zero), special.digamma(x), full_like(x, math.nan))
-    return e.select(valid, result, others)
+    result = ew.mul(ew.mul(sign, gather(factorials, ew.convert(order, np.dtype(np.int64)))), zeta)
+    others = ew.select(ew.eq(n, zero), special.digamma(x), full_like(x, math.nan))
+    return ew.select(valid, result, others)
 
 
 @array_function("special.expit")
@@ -174,9 +174,9 @@ def expit(x: Any, /) -> Value:
     array([0. , 0.5, 1. ])
     """
     x = as_real(x)
-    one, negative = full_like(x, 1.0), e.lt(x, full_like(x, 0.0))
-    decay = e.exp(e.select(negative, x, e.neg(x)))
-    return e.div(e.select(negative, decay, one), e.add(one, decay))
+    one, negative = full_like(x, 1.0), ew.lt(x, full_like(x, 0.0))
+    decay = ew.exp(ew.select(negative, x, ew.neg(x)))
+    return ew.div(ew.select(negative, decay, one), ew.add(one, decay))
 
 
 @array_function("special.logit")
@@ -188,9 +188,9 @@ def logit(p: Any, /) -> Value:
     """
     p = as_real(p)
     one = full_like(p, 1.0)
-    rest = e.sub(one, p)
-    excess = e.div(e.sub(e.add(p, p), one), rest)
-    return e.select(e.lt(p, full_like(p, 0.25)), e.log(e.div(p, rest)), e.log1p(excess))
+    rest = ew.sub(one, p)
+    excess = ew.div(ew.sub(ew.add(p, p), one), rest)
+    return ew.select(ew.lt(p, full_like(p, 0.25)), ew.log(ew.div(p, rest)), ew.log1p(excess))
 
 
 @array_function("special.xlogy")
@@ -201,8 +201,8 @@ def xlogy(x: Any, y: Any, /) -> Value:
     array([0., 2.])
     """
     x, y = broadcast_values(*promote_inexact(x, y))
-    log = e.log(y)
-    return e.select(e.and_(e.eq(y, y), isfinite(x)), e.scale(x, log), e.mul(x, log))
+    log = ew.log(y)
+    return ew.select(ew.and_(ew.eq(y, y), isfinite(x)), ew.scale(x, log), ew.mul(x, log))
 
 
 @array_function("special.logsumexp")
@@ -227,22 +227,24 @@ def logsumexp(
     shape, dtype = type_of(a).shape, type_of(a).dtype
     axes = tuple(sorted(normalise_axes(axis, len(shape))))
 
-    heights = e.real(a) if dtype.kind == "c" else a
+    heights = ew.real(a) if dtype.kind == "c" else a
     for weight in weights:
-        heights = e.select(e.eq(weight, full_like(a, 0)), full_like(heights, -math.inf), heights)
-    shift = _peak(e.stop_gradient(heights), axes)
+        heights = ew.select(ew.eq(weight, full_like(a, 0)), full_like(heights, -math.inf), heights)
+    shift = _peak(ew.stop_gradient(heights), axes)
     kept = other_axes(len(shape), axes)
-    offset = e.sub(a, broadcast(e.convert(shift, dtype), shape, kept))
+    offset = ew.sub(a, broadcast(ew.convert(shift, dtype), shape, kept))
     if dtype.kind == "c":
         size, sign = _complex_log_sum(offset, weights, axes)
     else:
         size, sign = _real_log_sum(offset, weights, axes)
-    results = [e.add(size, shift), sign]
+    results = [ew.add(size, shift), sign]
 
     if not return_sign and dtype.kind == "c":
-        results[0] = e.complex_(results[0], e.atan2(e.imag(sign), e.real(sign)))
+        results[0] = ew.complex_(results[0], ew.atan2(ew.imag(sign), ew.real(sign)))
     elif not return_sign and weights:
-        results[0] = e.select(e.lt(sign, full_like(sign, 0)), full_like(sign, math.nan), results[0])
+        results[0] = ew.select(
+            ew.lt(sign, full_like(sign, 0)), full_like(sign, math.nan), results[0]
+        )
     if keepdims:
         results = [
             reshape(x, tuple(1 if i in axes else n for i, n in enumerate(shape))) for x in results
@@ -253,30 +255,30 @@ def logsumexp(
 def _peak(x: Value, axes: tuple[int, ...]) -> Value:
     """Return the largest element, or 0 where there is none or it is not finite."""
     peak = reductions.max(x, axes, initial=-math.inf)
-    return e.masked(isfinite(peak), peak)
+    return ew.masked(isfinite(peak), peak)
 
 
 def _weighted_sum(terms: Value, weights: Sequence[Value], axes: tuple[int, ...]) -> Value:
-    return reduce(e.scale(*weights, terms) if weights else terms, "sum", axes)
+    return reduce(ew.scale(*weights, terms) if weights else terms, "sum", axes)
 
 
 def _real_log_sum(x: Value, weights: Sequence[Value], axes: tuple[int, ...]) -> tuple[Value, Value]:
     # The largest terms are exactly 1. Summing them apart leaves the others their digits in log1p.
-    ones = e.convert(e.eq(x, full_like(x, 0.0)), type_of(x).dtype)
+    ones = ew.convert(ew.eq(x, full_like(x, 0.0)), type_of(x).dtype)
     leading = _weighted_sum(ones, weights, axes)
-    rest = _weighted_sum(e.sub(e.exp(x), ones), weights, axes)
-    total, one = e.add(leading, rest), full_like(rest, 1.0)
-    sign = e.sign(total)
+    rest = _weighted_sum(ew.sub(ew.exp(x), ones), weights, axes)
+    total, one = ew.add(leading, rest), full_like(rest, 1.0)
+    sign = ew.sign(total)
     if not weights:
-        return e.log1p(e.add(e.sub(leading, one), rest)), sign
-    excess = e.add(e.sub(e.mul(sign, leading), one), e.mul(sign, rest))
-    near_one = e.lt(e.abs_(excess), full_like(one, 0.5))
-    return e.select(near_one, e.log1p(excess), e.log(e.abs_(total))), sign
+        return ew.log1p(ew.add(ew.sub(leading, one), rest)), sign
+    excess = ew.add(ew.sub(ew.mul(sign, leading), one), ew.mul(sign, rest))
+    near_one = ew.lt(ew.abs_(excess), full_like(one, 0.5))
+    return ew.select(near_one, ew.log1p(excess), ew.log(ew.abs_(total))), sign
 
 
 def _complex_log_sum(
     z: Value, weights: Sequence[Value], axes: tuple[int, ...]
 ) -> tuple[Value, Value]:
-    total = _weighted_sum(e.exp(z), weights, axes)
-    size = e.abs_(total)
-    return e.log(size), e.div(total, e.convert(e.one_for_zero(size), type_of(z).dtype))
+    total = _weighted_sum(ew.exp(z), weights, axes)
+    size = ew.abs_(total)
+    return ew.log(size), ew.div(total, ew.convert(ew.one_for_zero(size), type_of(z).dtype))

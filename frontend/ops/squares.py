@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Sequence
 
 from tensmith.frontend.graph import Graph
-from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Tracer, Value, make_tracer
 
@@ -31,8 +31,8 @@ def whole_power(x: Value, exponent: int) -> Value:
     node = x.read().node if isinstance(x, Tracer) else None
     if node is not None and exponent > 0 and exponent % 2 == 0:
         axes = next((_NORM_AXES.get(body) for body in node.bodies()), None)
-        if node.primitive is e.abs_p or axes is not None:
-            square = e.squared_modulus(make_tracer(node.operands[-1], x.scope))
+        if node.primitive is ew.abs_p or axes is not None:
+            square = ew.squared_modulus(make_tracer(node.operands[-1], x.scope))
             square = square if axes is None else reduce(square, "sum", axes)
-            return square if exponent == 2 else e.integer_pow(square, exponent // 2)
-    return e.integer_pow(x, exponent)
+            return square if exponent == 2 else ew.integer_pow(square, exponent // 2)
+    return ew.integer_pow(x, exponent)

@@ -12,11 +12,12 @@ from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
 from tensmith.frontend.ops.elementary import sqrt
 from tensmith.frontend.ops.indexing import diagonal
+from tensmith.frontend.ops.joining import concat
 from tensmith.frontend.ops.manipulation import (
     atleast_2d,
-    concat,
     expand_dims,
     moveaxis,
+    place_along,
     squeeze,
     transpose,
 )
@@ -51,12 +52,6 @@ __all__ = [
 ]  # fmt: skip
 
 _PICKS = {"lower": e.floor, "higher": e.ceil, "nearest": e.round}
-
-
-def place_along(value: Value, axes: tuple[int, ...], ndim: int) -> Value:
-    """Give an array that has just `axes` the other axes too, with size 1."""
-    ordered = transpose(value, np.argsort(axes).tolist())
-    return expand_dims(ordered, [axis for axis in range(ndim) if axis not in axes])
 
 
 @array_function("average")
@@ -97,9 +92,8 @@ def _ranked(x: ArrayLike, axis: Axes) -> tuple[Value, tuple[int, ...]]:
     axes = normalise_axes(axis, value.ndim)
     value = moveaxis(value, axes, range(len(axes)))
     shape = shape_of(value)
-    return sort(
-        strict.reshape(value, (sizes.product(shape[: len(axes)]), *shape[len(axes) :])), 0
-    ), axes
+    merged = strict.reshape(value, (sizes.product(shape[: len(axes)]), *shape[len(axes) :]))
+    return sort(merged, 0), axes
 
 
 def _or_nan(result: Value, ranked: Value) -> Value:

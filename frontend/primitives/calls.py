@@ -12,8 +12,8 @@ from typing import Any
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
-from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.branch import check_types
+from tensmith.frontend.primitives.definition import ANY, define
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import Flags, Operands, batch_size, moveaxis
 from tensmith.frontend.sizes import Size
@@ -31,9 +31,7 @@ Bind = Callable[[Graph, list[bool]], list[Value]]
 _PER_LANE = 256
 
 # The identity, which keeps what is computed from it apart from what is computed from its operand.
-barrier_p = e.define(
-    "barrier", lambda x: x, e.ANY, lambda t, *_: t, lambda cotangent, x: [cotangent]
-)
+barrier_p = define("barrier", lambda x: x, ANY, lambda t, *_: t, lambda cotangent, x: [cotangent])
 barrier = barrier_p.bind
 
 

@@ -2,35 +2,42 @@
 
 Tangent rules multiply with `scale`, which is 0 where either factor is, so a zero tangent or
 cotangent never meets an infinite or undefined slope. Transposes are adjoints under
-`real(vdot(a, b))`. Other modules define more such primitives with `define` and `define_unary`.
+`real(vdot(a, b))`.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensmith.errors import DTypeError
-from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives.definition import (
+    ANY,
+    BITS,
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    NUMBER,
+    ORDERED,
+    REAL,
+    Rule,
+    check_kind,
+    define,
+    register,
+    same_shape,
+)
 from tensmith.frontend.primitives.shape import (
     full_like,
     or_zeros,
     same_dtype,
     unchanged,
-    with_batch,
 )
 from tensmith.frontend.tracing import Linear, Primitive, Value, type_of
-
-Rule = Callable[..., Any]
-# The dtypes that a primitive takes, as NumPy's kind codes.
-FLOAT, INEXACT, INTEGER, BITS = "f", "fc", "iu", "biu"
-REAL, ORDERED, NUMBER, ANY = "iuf", "biuf", "iufc", "biufc"
-KIND_NAMES = {"b": "bool", "i": "integer", "u": "integer", "f": "real float", "c": "complex"}
 
 # Rules use these strict functions before they are defined, at the end of this module.
 neg: Rule
@@ -51,13 +58,6 @@ select: Rule
 complex_: Rule
 
 
-def check_kind(name: str, dtype: np.dtype[Any], kinds: str) -> None:
-    """In a type rule, insist that `dtype` is of one of `kinds`."""
-    if dtype.kind not in kinds:
-        wanted = " or ".join(dict.fromkeys(KIND_NAMES[kind] for kind in kinds))
-        raise DTypeError(f"{name} takes {wanted} arrays, not {dtype}; convert with astype")
-
-
 def real_dtype(dtype: Any) -> np.dtype[Any]:
     """Return the dtype of the real part."""
     dtype = np.dtype(dtype)
@@ -72,57 +72,6 @@ def complex_dtype(dtype: Any) -> np.dtype[Any]:
 def is_complex(x: Value) -> bool:
     """Tell whether `x` has a complex dtype."""
     return type_of(x).dtype.kind == "c"
-
-
-def _common_shape(types: Sequence[Type]) -> sizes.Shape:
-    shape = types[0].shape
-    for other in types[1:]:
-        shape = sizes.agree_shapes(
-            shape, other.shape, lambda: f"the shapes {shape} and {other.shape} do not match"
-        )
-    return shape
-
-
-def _register(
-    name: str, type_rule: Rule, numpy_rule: Rule, tangent: Rule | None, transpose: Rule | None
-) -> Primitive:
-    def jvp(primals: Sequence[Value], tangents: Sequence[Value], **params: Any) -> tuple[Any, Any]:
-        result = primitive.bind(*primals, **params)
-        if tangent is None or type_of(result).dtype.kind not in INEXACT:
-            return result, None
-        return result, tangent(*tangents, *primals, result, **params)
-
-    def batch(operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
-        return primitive.bind(*with_batch(operands, batched), **params)
-
-    primitive = Primitive(name, type_rule, numpy_rule, jvp, transpose, batch, elementwise=True)
-    return primitive
-
-
-def define(
-    name: str,
-    numpy_rule: Rule,
-    kinds: str,
-    tangent: Rule | None = None,
-    transpose: Rule | None = None,
-    *,
-    result: Callable[[np.dtype[Any]], Any] | None = None,
-) -> Primitive:
-    """Define an elementwise primitive whose operands share a dtype of one of `kinds`.
-
-    `tangent(*tangents, *operands, result, **params)` gives the result's tangent; without it that
-    is zero. `result` maps the operands' dtype to the result's, where they differ.
-    """
-
-    def type_rule(*types: Type, **params: Any) -> Type:
-        first = types[0]
-        check_kind(name, first.dtype, kinds)
-        if result is None and types[-1] == first:
-            return first
-        dtype = same_dtype(*types)
-        return Type(_common_shape(types), dtype if result is None else result(dtype))
-
-    return _register(name, type_rule, numpy_rule, tangent, transpose)
 
 
 def define_unary(name: str, numpy_rule: Rule, slope: Rule, kinds: str = FLOAT) -> Primitive:
@@ -413,7 +362,7 @@ shift_right_p = define("shift_right", np.right_shift, INTEGER)
 
 def _select_type(pred: Type, on_true: Type, on_false: Type) -> Type:
     check_kind("select", pred.dtype, "b")
-    return Type(_common_shape([on_true, on_false, pred]), same_dtype(on_true, on_false))
+    return Type(same_shape([on_true, on_false, pred]), same_dtype(on_true, on_false))
 
 
 def _convert_type(x: Type, *, dtype: np.dtype[Any]) -> Type:
@@ -438,7 +387,7 @@ def _complex_numpy(re: Any, im: Any) -> Any:
     return result
 
 
-select_p = _register(
+select_p = register(
     "select",
     _select_type,
     np.where,
@@ -449,14 +398,14 @@ select_p = _register(
         _if_linear(y, lambda: select(pred, full_like(c, 0), c)),
     ],
 )
-convert_p = _register(
+convert_p = register(
     "convert",
     _convert_type,
     lambda x, *, dtype: x.astype(dtype),
     lambda t, x, y, *, dtype: convert(t, dtype),
     _convert_transpose,
 )
-bitcast_p = _register("bitcast", _bitcast_type, lambda x, *, dtype: x.view(dtype), None, None)
+bitcast_p = register("bitcast", _bitcast_type, lambda x, *, dtype: x.view(dtype), None, None)
 real_p = define(
     "real",
     np.real,

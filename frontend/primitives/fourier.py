@@ -14,13 +14,15 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.definition import check_kind
 from tensmith.frontend.primitives.shape import broadcast, full, full_like, iota, linear_jvp
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Linear, Primitive, Value, size_value, type_of
 
 
 def _type(x: Type, *, kind: str, axis: int, length: Size) -> Type:
-    e.check_kind("a real transform" if kind == "real" else "fft", x.dtype, "fc"[kind != "real"])
+    name, kinds = ("a real transform", "f") if kind == "real" else ("fft", "c")
+    check_kind(name, x.dtype, kinds)
     sizes.require(1, length, lambda: f"a transform needs at least one point, and got {length}")
     half = length // 2 + 1
     taken, made = {"real": (length, half), "hermitian": (half, length)}.get(kind, (length, length))

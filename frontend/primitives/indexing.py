@@ -15,6 +15,7 @@ from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.definition import ANY, NUMBER, ORDERED, check_kind
 from tensmith.frontend.primitives.reduction import UFUNCS, delayed, mean_of_ties, recurrence
 from tensmith.frontend.primitives.shape import (
     Flags,
@@ -260,8 +261,8 @@ def paired_indices(index: Value) -> list[Value]:
 
 
 def _scatter_type(x: Type, updates: Type, *indices: Type, mode: str) -> Type:
-    kinds = {"set": e.ANY, "add": e.NUMBER, "mul": e.NUMBER, "min": e.ORDERED, "max": e.ORDERED}
-    e.check_kind(mode, same_dtype(x, updates), kinds[mode])
+    kinds = {"set": ANY, "add": NUMBER, "mul": NUMBER, "min": ORDERED, "max": ORDERED}
+    check_kind(mode, same_dtype(x, updates), kinds[mode])
     shape = _indexed_shape(x, indices)
     sizes.agree_shapes(
         shape, updates.shape, lambda: f"updates of shape {updates.shape} do not fill {shape}"

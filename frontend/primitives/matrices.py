@@ -13,13 +13,14 @@ from tensmith.errors import DTypeError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import contraction, elementwise, indexing, reduction, shape
+from tensmith.frontend.primitives.definition import INEXACT
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.tracing import Value, type_of
 
 
 def matrix_shape(a: Type, *, square: bool = False) -> tuple[Shape, Size, Size]:
     """In a type rule, insist on inexact matrices. Return their batch, rows and columns."""
-    if a.dtype.kind not in elementwise.INEXACT:
+    if a.dtype.kind not in INEXACT:
         raise DTypeError(f"expected a floating-point or complex matrix, and got {a}")
     if a.ndim < 2:
         raise ShapeError(f"expected a matrix or a stack of matrices, and got {a}")

@@ -15,6 +15,7 @@ from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.definition import INEXACT, NUMBER, ORDERED, check_kind
 from tensmith.frontend.primitives.shape import (
     Operands,
     broadcast,
@@ -52,7 +53,7 @@ _PAIRWISE_BLOCK = 128
 
 
 def _check_op(op: str, x: Type) -> None:
-    e.check_kind(op, x.dtype, e.NUMBER if op in ("sum", "prod") else e.ORDERED)
+    check_kind(op, x.dtype, NUMBER if op in ("sum", "prod") else ORDERED)
 
 
 def _reduce_type(x: Type, *, op: str, axes: tuple[int, ...]) -> Type:
@@ -82,7 +83,7 @@ def _reduce_numpy(x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
     if x.size == 0:
         return np.full(shape, op in ("prod", "min"), x.dtype)
     count = math.prod(x.shape[axis] for axis in axes)
-    if op == "sum" and x.dtype.kind in e.INEXACT and count > _PAIRWISE_BLOCK:
+    if op == "sum" and x.dtype.kind in INEXACT and count > _PAIRWISE_BLOCK:
         # NumPy sums pairwise only along a contiguous axis.
         x = np.ascontiguousarray(np.transpose(x, (*kept, *axes))).reshape(*shape, count)
         axes = (-1,)

@@ -204,7 +204,8 @@ def eig_tangents(da: Value, w: Value, v: Value) -> Results:
     """Return the tangents of the results of `eig`."""
     n, rank = type_of(w).shape[-1], type_of(v).ndim
     unit = identity(type_of(v).shape, type_of(v).dtype)
-    left = adjoint(linear_solve.solve(*linear_solve.factor_for_solve(v), unit))
+    v, packed, rows = linear_solve.factor_for_solve(v)
+    left = adjoint(linear_solve.solve(v, packed, rows, unit))
     image = matmul(ew.convert(da, type_of(v).dtype), v)
     limit = resolution(w, n)
 

@@ -116,13 +116,13 @@ def _same_result(tree: Tree, outputs: Flat) -> list[Value]:
     return [check(i, leaf) for i, leaf in enumerate(outputs.data_of(tree))]
 
 
-def _direct(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tree]:
-    """Return a list of the result of an uncompiled call, or an empty one if it must be traced."""
+def _direct(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Flat | None:
+    """Return the result of an uncompiled call, or None if the call must be traced."""
     if is_uncompiled(trees.tree_leaves((args, kwargs))):
         result = Flat(call_user(function, *args, **kwargs), "result", static=True)
         if is_uncompiled(result.values):
-            return [result.result(result.values)]
-    return []
+            return result
+    return None
 
 
 class _Custom:
@@ -159,8 +159,8 @@ class _Custom:
         raise InputError("a custom rule takes arguments by position, so none may be keyword-only")
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
-        for result in _direct(self.f, args, kwargs):
-            return result
+        if (direct := _direct(self.f, args, kwargs)) is not None:
+            return direct.result(direct.values)
         args = self._positional(args, kwargs)
         places = positions(self.nondiff_argnums, len(args), "nondiff_argnums")
         fixed = [i in places for i in range(len(args))]
@@ -322,8 +322,8 @@ class custom_vjp(_Custom):
 
 @operation("checkpoint")
 def _checkpoint(f: Function, static_argnums: Any, args: Any, kwargs: Any) -> Tree:
-    for result in _direct(f, args, kwargs):
-        return result
+    if (direct := _direct(f, args, kwargs)) is not None:
+        return direct.result(direct.values)
     fixed = positions(static_argnums, len(args), "static_argnums")
     found: list[Flat] = []
 

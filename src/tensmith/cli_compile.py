@@ -92,9 +92,9 @@ def _traced(name: str, function: Any, inputs: Sequence[str]) -> Program:
             raise InputError(f"--input gives {parameter!r} twice")
     with _users_code(f"reading the parameters of {name}"):
         parameters = inspect.signature(function).parameters
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        for unknown in (key for key in specs if key not in parameters):
-            raise InputError(f"{name} has no parameter {unknown!r}; it has {list(parameters)}")
+    unknown = [key for key in specs if key not in parameters]
+    if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        raise InputError(f"{name} has no parameter {unknown[0]!r}; it has {list(parameters)}")
     args = []
     for key, p in parameters.items():
         if (

@@ -14,7 +14,7 @@ from tensmith import __version__
 from tensmith.errors import ArgumentError, LimitError, ShapeError
 from tensmith.executable import Executable
 from tensmith.frontend import serialise, tracing
-from tensmith.frontend.graph import Graph
+from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.hoisting import hoist_constants
 from tensmith.frontend.primitives.custom import drop_rules
 from tensmith.frontend.source import operation
@@ -66,9 +66,9 @@ def _size_choices(sizes: Sizes, programs: Iterable[Program]) -> list[Mapping[str
     if not choices or not all(isinstance(choice, Mapping) for choice in choices):
         raise ArgumentError(f"sizes must be None, or a list such as [{{'n': 8}}]; got {sizes!r}")
     symbols = dict.fromkeys(name for program in programs for name in program.signature.symbols)
-    for name in (name for choice in choices for name in choice if name not in symbols):
+    if unknown := [name for choice in choices for name in choice if name not in symbols]:
         known = ", ".join(symbols) or "none"
-        raise ShapeError(f"there is no size {name!r}; the symbolic sizes are: {known}")
+        raise ShapeError(f"there is no size {unknown[0]!r}; the symbolic sizes are: {known}")
     return choices
 
 
@@ -84,6 +84,10 @@ def _specialisations(
     return found if len(found) > 1 else {name: next(iter(found.values()), {})}
 
 
+def _stored_type(type: Type) -> Output:
+    return Output(type.dtype, list(map(serialise.size_to_json, type.shape)))
+
+
 def _collect(programs: Programs, sizes: Sizes) -> _Exported:
     named = _named(programs)
     choices = _size_choices(sizes, named.values())
@@ -95,10 +99,7 @@ def _collect(programs: Programs, sizes: Sizes) -> _Exported:
             if symbol in result.graphs:
                 raise ArgumentError(f"two functions would be named {symbol!r}; rename one")
             result.graphs[symbol] = tracing.specialise(graph, fixed) if fixed else graph
-        outputs = [
-            Output(type.dtype, list(map(serialise.size_to_json, type.shape)))
-            for type in graph.output_types
-        ]
+        outputs = list(map(_stored_type, graph.output_types))
         number = result.writer.add(graph)
         result.functions[name] = Stored(
             program.signature, outputs, program.result_skeleton, number, specialisations
@@ -210,12 +211,8 @@ def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, Binder]:
         graphs: dict[str, Graph] = {}
         for signature, _, _, number, specialisations in contents.functions.values():
             graph = stored_graphs[number]
-            types = [
-                (t.dtype, list(map(serialise.size_to_json, t.shape))) for t in graph.input_types
-            ]
-            if types != [
-                (x.dtype, s) for x, s in zip(signature.inputs, signature.shapes, strict=True)
-            ]:
+            declared = zip((x.dtype for x in signature.inputs), signature.shapes, strict=True)
+            if list(map(_stored_type, graph.input_types)) != list(declared):
                 raise ValueError("it does not take the inputs in the manifest")
             graphs |= {name: tracing.specialise(graph, s) for name, s in specialisations.items()}
     code = {}

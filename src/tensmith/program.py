@@ -25,6 +25,8 @@ from tensmith.frontend.ops.promotion import as_value, cast, is_symbolic, is_weak
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, interpret, type_of
+from tensmith.frontend.transforms.forward import is_inexact, jvp_graph
+from tensmith.frontend.transforms.reverse import vjp_graph
 from tensmith.frontend.trees import TreeDef
 from tensmith.runtime import nesting
 from tensmith.runtime.function import Function, Prepared, Runner, remember
@@ -266,11 +268,9 @@ class Program(Function):
 
     def _pullback(self, wrt: str | Sequence[str]) -> tuple[Graph, TreeDef]:
         """Return the graph from the inputs and a seed for each inexact result to the cotangents."""
-        from tensmith.frontend.transforms.reverse import vjp_graph
-
         positions, treedef = self._positions(wrt)
         varied = [i in positions for i in range(len(self.inputs))]
-        seeded = [type.dtype.kind in "fc" for type in self.graph.output_types]
+        seeded = list(map(is_inexact, self.graph.output_types))
         graph = vjp_graph(self.graph, varied, seeded)
         cotangents = dict(zip(sorted(positions), graph.outputs[len(seeded) :], strict=True))
         return Graph(graph.inputs, graph.nodes, [cotangents[i] for i in positions]), treedef
@@ -313,7 +313,7 @@ class Program(Function):
         array([ 2., 40.])
         """
         types = self.graph.output_types
-        inexact = {i: type for i, type in enumerate(types) if type.dtype.kind in "fc"}
+        inexact = {i: type for i, type in enumerate(types) if is_inexact(type)}
         if not inexact:
             raise DTypeError(f"no result has a derivative, since they are {types}")
         if len(types) == 1:
@@ -332,8 +332,6 @@ class Program(Function):
         >>> ts.Program(ts.sum(x**2)).jvp("x")(x=[1.0, 2.0], tangent_x=[0.0, 1.0])
         array(4.)
         """
-        from tensmith.frontend.transforms.forward import jvp_graph
-
         positions, nested = self._positions(wrt)
         types = self.graph.input_types
         tangents = [make_input(f"tangent_{self.inputs[i].name}", types[i]) for i in positions]
