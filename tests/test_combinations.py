@@ -137,3 +137,17 @@ def test_a_long_elementwise_chain_over_a_large_array_compiles():
 
     x = np.linspace(-0.5, 0.5, 5000)
     assert_allclose(ts.jit(horner)(x), horner(x))
+
+
+def test_untransformed_arguments_take_traced_indices_without_jit():
+    def loss(x, data):
+        assert isinstance(data["a"], np.ndarray) and isinstance(data["w"].sum(), np.float64)
+        ranked = (2 * data["w"])[np.argsort(x)] + data["w"].take(np.argsort(x))
+        looped = ts.fori_loop(0, 2, lambda i, total: total + data["a"][i, 0] * x[i], 0.0)
+        return ranked @ x + data["a"].dot(x).sum() + looped
+
+    x, data = np.array([2.0, 1.0]), {"w": np.array([1.0, 10.0]), "a": np.diag([100.0, 1000.0])}
+    assert_array_equal(ts.grad(loss)(x, data), [230, 1003])
+    assert_array_equal(ts.jacfwd(loss)(x, data=data), [230, 1003])
+    row, whole = ts.vmap(lambda table, i: (table[i], table), (None, 0))(x, np.array([1, 1, 0]))
+    assert row.tolist() == [1, 1, 2] and type(whole) is np.ndarray

@@ -34,6 +34,7 @@ from tensmith.frontend.transforms.functions import (
 from tensmith.frontend.transforms.lists import chosen, cut, spread
 from tensmith.frontend.transforms.reverse import vjp_graphs
 from tensmith.frontend.transforms.subgraphs import call
+from tensmith.frontend.transforms.tables import as_tables
 from tensmith.frontend.transforms.vmap import run_lanes
 
 Argnums = int | Sequence[int]
@@ -114,7 +115,8 @@ def _trace_at(
 
     def partial(tree: Tree) -> Tree:
         replaced = dict(zip(places, tree if several else [tree], strict=True))
-        result = call_user(f, *[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+        given = [replaced[i] if i in replaced else as_tables(x) for i, x in enumerate(args)]
+        result = call_user(f, *given, **{name: as_tables(x) for name, x in kwargs.items()})
         # Python's `max(x, 0)` is an int on one side, and a real function all the same.
         return float(result) if result.__class__ is int else result
 

@@ -25,6 +25,7 @@ from tensmith.frontend.transforms.functions import Flat, Function, Tree, is_data
 from tensmith.frontend.transforms.lists import chosen, cut, merge, others, present
 from tensmith.frontend.transforms.split import partition
 from tensmith.frontend.transforms.subgraphs import call, extract
+from tensmith.frontend.transforms.tables import as_tables
 
 # A larger product gains more from becoming one matrix product than its loop does from threads.
 _SMALL_PRODUCT = 1024
@@ -112,7 +113,8 @@ def _vmap(
 
     def function(*lanes: Value) -> list[Value]:
         mapped = present(axes)
-        args, kwargs = trees.unflatten(treedef, merge(mapped, lanes, others(leaves, mapped)))
+        whole = as_tables(others(leaves, mapped))
+        args, kwargs = trees.unflatten(treedef, merge(mapped, lanes, whole))
         found.append(Flat(call_user(f, *args, **kwargs), "result"))
         return found[0].values
 
