@@ -146,7 +146,7 @@ def test_explain_names_loops_kernels_and_memory():
 
 def test_work_that_cannot_fit_in_memory_is_refused():
     with pytest.raises(ts.TensmithError, match=r"needs [\d,.]+ GiB .* of memory"):
-        ts.jit(lambda x: x[:, None, None] * x[:, None] * x)(np.ones(100_000))
+        ts.jit(lambda x: x[:, None, None] * x[:, None] * x)(np.ones(30_000))
 
 
 def test_an_array_too_large_to_index_is_refused_though_it_is_never_stored():
