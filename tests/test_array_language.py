@@ -230,8 +230,16 @@ def test_interp_at_and_between_awkward_knots():
         (np.linalg.cond, np.zeros((2, 2))),
         (lambda x: np.nanvar(x, 1, ddof=2), [[0, 1, np.nan], [0, 1, 2]]),
         (lambda x: np.unwrap(x, period=4), [0, 1, 2, -1, 0]),
+        (lambda x: np.histogram(x, 2)[1], []),
     ],
-    ids=["geomspace of integers", "geomspace ends at stop", "cond", "nanvar", "unwrap"],
+    ids=[
+        "geomspace of integers",
+        "geomspace ends at stop",
+        "cond",
+        "nanvar",
+        "unwrap",
+        "histogram",
+    ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_corners_are_numpys(function, x):

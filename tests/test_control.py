@@ -160,7 +160,7 @@ def test_weak_values_count_as_python_does(run):
         total, count, v = carry
         flags = ts.stack([i > 1, (i > 1) & (v[0] > 0), ~(i > 1)])
         count = count + ((i > 1) + (i > 2)) + divmod(7, i - 1)[0] + ts.sum(flags)
-        return total + i**-2, count, v + (i > 2) * 0.5
+        return total + i**-2, count, v + (i > 2) * 0.5 + np.sum(v, where=i > 9)
 
     found = run(lambda v: ts.fori_loop(1, 4, step, (0.0, 0, v)))(np.ones(2, "f4"))
     assert_trees_close(found, (1 + 1 / 4 + 1 / 9, 3 + 10 + 5, np.full(2, 1.5, "f4")))

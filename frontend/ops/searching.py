@@ -282,6 +282,14 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: Any = 0) -> Val
     return scatter(full((length,), 0, dtype_of(amounts)), amounts, index, mode="add")
 
 
+def _span(x: Value) -> tuple[Value, Value]:
+    """Return the smallest and the largest element, or as NumPy does 0 and 1 if there is none."""
+    (value,) = promote_inexact(x)
+    low, high = reductions.min(value, initial=np.inf), reductions.max(value, initial=-np.inf)
+    empty = e.greater(low, high)
+    return e.where(empty, 0, low), e.where(empty, 1, high)
+
+
 @array_function("histogram")
 def histogram(
     x: ArrayLike,
@@ -301,7 +309,7 @@ def histogram(
     if as_value(bins).ndim:
         edges = as_value(bins)
     else:
-        ends = (reductions.min(value), reductions.max(value)) if range is None else range
+        ends = _span(value) if range is None else range
         low, high, _ = promote_inexact(*ends, value)
         margin = e.multiply(cast(e.equal(low, high), dtype_of(low)), 0.5)
         edges = linspace(e.subtract(low, margin), e.add(high, margin), as_int(bins, "bins") + 1)

@@ -20,6 +20,8 @@ _OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert".split()
 def _plain(x: Any) -> Any:
     if type(x) in (tuple, list):
         return type(x)(map(_plain, x))
+    if type(x) is dict:
+        return {name: _plain(item) for name, item in x.items()}
     return x.built_in(x) if isinstance(x, _Weak) else x
 
 
@@ -29,10 +31,10 @@ class _Weak:
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*_plain(operands), **options)
+        return getattr(ufunc, method)(*_plain(operands), **_plain(options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return function(*_plain(args), **{name: _plain(x) for name, x in kwargs.items()})
+        return function(*_plain(args), **_plain(kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -67,6 +69,12 @@ class _Flag:
     def __repr__(self) -> str:
         return repr(self._value)
 
+    def __format__(self, specification: str) -> str:
+        return format(self._value, specification)
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
 
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     function = getattr(operator, f"__{name}__")
@@ -98,7 +106,9 @@ _CLASSES = {
     )
     for kind, base in {"i": int, "u": int, "f": float, "c": complex}.items()
 }
-_CLASSES["b"] = type("bool", (_Weak, _Flag), {**_METHODS, "built_in": bool})
+_CLASSES["b"] = type(
+    "bool", (_Weak, _Flag), {**_METHODS, "__hash__": _Flag.__hash__, "built_in": bool}
+)
 
 
 def weak_number(value: Any) -> Any:
