@@ -254,3 +254,11 @@ def test_counts_and_positions_are_checked():
         ts.top_k([3, 1, 2], (1, 2))
     with pytest.raises(ts.ShapeError, match="linspace: num must not be negative"):
         ts.linspace(0, 1, -1)
+
+
+@pytest.mark.parametrize("padding", [0, 20])
+def test_isin_compares_signed_with_unsigned_exactly(padding):
+    signed = np.array([2**63 - 1, -1, 2**62 + 1, 5] + [7] * padding)
+    unsigned = np.array([2**63 + 1, 2**64 - 1, 2**62, 5] + [8] * padding, np.uint64)
+    for a, b in itertools.permutations([signed, unsigned]):
+        assert ts.isin(a, b).tolist() == [x in b.tolist() for x in a.tolist()]

@@ -28,6 +28,7 @@ from tensmith.frontend.ops.promotion import (
     check_kind,
     check_option,
     check_rank,
+    common_dtype,
     dtype_of,
     promote,
     promote_inexact,
@@ -242,7 +243,12 @@ def isin(
     >>> ts.isin([1, 2, 3], [3, 1])
     array([ True, False,  True])
     """
-    values, candidates = promote(x1, x2)
+    # NumPy would promote int64 and uint64 to float64, in which neighbours become equal.
+    kinds = {common_dtype(x1).kind, common_dtype(x2).kind}
+    mixed = kinds == {"i", "u"} and common_dtype(x1, x2).kind == "f"
+    values, candidates = (
+        (cast(as_value(x), np.uint64) for x in (x1, x2)) if mixed else promote(x1, x2)
+    )
     candidates = ravel(candidates)
     if dtype_of(values).kind in "bc" or sizes.known(shape_of(candidates)[0], _FEW_CANDIDATES):
         found = reductions.any(e.equal(expand_dims(values, -1), candidates), -1)
@@ -250,6 +256,8 @@ def isin(
         table = sort(candidates)
         occurs = e.less(searchsorted(table, values), searchsorted(table, values, "right"))
         found = e.logical_and(occurs, e.equal(values, values))
+    if mixed:
+        found = e.logical_and(found, e.less(values, 2**63))
     return e.logical_not(found) if invert else found
 
 
