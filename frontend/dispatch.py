@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.errors import TraceError
+from tensmith.errors import ShapeError, TraceError
 from tensmith.frontend import sizes, source
 from tensmith.frontend.aliasing import mark_view
 from tensmith.frontend.ops import indexing, reductions
@@ -163,6 +163,14 @@ def _condition(x: Any, p: Any = None) -> Value:
     return ts.where(singular, np.inf, ratio)
 
 
+def _diagonal_indices(arr: Any) -> tuple[Value, ...]:
+    if all(isinstance(size, int) for size in arr.shape):
+        return np.diag_indices_from(np.broadcast_to(0, arr.shape))
+    if arr.ndim < 2 or len(set(shape_of(arr))) > 1:
+        raise ShapeError(f"diag_indices_from: the axes must have one size, and are {arr.shape}")
+    return (ts.arange(arr.shape[0]),) * arr.ndim
+
+
 def _from_shape(function: Function) -> Function:
     return lambda x, *args, **kwargs: function(np.broadcast_to(0, x.shape), *args, **kwargs)
 
@@ -173,7 +181,7 @@ _OWN: dict[tuple[str, str], Function] = {
     ("numpy", "copyto"): _copyto,
     ("numpy", "fill_diagonal"): _fill_diagonal,
     ("numpy", "put_along_axis"): _put_along_axis,
-    ("numpy", "diag_indices_from"): _from_shape(np.diag_indices_from),
+    ("numpy", "diag_indices_from"): _diagonal_indices,
     ("numpy", "tril_indices_from"): _from_shape(np.tril_indices_from),
     ("numpy", "triu_indices_from"): _from_shape(np.triu_indices_from),
     ("numpy", "matvec"): public("matvec")(

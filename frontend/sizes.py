@@ -219,6 +219,9 @@ class Dim:
     def __neg__(self) -> Any:
         return self * -1
 
+    def __abs__(self) -> Size:
+        return strict(maximum(plain(self), -plain(self)))
+
     def __pos__(self) -> Dim:
         return self
 

@@ -151,3 +151,35 @@ def test_untransformed_arguments_take_traced_indices_without_jit():
     assert_array_equal(ts.jacfwd(loss)(x, data=data), [230, 1003])
     row, whole = ts.vmap(lambda table, i: (table[i], table), (None, 0))(x, np.array([1, 1, 0]))
     assert row.tolist() == [1, 1, 2] and type(whole) is np.ndarray
+
+
+def test_symbolic_sizes_in_everyday_numpy():
+    def f(a):
+        n = a.shape[0]
+        a = a * abs(n - 5)
+        a[np.diag_indices_from(a)] += ts.arange(1.0, n + 1)
+        return a, ts.arange(n, 0, -2.0)
+
+    a, steps = ts.jit(f).trace(ts.Spec(("n", "n")))(np.ones((3, 3)))
+    assert_array_equal(a, 2 + np.diag([1, 2, 3]))
+    assert_array_equal(steps, np.array([3.0, 1.0]), strict=True)
+
+
+def test_numpys_extras_take_numpys_keywords():
+    def f(xp, m):
+        found = [
+            getattr(xp, name)(a=m)
+            for name in ("trace", "diagonal", "transpose", "ravel", "cumsum", "cumprod")
+        ]
+        found += [xp.swapaxes(a=m, axis1=0, axis2=1), xp.diag(v=m), xp.pad(array=m, pad_width=1)]
+        return [
+            *found,
+            xp.hstack(tup=[m, m]),
+            xp.vstack(tup=[m, m]),
+            *xp.split(ary=m, indices_or_sections=2),
+        ]
+
+    m = np.array([[1.0, 2.0], [3.0, 4.0]])
+    for results in (f(ts, m), ts.jit(lambda m: f(np, m), check=True)(m)):
+        for actual, expected in zip(results, f(np, m), strict=True):
+            assert_array_equal(actual, expected)

@@ -82,7 +82,7 @@ def asarray(
 
 
 @array_function("array")
-def array(obj: ArrayLike, dtype: Any = None, *, copy: bool = True, ndmin: int = 0) -> Value:
+def array(object: ArrayLike, dtype: Any = None, *, copy: bool = True, ndmin: int = 0) -> Value:
     """Make a new array of any array-like, which may hold traced values.
 
     >>> ts.array([[1.0, 2.0], [3.0, 4.0]])
@@ -91,7 +91,7 @@ def array(obj: ArrayLike, dtype: Any = None, *, copy: bool = True, ndmin: int = 
     """
     if not copy:
         raise ArgumentError("array always copies; use ts.asarray to avoid a copy")
-    value = as_value(obj, dtype)
+    value = as_value(object, dtype)
     shape = shape_of(value)
     return strict.reshape(value, (1,) * (as_int(ndmin, "ndmin") - len(shape)) + shape)
 
@@ -250,12 +250,19 @@ def arange(
     """
     check_device(device)
     given = (0, start, step) if stop is None else (start, stop, 1 if step is None else step)
-    first, last, stride = ends = [_range_end(x) for x in given]
+    ends = [_range_end(x) for x in given]
+    if any(isinstance(x, Dim) for x in ends) and any(isinstance(x, float) for x in ends):
+        ends = [int(x) if isinstance(x, float) and x.is_integer() else x for x in ends]
+        dtype = np.float64 if dtype is None else dtype
+    first, last, stride = ends
     if stride == 0:
         raise ArgumentError("the step is zero")
     whole = not any(isinstance(x, float) for x in ends)
     if isinstance(stride, Dim) or not whole and any(isinstance(x, Dim) for x in ends):
-        raise TraceError("a range with a symbolic end needs integer ends and a constant step")
+        raise TraceError(
+            "a range with a symbolic end needs whole numbers and a constant step; "
+            "write start + step * ts.arange(count)"
+        )
     if whole:
         span = last - first if stride > 0 else first - last
         count = sizes.maximum((span + abs(stride) - 1) // abs(stride), 0)

@@ -198,13 +198,13 @@ def select(
 
 
 @array_function("diagonal", view=True)
-def diagonal(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """Return a diagonal of the matrices in two axes. It becomes the last axis.
 
     >>> ts.diagonal([[1, 2], [3, 4]])
     array([1, 4])
     """
-    value, offset = as_value(x), as_int(offset, "offset")
+    value, offset = as_value(a), as_int(offset, "offset")
     check_rank(value, 2)
     value = moveaxis(value, normalise_axes((axis1, axis2), value.ndim), (0, 1))
     (rows, columns), row, column = shape_of(value)[:2], max(-offset, 0), max(offset, 0)
@@ -215,14 +215,14 @@ def diagonal(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
 
 @array_function("trace")
 def trace(
-    x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
 ) -> Value:
     """Add up a diagonal of the matrices in two axes.
 
     >>> ts.trace([[1, 2], [3, 4]])
     array(5)
     """
-    return reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
 @array_function("diagflat")
@@ -241,14 +241,14 @@ def diagflat(x: ArrayLike, k: int = 0) -> Value:
     return e.where(eye(size, size, k, np.bool_), entries, np.zeros((), dtype_of(value)))
 
 
-def diag(x: ArrayLike, k: int = 0) -> Value:
+def diag(v: ArrayLike, k: int = 0) -> Value:
     """Put a vector on the `k`th diagonal of a matrix, or take that diagonal from a matrix.
 
     >>> ts.diag([1, 2])
     array([[1, 0],
            [0, 2]])
     """
-    return (_diagonal_of if getattr(x, "ndim", None) == 2 else _diag)(x, k)
+    return (_diagonal_of if getattr(v, "ndim", None) == 2 else _diag)(v, k)
 
 
 @array_function("diag")

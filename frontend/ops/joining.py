@@ -81,25 +81,25 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0, *, dtype: Any = None) -
 
 
 @array_function("hstack")
-def hstack(arrays: Sequence[ArrayLike], *, dtype: Any = None) -> Value:
+def hstack(tup: Sequence[ArrayLike], *, dtype: Any = None) -> Value:
     """Join vectors end to end, or matrices side by side.
 
     >>> ts.hstack([[1, 2], 3])
     array([1, 2, 3])
     """
-    values = [atleast_1d(x) for x in _arrays(arrays)]
+    values = [atleast_1d(x) for x in _arrays(tup)]
     return concat(values, min(values[0].ndim - 1, 1), dtype=dtype)
 
 
 @array_function("vstack")
-def vstack(arrays: Sequence[ArrayLike], *, dtype: Any = None) -> Value:
+def vstack(tup: Sequence[ArrayLike], *, dtype: Any = None) -> Value:
     """Join rows and matrices from top to bottom.
 
     >>> ts.vstack([[1, 2], [3, 4]])
     array([[1, 2],
            [3, 4]])
     """
-    return concat([atleast_2d(x) for x in _arrays(arrays)], dtype=dtype)
+    return concat([atleast_2d(x) for x in _arrays(tup)], dtype=dtype)
 
 
 @array_function("dstack")
@@ -196,13 +196,13 @@ def _split(x: ArrayLike, where: Any, axis: int, *, equal: bool) -> list[Value]:
 
 
 @array_function("split", view=True)
-def split(x: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     """Split into a number of equal parts, or at the given indices.
 
     >>> ts.split([1, 2, 3], [1])
     [array([1]), array([2, 3])]
     """
-    return _split(x, indices_or_sections, axis, equal=True)
+    return _split(ary, indices_or_sections, axis, equal=True)
 
 
 @array_function("array_split", view=True)

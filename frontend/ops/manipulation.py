@@ -65,13 +65,13 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
 
 
 @array_function("ravel", view=True)
-def ravel(x: ArrayLike, order: str = "C") -> Value:
+def ravel(a: ArrayLike, order: str = "C") -> Value:
     """Return the elements as a vector.
 
     >>> ts.ravel([[1, 2], [3, 4]])
     array([1, 2, 3, 4])
     """
-    return reshape(x, -1, order)
+    return reshape(a, -1, order)
 
 
 def with_axis(x: ArrayLike, axis: int | None) -> tuple[Value, int]:
@@ -83,14 +83,14 @@ def with_axis(x: ArrayLike, axis: int | None) -> tuple[Value, int]:
 
 
 @array_function("transpose", view=True)
-def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Value:
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Value:
     """Put the axes in the order `axes`, or else reverse them.
 
     >>> ts.transpose([[1, 2]])
     array([[1],
            [2]])
     """
-    value = as_value(x)
+    value = as_value(a)
     order = normalise_axes(axes, value.ndim)
     return strict.transpose(value, order[::-1] if axes is None else order)
 
@@ -99,15 +99,15 @@ permute_dims = renamed("permute_dims", transpose)
 
 
 @array_function("swapaxes", view=True)
-def swapaxes(x: ArrayLike, axis1: int, axis2: int) -> Value:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Value:
     """Exchange two axes.
 
     >>> ts.swapaxes(np.ones((2, 3, 4)), 0, 2).shape
     (4, 3, 2)
     """
-    value = as_value(x)
-    a, b = (normalise_axis(axis, value.ndim) for axis in (axis1, axis2))
-    return strict.transpose(value, [{a: b, b: a}.get(axis, axis) for axis in range(value.ndim)])
+    value = as_value(a)
+    i, j = (normalise_axis(axis, value.ndim) for axis in (axis1, axis2))
+    return strict.transpose(value, [{i: j, j: i}.get(axis, axis) for axis in range(value.ndim)])
 
 
 @array_function("matrix_transpose", view=True)

@@ -131,7 +131,9 @@ def _periodic(value: Value, axis: int, before: Size, after: Size, mode: str) -> 
 
 
 @array_function("pad")
-def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
+def pad(
+    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+) -> Value:
     """Extend each axis at both ends.
 
     `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
@@ -140,7 +142,7 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     array([3, 1, 2, 3, 1, 2])
     """
     check_option("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
-    value = as_value(x)
+    value = as_value(array)
     if isinstance(pad_width, dict):
         chosen = {normalise_axis(axis, value.ndim): width for axis, width in pad_width.items()}
         pad_width = [as_tuple(chosen.get(axis, 0)) for axis in range(value.ndim)]

@@ -357,20 +357,20 @@ def cumulative_prod(
 
 
 @array_function("cumsum")
-def cumsum(x: ArrayLike, axis: int | None = None, dtype: Any = None) -> Value:
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Value:
     """Return the running sum along an axis, or of the flattened array.
 
     >>> ts.cumsum([[1, 2], [3, 4]])
     array([ 1,  3,  6, 10])
     """
-    return accumulate("sum", x, axis, dtype)
+    return accumulate("sum", a, axis, dtype)
 
 
 @array_function("cumprod")
-def cumprod(x: ArrayLike, axis: int | None = None, dtype: Any = None) -> Value:
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Value:
     """Return the running product along an axis, or of the flattened array.
 
     >>> ts.cumprod([[1, 2], [3, 4]])
     array([ 1,  2,  6, 24])
     """
-    return accumulate("prod", x, axis, dtype)
+    return accumulate("prod", a, axis, dtype)
