@@ -163,7 +163,7 @@ def _condition(x: Any, p: Any = None) -> Value:
     return ts.where(singular, np.inf, ratio)
 
 
-def _diagonal_indices(arr: Any) -> tuple[Value, ...]:
+def _diagonal_indices(arr: Any) -> Any:
     if all(isinstance(size, int) for size in arr.shape):
         return np.diag_indices_from(np.broadcast_to(0, arr.shape))
     if arr.ndim < 2 or len(set(shape_of(arr))) > 1:

@@ -183,3 +183,12 @@ def test_numpys_extras_take_numpys_keywords():
     for results in (f(ts, m), ts.jit(lambda m: f(np, m), check=True)(m)):
         for actual, expected in zip(results, f(np, m), strict=True):
             assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("x", [np.zeros(0), np.ones(1)])
+def test_a_loop_of_no_steps_may_index_with_its_counter(x):
+    def counted(x):
+        return ts.fori_loop(1, len(x), lambda i, total: total + x[i] * x[i - 1], 7.0)
+
+    assert counted(x) == ts.jit(counted, check=True)(x) == 7
+    assert ts.while_loop(lambda i: i + 1 < len(x), lambda i: i + (ts.asarray(x)[i] > 0), 0) == 0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, LimitError, ShapeError, TraceError
+from tensmith.errors import ArgumentError, IndexingError, LimitError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.ops.promotion import as_size, cast, common_dtype, is_weak
@@ -136,6 +136,17 @@ def _next(counter: Value) -> Value:
     return e.add(counter, np.ones((), type_of(counter).dtype))
 
 
+def _without_steps(carry: Carry, step: Function, extras: list[Type]) -> Tree:
+    """End an uncompiled loop that made no step.
+
+    The body still decides the dtype of a weak carry, if it can be traced. It need not be: it may
+    index a NumPy array with its counter, or an array that is empty.
+    """
+    with contextlib.suppress(TraceError, IndexingError):
+        carry.trace(step, extras)
+    return carry.result(carry.values)
+
+
 def _bind_while(
     test: Closure, body: Closure, carry: Carry, counters: list[Value], max_steps: Size | None
 ) -> Tree:
@@ -184,11 +195,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any 
                     break
                 carry.advance(step)
                 taken += 1
-            if not taken:
-                # The body still decides the dtype of a weak carry, if it can be traced.
-                with contextlib.suppress(TraceError):
-                    carry.trace(step, [])
-            return carry.result(carry.values)
+            return carry.result(carry.values) if taken else _without_steps(carry, step, [])
         carry = Carry(init)
 
     def test(*values: Value) -> list[Value]:
@@ -228,13 +235,20 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
         return call_user(body_fn, as_argument(e.convert(counter, dtype), weak), tree), [after]
 
     carry = Carry(init)
-    if is_uncompiled([first, last, *carry.values]) and first < last:
+    if is_uncompiled([first, last, *carry.values]):
+        if first >= last:
+            return _without_steps(carry, step, [COUNTER])
         with contextlib.suppress(NeedsTrace):
             for i in range(first, last):
                 carry.advance(step, np.asarray(i, np.int64))
             return carry.result(carry.values)
         carry = Carry(init)
-    body = carry.trace(step, [COUNTER])
+    try:
+        body = carry.trace(step, [COUNTER])
+    except IndexingError:
+        if start is None or stop is None or not sizes.known(stop, start):
+            raise
+        return carry.result(carry.values)
     first, last = cast(first, np.int64), cast(last, np.int64)
     if start is None or stop is None:
         test = trace(lambda *values: [e.lt(values[-1], last)], [*carry.types, COUNTER])
