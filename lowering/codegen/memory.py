@@ -80,38 +80,20 @@ class Pointer:
     def __setitem__(self, offset: Index, value: Any) -> None:
         self.store(value, offset)
 
-    def load(
-        self, offset: Index = 0, lanes: int = 1, *, stride: Index = 1, mask: Value | None = None
-    ) -> Number:
-        """Read `lanes` elements, `stride` apart. Lanes outside `mask` are not read, and give 0.
-
-        A vector `offset` gathers. Masks are slow on some CPUs, so keep them out of inner loops.
-        """
+    def load(self, offset: Index = 0, lanes: int = 1, *, stride: Index = 1) -> Number:
+        """Read `lanes` elements, `stride` apart. A vector `offset` gathers."""
         k = self.k
         if len(self.planes) == 2:
-            parts = (
-                p.load(offset, lanes, stride=stride, mask=mask) for p in (self.real, self.imag)
-            )
-            return Complex(*parts)
+            return Complex(*(p.load(offset, lanes, stride=stride) for p in (self.real, self.imag)))
         if isinstance(offset, Value) and offset.lanes > 1:
             return k.vector([self[offset.lane(i)] for i in range(offset.lanes)])
         start = self + offset
         if lanes > 1 and not is_constant(stride, 1):
-            assert mask is None
             return start._load_strided(lanes, stride)
-        if mask is not None and lanes == 1:
-            return start.load(0, 2, mask=k.vector([mask, k.constant(0, BOOL)])).lane(0)
         stored, address = self._stored, start.planes[0]
-        if mask is None:
-            text = f"<{{alignment = {stored.itemsize} : i64}}> : (!llvm.ptr) -> "
-            text = f'"llvm.load"({address.name}) {text}{mlir_type(stored, lanes)}'
-            value = k.effect(text, stored, lanes)
-        else:
-            zero = k.constant(0, stored, lanes)
-            value = k.call_intrinsic(
-                "masked.load", [address, mask, zero], stored, lanes, pure=False
-            )
-        return value.astype(self.dtype)
+        text = f"<{{alignment = {stored.itemsize} : i64}}> : (!llvm.ptr) -> "
+        text = f'"llvm.load"({address.name}) {text}{mlir_type(stored, lanes)}'
+        return k.effect(text, stored, lanes).astype(self.dtype)
 
     def _load_strided(self, lanes: int, stride: Index) -> Number:
         if is_constant(stride, 0):
@@ -124,33 +106,24 @@ class Pointer:
             return self.load(0, lanes).shuffle(picks, self.load(lanes - 1, lanes))
         return self.k.vector([self[stride * i if i else 0] for i in range(lanes)])
 
-    def store(
-        self, value: Any, offset: Index = 0, *, stride: Index = 1, mask: Value | None = None
-    ) -> None:
+    def store(self, value: Any, offset: Index = 0, *, stride: Index = 1) -> None:
         """Write a scalar or a vector, as `load` reads one."""
         k = self.k
         value = k.value(value, self.dtype)
         if len(self.planes) == 2:
-            self.real.store(value.real, offset, stride=stride, mask=mask)
-            self.imag.store(value.imag, offset, stride=stride, mask=mask)
+            self.real.store(value.real, offset, stride=stride)
+            self.imag.store(value.imag, offset, stride=stride)
             return
         assert value.dtype == self.dtype, f"{value.dtype} is stored in {self.dtype}"
         start = self + offset
         if value.lanes > 1 and not is_constant(stride, 1):
-            assert mask is None
             for i in range(value.lanes):
                 start[stride * i if i else 0] = value.lane(i)
             return
         value, address = value.astype(self._stored), start.planes[0]
-        if mask is None:
-            alignment = f"<{{alignment = {value.dtype.itemsize} : i64}}>"
-            operands = f"({value.name}, {address.name})"
-            k.emit(f'"llvm.store"{operands} {alignment} : ({value.type}, !llvm.ptr) -> ()')
-        elif value.lanes == 1:
-            with k.when(mask):
-                start.cast(self._stored)[0] = value
-        else:
-            k.call_intrinsic("masked.store", [value, address, mask], None)
+        alignment = f"<{{alignment = {value.dtype.itemsize} : i64}}>"
+        operands = f"({value.name}, {address.name})"
+        k.emit(f'"llvm.store"{operands} {alignment} : ({value.type}, !llvm.ptr) -> ()')
 
     def prefetch(self, offset: Index = 0) -> None:
         """Ask for a cache line. The address need not be valid."""
@@ -256,12 +229,12 @@ class Buffer:
     def __setitem__(self, index: Any, value: Any) -> None:
         self.at(*(index if isinstance(index, tuple) else (index,)))[0] = value
 
-    def load(self, *index: Index, lanes: int, axis: int = -1, mask: Value | None = None) -> Number:
+    def load(self, *index: Index, lanes: int, axis: int = -1) -> Number:
         """Read a vector that starts at `index` and runs along `axis`."""
-        return self.at(*index).load(0, lanes, stride=self.strides[axis], mask=mask)
+        return self.at(*index).load(0, lanes, stride=self.strides[axis])
 
-    def store(self, value: Any, *index: Index, axis: int = -1, mask: Value | None = None) -> None:
-        self.at(*index).store(value, stride=self.strides[axis], mask=mask)
+    def store(self, value: Any, *index: Index, axis: int = -1) -> None:
+        self.at(*index).store(value, stride=self.strides[axis])
 
 
 class Variable:
