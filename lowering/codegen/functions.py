@@ -67,6 +67,11 @@ class Function:
         self.top: Size = 0
         self.need: Size = 0
 
+    @property
+    def in_loop(self) -> bool:
+        """Whether the code being written is inside a loop, here or in the parent."""
+        return bool(self.exits) or self.parent is not None and self.parent.in_loop
+
     def fresh(self, sigil: str = "%") -> str:
         self.count += 1
         return f"{sigil}v{self.count}"

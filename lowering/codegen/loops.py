@@ -245,7 +245,7 @@ class Loops:
                 update(array + offsets.lane(lane), value.lane(lane), 1)
 
 
-def _code_size(tiling: Tiling) -> float:
+def code_size(tiling: Tiling) -> float:
     """Estimate the instructions of one iteration."""
     body, is_apart = tiling.body, Access(tiling.body, tiling.vector, tiling.lanes).is_apart
 
@@ -260,7 +260,7 @@ def _code_size(tiling: Tiling) -> float:
 
 def unrollable(tiling: Tiling, budget: int, longest: float) -> list[int]:
     """List the innermost axes that can be unrolled within `budget` instructions."""
-    size, axes = _code_size(tiling), []
+    size, axes = code_size(tiling), []
     for axis in reversed(tiling.order):
         size *= trips(tiling, axis)
         if trips(tiling, axis) > 1 and (size > budget or trips(tiling, axis) > longest):

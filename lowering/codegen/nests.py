@@ -14,10 +14,10 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
 from tensmith.lowering.codegen import indices
 from tensmith.lowering.codegen.accumulators import RUN
-from tensmith.lowering.codegen.builder import Builder, Index, Pointer, is_constant
+from tensmith.lowering.codegen.builder import Builder, Index, Pointer, Value, is_constant
 from tensmith.lowering.codegen.expressions import Body, Expression, Output
 from tensmith.lowering.codegen.functions import Function
-from tensmith.lowering.codegen.loops import BLOCK, Loops, count, unrollable
+from tensmith.lowering.codegen.loops import BLOCK, Loops, code_size, count, unrollable
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.steps import typical
 from tensmith.lowering.codegen.tiling import Tiling, tile
@@ -44,16 +44,24 @@ def run_nest(k: Builder, tiling: Tiling, find: Callable[[Any], Pointer]) -> None
     body = tiling.body
     arrays = [item.detail for item in body.expressions.values() if item.name == "load"]
     pointers = {key: find(key) for key in [*arrays, *(out.target for out in body.outputs)]}
-    if (
-        count(tiling, tiling.order) <= 256
-        and unrollable(tiling, STRAIGHT, 32)[::-1] == tiling.order
-    ):
+    if _is_straight(k, tiling):
         Loops(k, tiling, pointers, {}, tiling.order).emit()
     elif length := _chunk_length(k, tiling):
         with k.frame():
             _reduce_in_stages(k, tiling, pointers, length)
     else:
         _share(k, tiling, pointers, None)
+
+
+def _is_straight(k: Builder, tiling: Tiling) -> bool:
+    """Tell whether to unroll a nest in place, which keeps a loop's small arrays in registers.
+
+    Code that runs once gains nothing by that, and equal functions are compiled only once.
+    """
+    budget = STRAIGHT if k.function.in_loop else STRAIGHT // 16
+    if not k.function.in_loop and code_size(tiling) > budget or count(tiling, tiling.order) > 256:
+        return False
+    return unrollable(tiling, budget, 32)[::-1] == tiling.order
 
 
 def _chunk_length(k: Builder, tiling: Tiling) -> int:
@@ -138,7 +146,7 @@ def _share(
         k.call(callee, arguments)
         return
     with k.parallel(tasks) as task:
-        ends: list[Index] = []
+        ends: list[Value] = []
         for axis, unit, units, parts in reversed(splits):
             task, part = task // parts, task % parts
             end = k.minimum((part + 1) * units // parts * unit, k.size(body.extents[axis]))

@@ -158,7 +158,8 @@ class Value:
     def __abs__(self) -> Value:
         if self.dtype.kind == "f":
             return self.k.intrinsic("fabs", self)
-        return self.k.maximum(self, -self) if self.dtype.kind == "i" else self  # type: ignore[no-any-return]
+        larger: Value = self.k.maximum(self, -self) if self.dtype.kind == "i" else self
+        return larger
 
     def copysign(self, sign: Value) -> Value:
         return self.k.intrinsic("copysign", self, sign)
@@ -174,7 +175,8 @@ class Value:
 
     @property
     def imag(self) -> Value:
-        return self.k.constant(0, self.dtype, self.lanes)
+        zero: Value = self.k.constant(0, self.dtype, self.lanes)
+        return zero
 
     def conj(self) -> Value:
         return self
@@ -223,7 +225,7 @@ class Value:
         if self.lanes == lanes:
             return self
         assert self.lanes == 1, f"{self.lanes} lanes meet {lanes}"
-        first = self.k.constant(0, self.dtype, lanes).with_lane(0, self)
+        first: Value = self.k.constant(0, self.dtype, lanes).with_lane(0, self)
         return first.shuffle([0] * lanes)
 
     def lane(self, index: Index) -> Value:
