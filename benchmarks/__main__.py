@@ -36,7 +36,8 @@ def _rows(module: Any, options: argparse.Namespace, saved: list[Any]) -> Iterato
     from benchmarks.harness import measure
 
     takes_folder = bool(inspect.signature(module.cases).parameters)
-    yield "| Case | Ours | Peer time / ours (target) | First call, s | Peak, MB |\n|---|---|---|---|---|"
+    yield "| Case | Ours | Peer time / ours (target) | First call, s | Peak, MB |"
+    yield "|---|---|---|---|---|"
     ratios: dict[str, list[float]] = {}
     for case in module.cases(options.instances) if takes_folder else module.cases():
         if options.only and not any(word in case.name for word in options.only):

@@ -41,7 +41,7 @@ def _address(function: Any) -> int:
 
 
 class Team:
-    """Starts up to `wanted - 1` helpers at address `loop`, in the code that `owner` keeps loaded."""
+    """Starts up to `wanted - 1` helpers at address `loop`, in code that `owner` keeps loaded."""
 
     def __init__(self, wanted: int, loop: int, owner: object) -> None:
         self._owner, self._process = owner, os.getpid()
