@@ -342,6 +342,14 @@ def _extreme(name: str, a: Size, b: Size) -> Size:
         return a if name == "min" else b
     if known(b, a):
         return b if name == "min" else a
+    # max(x, max(p, q) + rest) needs no p if p + rest <= x. That keeps repeated slices flat.
+    for x, y in (a, b), (b, a):
+        for monomial, coefficient in terms_of(y):
+            if coefficient == 1 and [atom.name for atom in monomial if atom.operands] == [name]:
+                rest, pair = y - Dim(((monomial, 1),)), monomial[0].operands
+                for p, q in (pair, pair[::-1]) if len(monomial) == 1 else ():
+                    if known(p + rest, x) if name == "max" else known(x, p + rest):
+                        return _extreme(name, x, q + rest)
     return _atom(name, *sorted((a, b), key=str))
 
 
