@@ -164,6 +164,20 @@ def _bounded(axis):
     return arguments
 
 
+def _binary_exponents(s):
+    angles = s.mix(s.between(-50, 50), s.signed(s.sizes(1e-9, 1e15)), s.anywhere(1e15))
+    return s.random.permutation(s.exponents(math.log(2))) + 1j * angles
+
+
+def _complex_powers(s, reach=4):
+    """Bases of every size, and real, whole and complex exponents up to `reach` in modulus."""
+    w = s.between(0, reach) * np.exp(1j * s.between(-np.pi, np.pi))
+    z = _complex_arguments(s, s.max / 2)
+    # Leave out what overflows or underflows by far.
+    z = np.where(abs(w.real * np.log(abs(z))) < 0.9 * s.log_max, z, np.exp(1j * s.between(-3, 3)))
+    return [z, s.mix(w, w.real, w, np.trunc(w.real))]
+
+
 def _precise(function):
     def reference(*zs):
         # mpmath forms sums such as 1 + z, so a part far from 1 in size needs that many more bits.
@@ -186,6 +200,8 @@ COMPLEX = {
         name: (_precise(ELEMENTARY[name][0]), _bounded(1j if name in ("sin", "cos", "tan") else 1))
         for name in "exp expm1 sin cos tan sinh cosh tanh".split()
     },
+    "exp2": (_precise(lambda z: mp.power(2, z)), _binary_exponents),
+    "pow": (_precise(mp.power), _complex_powers),
 }
 
 

@@ -65,7 +65,10 @@ def test_compiled_functions_are_accurate_and_have_c99s_special_values(dtype, tar
     for name, found in run_all(arguments, target).items():
         operands, truths = samples[name]
         errors = ulps(found[:COUNT], truths)
-        assert errors.max() <= 8, (name, [z[errors.argmax()] for z in operands])
+        assert errors.max() <= (3 if name == "exp2" else 8), (
+            name,
+            [z[errors.argmax()] for z in operands],
+        )
         if name in C99:
             # Where a tiny sine meets an overflowing exponential, only the modulus is promised.
             expected = apply(name, edges)
@@ -118,6 +121,13 @@ def test_powers():
     exact = [-1, -1024, -38 - 41j, -8, -0.5j, 1, 0, complex(np.nan, np.nan), 1e200j]
     np.testing.assert_array_equal(found[:9], exact)
     assert ulps(found[9:], [mp.power(a, b) for a, b in zip(z[9:], w[9:], strict=True)]).max() <= 8
+
+
+def test_powers_keep_their_digits_where_the_logarithm_is_large():
+    z = np.array([1e200 + 3e199j, -1e-250 + 2e-251j, 7e150 - 7e150j, 3e-90j, -1e300])
+    w = np.array([1.5 + 2j, 3j, -1.7, 3.3 - 1j, 0.25 + 3.5j])
+    truths = [mp.power(a, b) for a, b in zip(z, w, strict=True)]
+    assert ulps(ts.jit(ts.pow)(z, w), truths).max() <= 5
 
 
 def _loops(z, x):

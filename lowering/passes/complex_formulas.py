@@ -20,6 +20,9 @@ from tensmith.frontend.tracing import Value, find_primitive, type_of
 
 # NumPy multiplies out whole powers below this, which makes the small ones exact.
 _WHOLE_POWER_LIMIT = 100
+# Each is a float64 and its rounding error.
+_LOG_2 = (math.log(2), 2.3190468138462996e-17)
+_HALF_PI = (math.pi / 2, 6.123233995736766e-17)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -226,17 +229,87 @@ def _in_double(function: Callable[..., Pair]) -> Callable[..., Pair]:
     return widened
 
 
+class _Wide(NamedTuple):
+    """A float64 and its rounding error."""
+
+    high: Plane
+    low: Plane
+
+    def plus(self, other: _Wide) -> _Wide:
+        high = self.high + other.high
+        share = high - self.high
+        error = (self.high - (high - share)) + (other.high - share)
+        return _Wide(high, error + (self.low + other.low))
+
+    def times(self, x: Plane) -> _Wide:
+        high, low = _product(self.high, x)
+        return _Wide(high, low + self.low * x)
+
+    def or_else(self, plain: Plane) -> _Wide:
+        """Take infinities, NaNs and signed zeros from `plain`, as two floats lose them."""
+        usable = (abs(self.low) < 1.0) & ~(self.high.equals(0.0) & plain.equals(0.0))
+        return _Wide(where(usable, self.high, plain), where(usable, self.low, 0.0))
+
+
+def _halves(x: Plane) -> tuple[Plane, Plane]:
+    spread = x * 2.0**27 + x
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def _product(x: Plane, y: Plane) -> _Wide:
+    """Dekker's method. Each multiplication is exact, so fusing it with a sum changes nothing."""
+    (a, b), (c, d) = _halves(x), _halves(y)
+    head, middle = a * c, a * d + b * c
+    high = head + middle
+    return _Wide(high, (head - high) + middle + b * d)
+
+
+def _multiple(x: Plane, constant: tuple[float, float]) -> _Wide:
+    return _Wide(*map(x.like, constant)).times(x)
+
+
+def _wide_polar(modulus: Plane, angle: _Wide) -> Pair:
+    z = _polar(modulus, angle.high)
+    turned = _multiply(z, Pair(angle.low.even("cos"), angle.low.odd("sin")))
+    return _choose(angle.low.equals(0.0) | modulus.equals(0.0) | ~modulus.is_finite(), z, turned)
+
+
+def _wide_log(z: Pair, modulus: Plane) -> tuple[_Wide, _Wide, Plane]:
+    """Return the parts of `log(z)`, and the relative error of the rounded `modulus`.
+
+    Powers of 2 and of 1j are taken out exactly, so only a logarithm below 1 is rounded.
+    """
+    twos = (modulus.apply("log2") + 0.5).apply("floor")
+    twos = where(twos > 1022.0, 1022.0, twos)
+    factor = (-twos).apply("exp2")
+    x, y, r = z.re * factor, z.im * factor, modulus * factor
+    excess = _product(x, x).plus(_product(y, y)).plus(_product(r, -r))
+    error = (excess.high + excess.low) / (r * r * 2.0)
+    size = _multiple(twos, _LOG_2).plus(_Wide(r.apply("log"), error))
+
+    steep = abs(x) < abs(y)
+    quarters = where(steep, 1.0, where(x < 0.0, x.like(2.0), 0.0)).with_sign(y)
+    rest = (where(steep, -x, y) / where(steep, y, x)).apply("atan")
+    return size, _multiple(quarters, _HALF_PI).plus(_Wide(rest, x.like(0.0))), error
+
+
 def _exp2(z: Pair) -> Pair:
-    return _polar(z.re.even("exp2"), z.im * math.log(2))
+    return _wide_polar(z.re.even("exp2"), _multiple(z.im, _LOG_2).or_else(z.im * math.log(2)))
 
 
 def _power(z: Pair, w: Pair) -> Pair:
-    (c, d), (size, angle) = w, _log(z)
+    (c, d), (size, angle), radius = w, _log(z), _modulus(z)
     real, count = d.equals(0.0), abs(c)
-    modulus = _modulus(z).apply("pow", c)
+    wide_size, wide_angle, error = _wide_log(z, radius)
+    modulus, correction = radius.apply("pow", c), where(abs(c * error) < 1.0, c * error, 0.0)
+    phase = wide_angle.times(c)
     if not d.null:
-        modulus = where(real, modulus, (c * size - d * angle).apply("exp"))
-    general = _polar(modulus, c * angle + d.apply("scale", size))
+        growth = wide_size.times(c).plus(wide_angle.times(-d)).or_else(c * size - d * angle)
+        modulus = where(real, modulus, growth.high.apply("exp"))
+        correction, phase = where(real, correction, growth.low), phase.plus(wide_size.times(d))
+    phase = phase.or_else(c * angle + d.apply("scale", size))
+    general = _wide_polar(modulus * correction.apply("exp"), phase)
 
     whole = real & c.equals(c.apply("floor")) & (count < _WHOLE_POWER_LIMIT)
     product, square, started = z.constant(1.0), z, count < 0.0
