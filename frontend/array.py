@@ -106,6 +106,16 @@ def _method(name: str, function: Method) -> Method:
     return method
 
 
+def _refusal(name: str, spelling: str) -> Method:
+    """Stand for a use of a NumPy attribute that a trace cannot follow."""
+
+    @operation(name)
+    def refuse(self: Array, value: Any = None) -> None:
+        raise TraceError(f"a traced array does not support this; write {spelling}")
+
+    return refuse
+
+
 def _packed(arguments: tuple[Any, ...]) -> Any:
     """Read `x.reshape(2, 3)` as `x.reshape((2, 3))`."""
     return arguments[0] if len(arguments) == 1 else arguments
@@ -134,6 +144,10 @@ class Array(Writable):
     def shape(self) -> Shape:
         return tuple(map(sizes.strict, self.type.shape))
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        _refusal("setting .shape", "x = x.reshape(shape)")(self)
+
     @property
     def dtype(self) -> DType:
         return self.variable.type.dtype
@@ -160,8 +174,12 @@ class Array(Writable):
 
     T = property(renamed("T", manipulation.transpose))
     mT = property(renamed("mT", manipulation.matrix_transpose))
-    real = property(e.real)
-    imag = property(e.imag)
+    real = property(e.real, _refusal("setting .real", "x = value + 1j * x.imag, or x[...] = value"))
+    imag = property(e.imag, _refusal("setting .imag", "x = x.real + 1j * value"))
+    flat = property(
+        _refusal(".flat", "x.ravel()[i], or ts.at(x.ravel())[i].set(value).reshape(x.shape)"),
+        _refusal("setting .flat", "x[...] = ts.reshape(values, x.shape), or x.fill(value)"),
+    )
 
     def __repr__(self) -> str:
         return f"Array({self.type}{', weak' if self.weak else ''})"

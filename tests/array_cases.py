@@ -234,6 +234,32 @@ PADDING = [
         row(f"pad {mode}", lambda xp, x, mode=mode: xp.pad(x, ((4, 7), (1, 2)), mode), M, least=1)
         for mode in ("edge", "reflect", "symmetric", "wrap")
     ],
+    *[
+        row(
+            f"pad {mode}",
+            lambda xp, x, i, mode=mode: [
+                xp.pad(x, ((2, 0), (1, 2)), mode),
+                xp.pad(x, 1, mode, stat_length=((2, 9), (1, 2))),
+                xp.pad(i, 2, mode, stat_length=2),
+            ],
+            M,
+            INTS,
+            least=1,
+        )
+        for mode in ("maximum", "minimum", "mean")
+    ],
+    row(
+        "pad linear_ramp",
+        lambda xp, x, i, c: [
+            xp.pad(x, ((3, 0), (1, 2)), "linear_ramp"),
+            xp.pad(x, 2, "linear_ramp", end_values=(c, -1.5)),
+            xp.pad(i, (4, 2), "linear_ramp", end_values=((5, -4), (0, 1))),
+        ],
+        M,
+        INTS,
+        S,
+        least=1,
+    ),
     row("delete", lambda xp, x: [xp.delete(x, -1, 0), xp.delete(x, [0, 2], 1)], M, least=1),
     row("insert", lambda xp, x, v: [xp.insert(x, 1, v, 1), xp.insert(x, [0, 2], 7, 1)], M, V),
     row(

@@ -146,6 +146,20 @@ def test_numpy_code_traces(use):
         ("x.astype(int) ** -1", ts.ArgumentError, "make the base a float"),
         ("(x * 1j).astype(float)", ts.DTypeError, "ts.real"),
         ("ts.pad(x, 1, 'sideways')", ts.ArgumentError, "'reflect'"),
+        ("ts.pad(x, 1, 'edge', constant_values=0)", ts.ArgumentError, "use 'constant'"),
+        ("ts.pad(x, 1, end_values=1)", ts.ArgumentError, "use 'linear_ramp'"),
+        ("ts.pad(x, 1, 'maximum', stat_length=0)", ts.ArgumentError, "must be positive"),
+        ("ts.choose([0, -1, 1], [x, x])", ts.IndexingError, "-1 is out of range for 2 choices"),
+        ("ts.choose(2, [x, x])", ts.IndexingError, "from 0 to 1"),
+        ("ts.ravel_multi_index((1, -1), (2, 3))", ts.IndexingError, "-1 .* axis 1"),
+        ("ts.ravel_multi_index(([0, 2], 1), (2, 3))", ts.IndexingError, "2 .* axis 0"),
+        ("ts.average(x, weights=[2])", ts.ShapeError, r"need \(3,\)"),
+        ("ts.average(x * MATRIX, 1, [2])", ts.ShapeError, r"need \(3,\)"),
+        ("x.flat[0]", ts.TraceError, r"x.ravel\(\)"),
+        ("setattr(x, 'flat', 1)", ts.TraceError, r"x.fill\("),
+        ("setattr(x, 'real', 1)", ts.TraceError, r"1j \* x.imag"),
+        ("setattr(x, 'imag', 1)", ts.TraceError, r"1j \* value"),
+        ("setattr(x, 'shape', (3, 1))", ts.TraceError, r"x = x.reshape\("),
         ("1 if x[0] > 0 else 2", ts.TraceError, "ts.where, ts.cond"),
         ("math.sin(x[0])", ts.TraceError, "rather than math"),
         ("range(x.argmax())", ts.TraceError, "ts.fori_loop"),
@@ -164,6 +178,15 @@ def test_mistakes_name_the_operation_and_the_line(use, error, message):
     with pytest.raises(error, match=message) as caught:
         ts.jit(lambda x: eval(code, scope | {"x": x})).trace(np.ones(3))
     assert "while tracing, at model.py:1" in str(caught.value)
+
+
+@pytest.mark.parametrize("knots", [[1.0], [1.0, 3.0]])
+def test_interp_at_a_nan_depends_on_the_number_of_knots(knots):
+    x, xp = np.array([np.nan, -np.inf, 0, 1, 2, np.inf]), np.array(knots)
+    table = ts.placeholder("xp", ("n",))
+    expected = np.interp(x, xp, xp + 4, -1, 9)
+    np.testing.assert_equal(ts.interp(x, xp, xp + 4, -1, 9), expected)
+    np.testing.assert_equal(ts.Program(ts.interp(x, table, table + 4, -1, 9))(xp), expected)
 
 
 def test_a_slice_of_one_element_broadcasts_and_squeezes():

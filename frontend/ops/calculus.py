@@ -204,6 +204,9 @@ def interp(
     exact = e.logical_or(flat, e.logical_not(e.isfinite(slope)))
     result = e.where(e.logical_and(exact, e.equal(offset, 0)), y0, result)
     result = e.where(e.logical_and(exact, e.equal(points, x1)), y1, result)
+    if not sizes.known(1, last):
+        # With one knot, NumPy gives its value even at a NaN.
+        result = e.where(e.equal(upper, 0), y0, result)
     result = e.where(
         e.less(points, read(knots, 0)), read(values, 0) if left is None else left, result
     )

@@ -35,7 +35,13 @@ from tensmith.frontend.ops.promotion import (
     with_size,
 )
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.ops.subscripts import as_indices, read, wrapped_indices, write
+from tensmith.frontend.ops.subscripts import (
+    as_indices,
+    check_from_start,
+    read,
+    wrapped_indices,
+    write,
+)
 from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.sizes import Shape
@@ -175,8 +181,10 @@ def choose(x: ArrayLike, choices: Sequence[ArrayLike]) -> Value:
     >>> ts.choose([1, 0], [[1, 2], [3, 4]])
     array([3, 2])
     """
-    index, *options = broadcast_arrays(x, *choices)
-    index = cast(index, np.int64) if dtype_of(index).kind == "b" else index
+    index = as_value(x)
+    index = as_indices(cast(index, np.int64) if dtype_of(index).kind == "b" else index)
+    check_from_start(index, len(choices), f"{len(choices)} choices")
+    index, *options = broadcast_arrays(index, *choices)
     return read(take_along_axis(stack(options), read(index, None), 0), 0)
 
 
@@ -287,8 +295,9 @@ def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any) -> Value:
     if len(indices) != len(dimensions):
         raise ShapeError(f"there are {len(indices)} indices for the shape {dimensions}")
     result = as_value(0)
-    for axis, (index, size) in enumerate(zip(indices, dimensions, strict=True)):
-        result = e.add(e.multiply(result, size), wrapped_indices(as_indices(index), size, axis))
+    for axis, (index, size) in enumerate(zip(map(as_indices, indices), dimensions, strict=True)):
+        check_from_start(index, size, f"axis {axis} of size {size}")
+        result = e.add(e.multiply(result, size), wrapped_indices(index, size, axis))
     return result
 
 

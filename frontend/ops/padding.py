@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
+from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.indexing import take
 from tensmith.frontend.ops.joining import concat
 from tensmith.frontend.ops.manipulation import moveaxis, with_axis
@@ -24,6 +26,7 @@ from tensmith.frontend.ops.promotion import (
     check_option,
     dtype_of,
     normalise_axis,
+    promote,
     repeat_axis,
     shape_of,
     stretch,
@@ -38,6 +41,19 @@ from tensmith.frontend.sizes import Dim, Size
 from tensmith.frontend.tracing import Tracer, Value
 
 __all__ = ["delete", "insert", "pad", "repeat", "roll", "sliding_window_view"]
+
+_STATISTICS: dict[str, Callable[..., Value]] = {
+    "maximum": reductions.max,
+    "minimum": reductions.min,
+    "mean": reductions.mean,
+}
+# Each mode of `pad`, and the one option that it takes.
+_PAD_OPTIONS = {
+    "constant": "constant_values",
+    **dict.fromkeys(["edge", "reflect", "symmetric", "wrap"]),
+    "linear_ramp": "end_values",
+    **dict.fromkeys(_STATISTICS, "stat_length"),
+}
 
 
 def _pick(value: Value, axis: int, index: Value) -> Value:
@@ -130,33 +146,65 @@ def _periodic(value: Value, axis: int, before: Size, after: Size, mode: str) -> 
     return _pick(value, axis, index)
 
 
+def _statistic(value: Value, axis: int, length: Any, mode: str, *, at_end: bool) -> Value:
+    size, dtype = shape_of(value)[axis], dtype_of(value)
+    count = size if length is None else as_size(length, "stat_length")
+    if length is not None and sizes.known(count, -1 if mode == "mean" else 0):
+        raise ArgumentError(f"stat_length must be positive, and is {count}")
+    count = sizes.minimum(count, size)
+    part = strict.slice_axis(value, axis, size - count if at_end else 0, count)
+    result = _STATISTICS[mode](part, axis, keepdims=True)
+    return cast(e.round(result) if mode == "mean" and dtype.kind in "iu" else result, dtype)
+
+
+def _ramp(edge: Value, axis: int, width: Size, end: Any, *, at_end: bool) -> Value:
+    """Return `width` values that run from `end`, on the outside, to one step short of `edge`."""
+    steps = strict.positions(with_size(shape_of(edge), axis, width), axis)
+    inner, outer, _ = promote(edge, end, np.float64(0))
+    rise = e.multiply(e.subtract(inner, outer), e.subtract(width - 1, steps) if at_end else steps)
+    result = e.add(outer, e.divide(rise, sizes.maximum(width, 1)))
+    return cast(e.floor(result) if dtype_of(edge).kind in "iu" else result, dtype_of(edge))
+
+
 @array_function("pad")
 def pad(
-    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+    array: ArrayLike,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = None,
+    stat_length: Any = None,
+    end_values: Any = None,
 ) -> Value:
     """Extend each axis at both ends.
 
-    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+    `mode` is "edge", "reflect", "symmetric", "wrap", "constant" (`constant_values`, or else 0),
+    "linear_ramp" (out to `end_values`, or else 0), or the "maximum", "minimum" or "mean" of the
+    nearest `stat_length` elements, or else of the whole axis.
 
     >>> ts.pad([1, 2, 3], (1, 2), mode="wrap")
     array([3, 1, 2, 3, 1, 2])
     """
-    check_option("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    check_option("mode", mode, tuple(_PAD_OPTIONS))
+    given = dict(constant_values=constant_values, stat_length=stat_length, end_values=end_values)
+    option: Any = None if mode in _STATISTICS else 0
+    for name, setting in given.items():
+        if setting is not None:
+            if name != _PAD_OPTIONS[mode]:
+                modes = " or ".join(repr(key) for key, own in _PAD_OPTIONS.items() if own == name)
+                raise ArgumentError(f"mode={mode!r} takes no {name}; leave it out, or use {modes}")
+            option = setting
     value = as_value(array)
     if isinstance(pad_width, dict):
         chosen = {normalise_axis(axis, value.ndim): width for axis, width in pad_width.items()}
         pad_width = [as_tuple(chosen.get(axis, 0)) for axis in range(value.ndim)]
     widths = [as_shape(pair) for pair in _pairs(pad_width, value.ndim, "pad_width")]
     dtype = dtype_of(value)
-    if (
-        mode == "constant"
-        and len(fill := as_tuple(constant_values)) == 1
-        and not as_value(fill[0]).ndim
-    ):
+    if mode == "constant" and len(fill := as_tuple(option)) == 1 and not as_value(fill[0]).ndim:
         shape = tuple(a + n + b for n, (a, b) in zip(shape_of(value), widths, strict=True))
         blank = stretch(as_value(fill[0], dtype), shape)
         return strict.update_slice(blank, value, [a for a, _ in widths], [1] * value.ndim)
-    constants = _pairs(constant_values, value.ndim, "constant_values")
+    options = _pairs(option, value.ndim, _PAD_OPTIONS[mode] or "")
     for axis, (before, after) in enumerate(widths):
         if before == 0 and after == 0:
             continue
@@ -166,9 +214,15 @@ def pad(
                 f"axis {axis} is empty, so mode={mode!r} has nothing to extend it with"
             )
         if mode == "constant":
-            first, last = (as_value(constant, dtype) for constant in constants[axis])
-        elif mode == "edge":
+            first, last = (as_value(constant, dtype) for constant in options[axis])
+        elif mode in _STATISTICS:
+            first = _statistic(value, axis, options[axis][0], mode, at_end=False)
+            last = _statistic(value, axis, options[axis][1], mode, at_end=True)
+        elif mode in ("edge", "linear_ramp"):
             first, last = (strict.slice_axis(value, axis, i, 1) for i in (0, size - 1))
+            if mode == "linear_ramp":
+                first = _ramp(first, axis, before, options[axis][0], at_end=False)
+                last = _ramp(last, axis, after, options[axis][1], at_end=True)
         else:
             value = _periodic(value, axis, before, after, mode)
             continue

@@ -73,13 +73,14 @@ def average(
         scales = strict.full_like(value, 1)
     else:
         value, scales = promote_inexact(x, weights)
-        if scales.ndim != value.ndim:
-            axes = normalise_axes(axis, value.ndim)
-            if len(axes) != scales.ndim:
-                raise ShapeError(
-                    f"weights of shape {shape_of(scales)} need an axis for each of theirs"
-                )
-            scales = place_along(scales, axes, value.ndim)
+        axes = normalise_axes(None if scales.ndim == value.ndim else axis, value.ndim)
+        given, needed = shape_of(scales), tuple(shape_of(value)[i] for i in axes)
+        if len(axes) != scales.ndim:
+            raise ShapeError(f"weights of shape {given} need an axis for each of theirs")
+        sizes.agree_shapes(
+            given, needed, lambda: f"the weights have the shape {given}, and need {needed}"
+        )
+        scales = place_along(scales, axes, value.ndim)
     total = r.sum(stretch(scales, shape_of(value)), axis, keepdims=keepdims)
     result = e.divide(r.sum(e.multiply(value, scales), axis, keepdims=keepdims), total)
     return (result, total) if returned else result

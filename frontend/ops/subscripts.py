@@ -70,6 +70,17 @@ def as_indices(x: ArrayLike) -> Value:
     return value
 
 
+def check_from_start(index: Value, size: Size, what: str) -> None:
+    """Refuse known indices outside `range(size)`, for functions that do not count from the end."""
+    known = _cheaply_known(index)
+    if known is not None and known.size:
+        for end in (int(known.min()), int(known.max())):
+            if end < 0 or sizes.known(size, end):
+                raise IndexingError(
+                    f"index {end} is out of range for {what}; it must be from 0 to {size - 1}"
+                )
+
+
 def wrapped_indices(index: Value, size: Size, axis: int, *, checked: bool = True) -> Value:
     """Return integers as int64 positions in an axis, counted from its start."""
     known = _cheaply_known(index) if checked else None
