@@ -23,7 +23,7 @@ MOST_TABLED = 1024
 TABLE_LENGTH = MOST_TABLED + 72
 LINE_BYTES = 64
 # A task is worth another thread from this many cycles.
-TASK_CYCLES = 8000
+TASK_CYCLES = 4000
 # A result of at most this many elements is shared out by splitting its sums.
 SMALL_RESULT = 4096
 
