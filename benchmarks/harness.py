@@ -137,6 +137,7 @@ def measure(
     """Return the median of the rounds for "ours" and each peer."""
     import threadpoolctl
 
+    ts.cache_clear(disk=True)
     jitted = ts.jit(case.ours)
     calls: dict[str, Callable[[], Any]] = {"ours": lambda: jitted(*case.arguments)}
     calls |= {name: peer.prepare(*case.arguments) for name, peer in case.peers.items()}

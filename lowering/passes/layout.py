@@ -84,7 +84,18 @@ def _is_better_fused(node: Node) -> bool:
     if known and batch * each <= (_TINY_BY_VECTOR if few == 1 else _TINY):
         return len(extent) <= MAX_RANK
     plain = many == 1 or summed == 1 or few * summed <= 9 or each <= (256 if few == 1 else 64)
-    return plain and len(extent) <= 5
+    return plain and len(extent) <= 5 or not known and _adds_up_rows(node)
+
+
+def _adds_up_rows(node: Node) -> bool:
+    """Tell a vector by a real matrix, for which no register tile suits every run-time width."""
+    *operand_axes, out = _axes(node)
+    pairs = zip(node.operands, operand_axes, strict=True)
+    (_, vector), (matrix, axes) = sorted(pairs, key=lambda pair: len(pair[1]))
+    if (len(vector), len(axes), len(out)) != (1, 2, 1) or matrix.type.dtype.kind != "f":
+        return False
+    transposed = matrix.node is not None and matrix.node.primitive.name == "transpose"
+    return axes[0 if transposed else 1] in out
 
 
 def _permuted(x: Value, axes: Sequence[int], wanted: Sequence[int]) -> Value:
