@@ -18,6 +18,7 @@ LABELS = {
     "einsum": "Tensor networks",
     "linalg": "Small solves and factorisations",
     "spectral": "Small eigh and SVD",
+    "fft": "Fourier transforms",
     "sorting": "Sorting",
 }
 
@@ -28,7 +29,7 @@ def main(path: str) -> None:
     for row in json.loads(Path(path).read_text()):
         if "JAX" in (timings := row["timings"]):
             ratios[row["module"].partition(".")[2]].append(timings["JAX"][0] / timings["ours"][0])
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    figure = Figure(figsize=(8, 3.9), layout="constrained")
     axes = figure.subplots()
     for row, group in enumerate(LABELS):
         mean = statistics.geometric_mean(ratios[group])
