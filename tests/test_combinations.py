@@ -149,6 +149,8 @@ def test_untransformed_arguments_take_traced_indices_without_jit():
     x, data = np.array([2.0, 1.0]), {"w": np.array([1.0, 10.0]), "a": np.diag([100.0, 1000.0])}
     assert_array_equal(ts.grad(loss)(x, data), [230, 1003])
     assert_array_equal(ts.jacfwd(loss)(x, data=data), [230, 1003])
+    cleared = ts.vmap(lambda table, i: table.at[i].set(0), (None, 0))(np.ones(2), np.arange(2))
+    assert cleared.tolist() == [[0, 1], [1, 0]]
     row, whole = ts.vmap(lambda table, i: (table[i], table), (None, 0))(x, np.array([1, 1, 0]))
     assert row.tolist() == [1, 1, 2] and type(whole) is np.ndarray
 

@@ -9,6 +9,11 @@ from tensmith.lowering.target import resolve_target
 from tests.compiled import compile_graph
 
 
+def windowed(x):
+    """Its gradient scatters to places that the loop counters give, some of them repeated."""
+    return ts.sum(ts.sliding_window_view(x[0], x.shape[1] // 99 + 1) ** 3)
+
+
 def patterns(x, rows):
     y = x * 2 + 1
     z = x + 1j * y
@@ -22,6 +27,9 @@ def patterns(x, rows):
         "indexed": (x[rows], x.T[:, rows], ts.at(x)[rows].add(y[:3]), ts.at(y)[rows, 0].max(2.0)),
         "complex": (z * z.conj() + z, z.sum(0), ts.at(z)[rows].multiply(z[:3])),
         "running": (ts.cumsum(x, 0), ts.cumsum(x, 1), ts.cumprod(z[:9], 0)),
+        "merged": (ts.tile(z[:5], (2, 2)), z.T.reshape(-1)),
+        "windows": ts.grad(windowed)(x),
+        "others": ts.grad(lambda x: ts.sum(ts.prod(1 + x / 1e4, 0) * x[0]))(x),
         "costly": (ts.nn.softmax(x), ts.tanh(x[:, 0, None] - x[0]).sum(0)),
     }
 
@@ -159,3 +167,14 @@ def test_an_array_too_large_to_index_is_refused_though_it_is_never_stored():
     assert dynamic(np.ones(3)) == 81
     with pytest.raises(ts.ShapeError, match="past the limit"):
         dynamic(np.ones(1 << 16))
+
+
+@pytest.mark.parametrize("mode", ["set", "add", "max"])
+def test_a_scatter_to_computed_places_keeps_its_order(mode):
+    def scatters(x, updates):
+        i, j = ts.arange(37)[:, None], ts.arange(19)
+        places = i + j, i - j + 18, 0 * j + i, 2 * i + 3 * j
+        return [getattr(ts.at(x)[place], mode)(updates) for place in places]
+
+    x, updates = arguments((127,))[0], arguments((37, 19))[0]
+    check(ts.jit(scatters)(x, updates), scatters(x, updates))

@@ -102,6 +102,21 @@ def test_python_numbers_are_weak_and_only_their_kind_is_in_the_key():
     assert len(traces) == 2
 
 
+@pytest.mark.parametrize("check", [False, True])
+def test_a_python_integer_must_fit_the_array_that_it_meets(check):
+    def f(x, step, seed):
+        stepped = ts.fori_loop(0, 1, lambda _, x: x + step, x)
+        return stepped, x < seed, ts.astype(seed, np.int8), ts.random.key(seed)
+
+    jitted, x = ts.jit(f, check=check), np.array([1, 100], np.uint8)
+    stepped, below, low_bits, key = jitted(x, 155, -(2**40) + 7)
+    assert (stepped.tolist(), below.tolist(), low_bits) == ([156, 255], [False, False], 7)
+    assert_array_equal(key, ts.random.key(-(2**40) + 7))
+    for step in 256, -1:
+        with pytest.raises(ts.DTypeError, match=rf"'step' is {step}, .* uint8 .*test_jit\.py"):
+            jitted(x, step, 0)
+
+
 def test_static_values_are_told_apart_exactly():
     f, traces = counted(lambda x, s: x, static_argnums=1, check=True)
     values = [1, 1.0, True, (1,), (1.0,), 0.0, -0.0, float("nan"), "1", None]

@@ -137,6 +137,23 @@ def test_complex_values_stay_beside_their_kernels():
             assert node.operands[0].node.primitive.name == "complex"
 
 
+@pytest.mark.parametrize(
+    ("name", "function", "count"),
+    [
+        ("eigh", lambda a: ts.linalg.eigh(a)[0], 1),
+        ("eigh", lambda a: ts.linalg.eigh(a)[1], 2),
+        ("eig", lambda a: ts.linalg.eig(a)[0], 1),
+        ("svd", lambda a: ts.linalg.svd(a[:2])[1], 1),
+        ("svd", lambda a: ts.linalg.svd(a[:2])[:2], 3),
+        ("qr", lambda a: ts.linalg.qr(a[:, :2])[1], 1),
+        ("qr", lambda a: ts.linalg.qr(a[:, :2])[0], 2),
+        ("qr", lambda a: ts.linalg.qr(a[:, :2], mode="complete")[1], 2),
+    ],
+)
+def test_unused_factors_are_not_computed(name, function, count):
+    assert len(only(simplified(function, np.diag(X + 4) + M[:3]), name).results) == count
+
+
 def test_long_chains_need_no_recursion():
     def function(x):
         for i in range(3000):

@@ -99,13 +99,12 @@ def delayed(x: Value, axis: int, reverse: bool, fill: Any) -> Value:
 
 
 def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
-    shape = type_of(x).shape
-    kept = other_axes(len(shape), axes)
-    order, last = (*kept, *axes), len(kept)
-    count = sizes.product(shape[axis] for axis in axes)
-    rows = reshape(transpose(x, order), (*(shape[axis] for axis in kept), count))
+    shape, first = type_of(x).shape, axes[0]
+    later = other_axes(len(shape), axes)[first:]
+    order, count = (*range(first), *axes, *later), sizes.product(shape[axis] for axis in axes)
+    rows = reshape(transpose(x, order), (*shape[:first], count, *(shape[axis] for axis in later)))
     before, after = (
-        delayed(cumulative(rows, "prod", last, reverse), last, reverse, 1)
+        delayed(cumulative(rows, "prod", first, reverse), first, reverse, 1)
         for reverse in (False, True)
     )
     others = reshape(e.mul(before, after), [shape[axis] for axis in order])

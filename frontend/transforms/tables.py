@@ -1,7 +1,7 @@
 """NumPy arguments that a transform passes on untraced, made to accept traced indices.
 
-Under `jit` every argument is traced, so `table[i]` and `a.dot(x)` work. Without it, an argument
-that is neither mapped nor differentiated stays a NumPy array, which offers no hook for those.
+Under `jit` every argument is traced, so `table[i]`, `a.at[i]` and `a.dot(x)` work. Without it, an
+argument that is neither mapped nor differentiated stays a NumPy array, which has no such hooks.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontend import trees
+from tensmith.frontend.ops.indexing import at
 from tensmith.frontend.ops.promotion import is_symbolic
 from tensmith.frontend.tracing import stage
 
@@ -31,6 +32,7 @@ class _Table(np.ndarray[Any, Any]):
     __getitem__ = _traced_if_needed("__getitem__")
     dot = _traced_if_needed("dot")
     take = _traced_if_needed("take")
+    at = property(lambda self: at(np.asarray(self)))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(_Table)

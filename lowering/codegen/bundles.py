@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from tensmith.frontend.graph import Var
-from tensmith.lowering.codegen.builder import Pointer, Value
+from tensmith.lowering.codegen.builder import Number, Pointer, Value
 from tensmith.lowering.codegen.elements import join
 from tensmith.lowering.codegen.indices import Affine
 
@@ -36,7 +36,7 @@ def find_bundles(accesses: Iterable[tuple[T, Var, Affine]], longest: int) -> lis
 def load_bundle(starts: Sequence[Pointer], count: int, lanes: int) -> list[Value]:
     """Read `count` neighbours for each lane, from a start for each lane or one for all."""
     rows = [start.load(0, count * lanes // len(starts)) for start in starts]
-    return _transposed(rows, lanes, count)
+    return _columns(rows, lanes, count)
 
 
 def store_bundle(starts: Sequence[Pointer], values: Sequence[Value]) -> None:
@@ -45,21 +45,25 @@ def store_bundle(starts: Sequence[Pointer], values: Sequence[Value]) -> None:
     if len(starts) == 1:
         picks = [part * lanes + lane for lane in range(lanes) for part in range(count)]
         return starts[0].store(join(values).shuffle(picks))
-    for start, row in zip(starts, _transposed(values, count, lanes), strict=True):
+    for start, row in zip(starts, _columns(values, count, lanes), strict=True):
         start.store(row)
 
 
-def _transposed(rows: Sequence[Value], height: int, width: int) -> list[Value]:
+def _columns(rows: Sequence[Value], height: int, width: int) -> list[Value]:
     """Return the columns of a matrix that is given as its rows, or as one vector."""
     if len(rows) == height == width and width & width - 1 == 0:
-        # Swapping ever smaller blocks takes one two-input shuffle for each row and level.
-        rows, block = list(rows), width // 2
-        while block:
-            low = [i + (width - block) * bool(i & block) for i in range(width)]
-            for i in (i for i in range(height) if not i & block):
-                a, b = rows[i], rows[i + block]
-                rows[i], rows[i + block] = a.shuffle(low, b), a.shuffle([p + block for p in low], b)
-            block //= 2
-        return rows
+        return transposed(rows)
     whole = join(rows)
     return [whole.shuffle(range(column, height * width, width)) for column in range(width)]
+
+
+def transposed(vectors: Sequence[Number]) -> list[Number]:
+    """Transpose a square whose side is a power of two, by swapping blocks of side 1, 2, 4, ..."""
+    rows, lanes = list(vectors), len(vectors)
+    for side in (1 << level for level in range(lanes.bit_length() - 1)):
+        low = [lanes + i - side if i & side else i for i in range(lanes)]
+        for i in range(lanes):
+            if not i & side:
+                x, y = rows[i], rows[i + side]
+                rows[i], rows[i + side] = x.shuffle(low, y), x.shuffle([p + side for p in low], y)
+    return rows

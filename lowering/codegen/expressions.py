@@ -128,12 +128,17 @@ class _Tracer:
                     return self.constant(np.bool_(sizes.known(0, gap[0])))
         return self.add(Expression(name, np.dtype(dtype), operands, tuple(params.items())))
 
+    def _in_range(self, number: int, highest: Size) -> Affine | None:
+        """Return an expression as an index, if the loop counters keep it from 0 to `highest`."""
+        expression = self.expressions[number]
+        limits = expression.place.limits(self.extents) if expression.name == "index" else None
+        safe = limits and sizes.known(0, limits[0]) and sizes.known(limits[1], highest)
+        return expression.place if safe else None
+
     def clamp(self, var: Var, point: Point, highest: Size) -> Affine:
         number = self.element(var, point)
-        expression = self.expressions[number]
-        if expression.name == "index" and (limits := expression.place.limits(self.extents)):
-            if sizes.known(0, limits[0]) and sizes.known(limits[1], highest):
-                return expression.place
+        if index := self._in_range(number, highest):
+            return index
         low = self.operation("max", INDEX, number, self.index(Affine(0)))
         return indices.counter(
             DATA + self.operation("min", INDEX, low, self.index(Affine(highest)))
@@ -246,6 +251,9 @@ class _Tracer:
         within, place = self.constant(np.True_), []
         for var, size in zip(node.operands[2:], target.type.shape, strict=False):
             number = self.element(var, point[:rank])
+            if index := self._in_range(number, size - 1):
+                place.append(index)
+                continue
             # As unsigned numbers, negative indices are past the end too.
             pair = (
                 self.operation("bitcast", np.uint64, n, dtype=np.dtype(np.uint64))

@@ -31,11 +31,11 @@ from tensmith.lowering.codegen.steps import (
     typical,
 )
 from tensmith.lowering.codegen.values import real_dtype
+from tensmith.lowering.passes.rewrites import UPDATES
 
 # For each nest and index, how many times the element is asked for.
 Uses: TypeAlias = dict[tuple[Nest, Point], float]
 LEAVES = frozenset(["size", "iota"])
-UPDATES = frozenset(["update_slice", "dynamic_update_slice", "scatter"])
 CHEAP, MOST_DEPTH, MOST_WEIGHT, MOST_USES, SLACK = 8, 64, 600, 64, 1.3
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Type, Var, map_params
+from tensmith.frontend.graph import MAX_RANK, Graph, Node, Type, Var, map_params
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.elementwise import complex_, convert, imag, real, real_dtype
 from tensmith.frontend.primitives.reduction import cumulative
@@ -39,7 +39,8 @@ def split_complex(graph: Graph) -> Graph:
             for var, x in zip(graph.inputs, inputs, strict=True)
         ]
         results = interpret(graph, arguments, _step)
-        return [_interleave(z) if isinstance(z, Pair) else z for z in results]
+        pairs = zip(results, graph.outputs, strict=True)
+        return [_interleave(z, var) if isinstance(z, Pair) else z for z, var in pairs]
 
     types = [
         Type((*var.type.shape, 2), _plane_type(var.type).dtype) if _is_complex(var) else var.type
@@ -72,10 +73,14 @@ def _deinterleave(x: Value) -> Pair:
     return Pair(Plane(_column(x, 0)), Plane(_column(x, 1)))
 
 
-def _interleave(z: Pair) -> Value:
-    shape = type_of(z.re.value).shape
+def _interleave(z: Pair, var: Var) -> Value:
+    """Join the planes of `var` before its last reshapes, which fusion may not see through."""
+    source = var
+    while source.node and source.node.primitive.name == "reshape":
+        source = source.node.operands[0]
+    shape = (source if source.type.ndim < MAX_RANK else var).type.shape
     columns = [shapes.reshape(plane.value, (*shape, 1)) for plane in z]
-    return shapes.concatenate(columns, len(shape))
+    return shapes.reshape(shapes.concatenate(columns, len(shape)), (*var.type.shape, 2))
 
 
 def _flatten(values: Iterable[Split]) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Remove what no output needs, down to single carries, results and operands of control flow.
+"""Remove what no output needs, down to single carries, and the unused factors of a matrix.
 
 Liveness is one worklist over every graph at once, so nested loops need no repeated fixpoint.
 """
@@ -12,6 +12,13 @@ from typing import Any
 from tensmith.frontend.graph import Graph, Node, Var
 
 _CONTROL = ("cond", "while", "scan")
+# The result that a factorisation can give alone, and the parameters that ask for that.
+_ALONE: dict[str, tuple[int, dict[str, Any]]] = {
+    "eigh": (0, {"vectors": False}),
+    "eig": (0, {"vectors": False}),
+    "svd": (0, {"vectors": "none"}),
+    "qr": (-1, {"mode": "r"}),
+}
 
 
 def remove_dead_code(graph: Graph) -> Graph:
@@ -67,6 +74,10 @@ def _rebuild(
             operands, params, results = node.operands, node.params, node.results
             if node.primitive.name in _CONTROL:
                 operands, params, results = _narrowed(node, live)
+            elif node.primitive.name in _ALONE and params.get("mode") != "complete":
+                wanted, fewer = _ALONE[node.primitive.name]
+                if [var for var in results if var in live] == [results[wanted]]:
+                    params, results = {**params, **fewer}, (results[wanted],)
             types = [var.type for var in results]
             nodes.append(
                 Node(node.primitive, [new[v] for v in operands], params, types, node.source)

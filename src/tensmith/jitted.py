@@ -27,6 +27,7 @@ from tensmith.frontend.primitives.custom import drop_rules
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
+from tensmith.narrowing import with_range_checks
 from tensmith.runtime import nesting
 from tensmith.runtime.function import Runner, remember
 from tensmith.runtime.signature import Array, Input, convert
@@ -196,16 +197,18 @@ class Jitted:
         return trees.unflatten(treedef, inline_call(graph, [*captured, *values]))
 
     def _runner(self, graph: Graph, call: _Call, leaves: Sequence[Any]) -> Runner:
+        arguments = list(zip(self._names(call), call.leaves, leaves, strict=True))
         if self._check:
             from tensmith.frontend.checking import run_checked, with_checks
 
-            return functools.partial(run_checked, with_checks(drop_rules(graph)))
-        kinds = {
-            name: _describe(given, leaf)
-            for name, given, leaf in zip(self._names(call), call.leaves, leaves, strict=True)
-        }
-        last, self._last = self._last, kinds
-        return Executable(graph, self.__name__, _reason(last, kinds)).run
+            run: Runner = functools.partial(run_checked, with_checks(drop_rules(graph)))
+        else:
+            kinds = {name: _describe(given, leaf) for name, given, leaf in arguments}
+            last, self._last = self._last, kinds
+            run = Executable(graph, self.__name__, _reason(last, kinds)).run
+        traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
+        integers = {i: name for i, (name, given) in enumerate(traced) if type(given) is int}
+        return with_range_checks(run, graph, integers) if integers else run
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the function as a `Program`. Each array is given as a `Spec` or an example.

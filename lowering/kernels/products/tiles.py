@@ -23,6 +23,7 @@ from tensmith.lowering.codegen.builder import (
     Value,
     real_dtype,
 )
+from tensmith.lowering.codegen.bundles import transposed
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.team import address
 from tensmith.lowering.codegen.values import INDEX
@@ -39,7 +40,6 @@ from tensmith.lowering.kernels.products.plan import (
     C,
     Kind,
 )
-from tensmith.lowering.kernels.shuffles import transposed
 
 
 class Job:
