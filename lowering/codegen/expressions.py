@@ -120,12 +120,11 @@ class _Tracer:
                     a, b = (a, b) if a.terms else (b, a)
                     return self.index(indices.combine([(a, b.constant)]))
                 gap = indices.combine([(b, 1), (a, -1)], -(name == "lt")).limits(self.extents)
-                if (
-                    name in ("lt", "le")
-                    and gap
-                    and sizes.known(0, gap[0]) != sizes.known(gap[1], -1)
-                ):
-                    return self.constant(np.bool_(sizes.known(0, gap[0])))
+                rises = gap is not None and sizes.known(0, gap[0])
+                if name in ("lt", "le") and gap and rises != sizes.known(gap[1], -1):
+                    return self.constant(np.bool_(rises))
+                if name in ("min", "max") and gap and (rises or sizes.known(gap[1], 0)):
+                    return operands[rises == (name == "max")]
         return self.add(Expression(name, np.dtype(dtype), operands, tuple(params.items())))
 
     def _in_range(self, number: int, highest: Size) -> Affine | None:

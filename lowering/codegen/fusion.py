@@ -30,13 +30,14 @@ from tensmith.lowering.codegen.steps import (
     is_at_most,
     typical,
 )
-from tensmith.lowering.codegen.values import real_dtype
+from tensmith.lowering.codegen.values import INDEX, real_dtype
 from tensmith.lowering.passes.rewrites import UPDATES
 
 # For each nest and index, how many times the element is asked for.
 Uses: TypeAlias = dict[tuple[Nest, Point], float]
 LEAVES = frozenset(["size", "iota"])
 CHEAP, MOST_DEPTH, MOST_WEIGHT, MOST_USES, SLACK = 8, 64, 600, 64, 1.3
+UNCACHED_BYTES = 8 << 20
 
 
 class Need(enum.IntEnum):
@@ -134,6 +135,14 @@ class Fusion:
 
     # Forwards: what is known about a value from its operands alone
 
+    def _is_counted(self, var: Var) -> bool:
+        """Tell an index that is a little arithmetic on positions, and reads no array."""
+        cheap = self._cheap.get(var) if var.type.dtype == INDEX else None
+        return cheap is not None and all(leaf.type.size == 1 for leaf in cheap[1])
+
+    def _slides(self, node: Node) -> bool:
+        return node.primitive.name == "gather" and all(map(self._is_counted, node.operands[1:]))
+
     def _survey(self, position: int, node: Node) -> None:
         name, var = node.primitive.name, node.results[0]
         if name in VIEWS:
@@ -146,15 +155,17 @@ class Fusion:
             parts = list(self._planes[node.operands[0]])
             parts[name == "imag"] = var
             self._planes[node.operands[0]] = tuple(parts)
-        elif name in LEAVES or name in VIEWS or elements.is_elementwise(name):
+        elif name in LEAVES or name in VIEWS or elements.is_elementwise(name) or self._slides(node):
             total, leaves = elements.cost(name) if elements.is_elementwise(name) else 0, set[Var]()
             for operand in node.operands:
                 more, others = self._cheap.get(operand) or (0, frozenset([operand]))
                 total, leaves = total + more, leaves | others
             # Computing it again must be quick, and read no more than loading it would.
             read = sum(typical(leaf.type.size) * leaf.type.dtype.itemsize for leaf in leaves)
-            widest = max(v.type.dtype.itemsize for v in (var, *node.operands))
-            if name in VIEWS or total <= CHEAP and read <= SLACK * typical(var.type.size) * widest:
+            own = typical(var.type.size) * max(v.type.dtype.itemsize for v in (var, *node.operands))
+            # A table of all pairs of a few values is worth more work, to keep it out of memory.
+            limit = elements.COSTLY - 1 if own >= max(16 * read, UNCACHED_BYTES) else CHEAP
+            if name in VIEWS or total <= limit and read <= SLACK * own:
                 self._cheap[var] = total, frozenset(leaves)
         else:
             for result in node.results:
@@ -245,7 +256,8 @@ class Fusion:
         if len(uses) > MOST_USES or any(nest.weight > MOST_WEIGHT for nest, _ in uses):
             return False
         repeats = sum(uses.values()) / max(typical(var.type.size), 1)
-        return repeats <= SLACK or var in self._cheap and repeats <= 4
+        shifts = node.primitive.name in ("add", "sub") and self._is_counted(var)
+        return repeats <= SLACK or var in self._cheap and repeats <= 4 or shifts
 
     def _would_pin(self, node: Node) -> bool:
         """Tell whether reading a little of an array later would stop its update in place."""

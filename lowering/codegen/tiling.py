@@ -167,6 +167,13 @@ def _strides(body: Body) -> list[Affine]:
     return [index for (_, index), s in zip(accesses, size, strict=True) if 4 * s >= max(size)]
 
 
+def _adds_windows(out: Output) -> bool:
+    """Tell a scattered sum whose places overlap, and follow from the loop counters alone."""
+    scales = [scale for _, scale in out.place.terms]
+    affine = all(key < DATA for key, _ in out.place.terms)
+    return out.op == "add" and affine and scales.count(1) + scales.count(-1) == len(scales) > 1
+
+
 def tile(body: Body, target: Target) -> Tiling:
     """Choose the cheapest way to run `body`."""
     body = _coalesced(body)
@@ -175,6 +182,10 @@ def tile(body: Body, target: Target) -> Tiling:
     floats = [e.dtype.itemsize for e in body.expressions.values() if e.dtype.kind == "f"]
     width = target.vector_bytes // max(floats or counted or [8])
     ordered = any(out.kind == "scatter" for out in body.outputs)
+    if ordered and all(map(_adds_windows, body.outputs)):
+        # Along a short axis, each vector would wait for the overlapping stores before it.
+        moving = {axis for out in body.outputs for axis, _ in out.place.terms}
+        axes.sort(key=lambda axis: typical(body.extents[axis]) * (axis in moving))
     choices: list[int | None] = [*reversed(axes[-1:] if ordered else axes)] or [None]
     vector = min(choices, key=lambda axis: _cycles(body, axis, width))
     cycles = _cycles(body, vector, width)
@@ -200,7 +211,12 @@ def tile(body: Body, target: Target) -> Tiling:
     # Wider vectors are several registers: they hide latency, and a loop's overhead.
     costly = sum(elements.is_costly(item.name) for item in body.expressions.values())
     light = (cycles * width - 0.7 * elements.COSTLY * costly) / (1 if body.reduced else 2)
-    apart = any(map(Access(body, vector, width).is_apart, body.indices()))
+    access = Access(body, vector, width)
+    if ordered and len(body.expressions) <= 32 and not costly:
+        if any(access.looks_up(out.place) for out in body.outputs):
+            # Taking the lanes apart again costs more than so little arithmetic saves.
+            return Tiling(body, order, vector, 1, cycles)
+    apart = any(map(access.is_apart, body.indices()))
     if ordered or light > elements.COSTLY or costly > 2 or costly and typical(extent) < 64:
         factor = 1
     else:
