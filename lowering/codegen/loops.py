@@ -20,7 +20,7 @@ from tensmith.lowering.codegen.tiling import Access, Tiling
 
 # Runs for the counters' values, with so many lanes of the vector axis.
 Visit: TypeAlias = Callable[[dict[int, Index], int], None]
-BLOCK = 16
+BLOCK, AHEAD = 16, 48
 
 
 def trips(tiling: Tiling, axis: int) -> float:
@@ -167,10 +167,9 @@ class Loops:
         first = self.k.value(moving + fixed)
         return first if lanes == 1 or is_constant(step, 0) else first + self.k.iota(lanes) * step  # type: ignore[no-any-return]
 
-    def _iterate(self, point: dict[int, Index], lanes: int) -> None:
-        k, values, outputs = self.k, self.values, self.body.outputs
-        loads, stores = (self.access.loads, self.access.stores) if lanes > 1 else ([], [])
-        bundles = {number: bundle for bundle in loads for number in bundle}
+    def _evaluate(self, point: dict[int, Index], lanes: int) -> None:
+        k, values = self.k, self.values
+        bundles = {n: bundle for bundle in self.access.loads if lanes > 1 for n in bundle}
         values.clear()
         for number, item in self.body.expressions.items():
             if number in values:
@@ -190,6 +189,26 @@ class Loops:
                 operands = [values[operand] for operand in item.operands]
                 value = elements.apply(k, item.name, operands, dict(item.detail))
             values[number] = value
+
+    def _look_ahead(self, point: dict[int, Index]) -> None:
+        """Prefetch where a later element goes, if that is looked up in an array past the cache."""
+        k, axis = self.k, self.tiling.vector
+        for out in self.body.outputs:
+            far = typical(out.target.type.size) * out.target.type.dtype.itemsize > k.target.l2_bytes
+            if far and axis is not None and self.access.looks_up(out.place):
+                later = {
+                    **point,
+                    axis: k.minimum(point[axis] + AHEAD, self._range(axis, point)[1] - 1),
+                }
+                self._evaluate(later, 1)
+                self.pointers[out.target].prefetch(self._offsets(out.place, later, 1))
+
+    def _iterate(self, point: dict[int, Index], lanes: int) -> None:
+        if self.tiling.lanes == 1:
+            self._look_ahead(point)
+        self._evaluate(point, lanes)
+        values, outputs = self.values, self.body.outputs
+        stores = self.access.stores if lanes > 1 else []
         for bundle in stores:
             first = outputs[bundle[0]]
             starts = self._starts(first.target, first.place, point, lanes, len(bundle))
