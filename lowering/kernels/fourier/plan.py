@@ -31,6 +31,8 @@ _RUN_TIME_RADICES = (8, 4, 2, 3, 5, 7)
 # The length of a convolution is one of these times a power of two.
 _ODD_PARTS = (1, 3, 5, 7, 9, 15, 25)
 _MAX_PASSES = 64
+# A computed root is one of the first so many, times one that starts its block.
+_NEAR_ROOTS = 128
 
 
 class Passes(NamedTuple):
@@ -123,10 +125,14 @@ def _root(numerator: Value, denominator: Value) -> Complex:
 @kernel()
 def _fill_roots(k: Builder, out: Pointer, count: Value, step: Value, denominator: Value) -> None:
     """Write `w(denominator) ** (step * i)`, and up to a vector more."""
-    lanes = lanes_for(k, np.float64)
-    with k.loop(0, count, lanes) as start:
-        numerator = (k.iota(lanes, np.float64) + start.astype(np.float64)) * step.astype(np.float64)
-        out.store(_root(numerator, denominator.astype(np.float64)).astype(out.dtype), start)
+    lanes, near = lanes_for(k, np.float64), k.local(np.complex128, _NEAR_ROOTS).pointer
+    step, denominator = step.astype(np.float64), denominator.astype(np.float64)
+    with k.loop(0, k.minimum(count, _NEAR_ROOTS), lanes) as i:
+        near.store(_root((k.iota(lanes, np.float64) + i.astype(np.float64)) * step, denominator), i)
+    with k.loop(0, count, _NEAR_ROOTS) as start:
+        far = _root(start.astype(np.float64) * step, denominator).splat(lanes)
+        with k.loop(0, k.minimum(count - start, _NEAR_ROOTS), lanes) as i:
+            out.store((far * near.load(i, lanes)).astype(out.dtype), start + i)
 
 
 def root_table(k: Builder, count: int, denominator: int, dtype: Any) -> Pointer:
