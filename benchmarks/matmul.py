@@ -39,6 +39,10 @@ def _shapes() -> Iterator[tuple[str, tuple[int, ...], tuple[int, ...], str]]:
     yield from (row(8, 128, 64, 128, transposed="b"), row(8, 128, 128, 64, transposed="a"))
 
 
+def _gram(a: Any) -> Any:
+    return a.T @ a
+
+
 def cases() -> Iterator[Case]:
     """Yield each product in float64 and in float32."""
     normal = np.random.default_rng(0).standard_normal
@@ -52,3 +56,5 @@ def cases() -> Iterator[Case]:
             peers = {"NumPy": plain_peer(product, blas=True)}
             label = f"f{8 * np.dtype(dtype).itemsize} {name}"
             yield Case(label, product, arguments, peers, {"NumPy": 0.85})
+    peers = {"NumPy": plain_peer(_gram, blas=True)}
+    yield Case("f64 512x1024x512, a.T @ a", _gram, (normal((1024, 512)),), peers, {"NumPy": 0.85})

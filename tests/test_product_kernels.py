@@ -14,11 +14,13 @@ import subprocess
 import numpy as np
 import pytest
 
+import tensmith as ts
 from tensmith.frontend.graph import Type
 from tensmith.frontend.sizes import symbol
 from tensmith.lowering.codegen.builder import Buffer
 from tensmith.lowering.compiler import compile_module
 from tensmith.lowering.kernels.products import contraction, search
+from tensmith.lowering.kernels.products.dot import dot
 from tensmith.lowering.kernels.products.matmul import matmul
 from tensmith.lowering.kernels.products.plan import BATCH, COLUMNS, SUMMED, A, B, Kind
 from tensmith.lowering.kernels.products.tiles import multiplier
@@ -108,7 +110,7 @@ def check_random_products(monkeypatch, geometry, dtype, count, seed=0):
                 start = (view.ctypes.data - flat.ctypes.data) // flat.itemsize
                 strides = tuple(stride // flat.itemsize for stride in view.strides)
                 buffers.append(Buffer(next(flats).pointer + start, view.shape, strides))
-            contraction.dot(k, buffers, [result], a_axes=axes[0], b_axes=axes[1], out_axes=axes[2])
+            dot(k, buffers, [result], a_axes=axes[0], b_axes=axes[1], out_axes=axes[2])
 
     monkeypatch.setattr(contraction, "_choose", choose)
     monkeypatch.setattr(compiled, "resolve_target", GEOMETRIES.get)
@@ -207,3 +209,14 @@ def test_inner_loops_keep_their_sums_in_registers(monkeypatch, tmp_path, target,
     assert len(products) == math.prod(tile)
     assert not [line for line in loop if "mm" in line and ("(%rsp)" in line or "(%rbp)" in line)]
     assert sum("\tadd" in line for line in loop) <= 3
+
+
+def test_a_matrix_by_its_own_transpose():
+    def products(a, b):
+        alike = a @ a.T, a.T @ a, (a.T @ a).T * 2, a[::-2] @ a[::-2].T, b @ b.T
+        return *alike, a[:257] @ a[:257], a[:300] @ a[:301].T, a[:300] @ a[:600:2].T
+
+    rng = np.random.default_rng(0)
+    a, b = whole_numbers(rng, (601, 257), np.float64), whole_numbers(rng, (193, 128), np.float32)
+    for ours, theirs in zip(ts.jit(products)(a, b), products(a, b), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -1,4 +1,4 @@
-"""The kernel for `dot`: any axes, any strides, and sizes that are constant or not."""
+"""Emitting one product: any axes, any strides, and sizes that are constant or not."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ import numpy as np
 
 from tensmith.frontend.primitives.contraction import Labels, roles
 from tensmith.lowering.codegen.builder import (
-    Buffer,
     Builder,
     Index,
     Number,
@@ -24,7 +23,6 @@ from tensmith.lowering.codegen.builder import (
     real_dtype,
 )
 from tensmith.lowering.codegen.memory import row_major
-from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.codegen.team import address
 from tensmith.lowering.kernels.products import search
 from tensmith.lowering.kernels.products.blocks import (
@@ -59,7 +57,8 @@ _MOST_COPIES = 16
 _emitted: weakref.WeakKeyDictionary[Builder, set[tuple[Any, Kind]]] = weakref.WeakKeyDictionary()
 
 
-def _same(a: Index, b: Index) -> bool:
+def same(a: Index, b: Index) -> bool:
+    """Tell whether two indices are known to be equal."""
     if isinstance(a, int) or isinstance(b, int):
         return isinstance(b, int) and is_constant(a, b)
     return a.name == b.name
@@ -73,7 +72,7 @@ def _merged(group: Sequence[Extent]) -> list[Extent]:
         size, strides = rest.pop()
         for i in reversed(range(len(rest))):
             ends = [0 if is_constant(stride, 0) else stride * size for stride in strides]
-            if all(map(_same, rest[i].strides, ends)):
+            if all(map(same, rest[i].strides, ends)):
                 size *= rest.pop(i).size
         joined.append(Extent(size, strides))
     return joined
@@ -95,9 +94,10 @@ def _prepare(groups: Sequence[Sequence[Extent]]) -> tuple[list[Extent], tuple[Gr
     return extents, tuple(axes)
 
 
-def _grouped(
+def grouped(
     labels: Sequence[Labels], extent: Mapping[int, Index], strides: Sequence[Sequence[Index]]
 ) -> list[list[Extent]]:
+    """Return the batch, row, column and summed axes of a product."""
     steps = [dict(zip(*pair, strict=True)) for pair in zip(labels, strides, strict=True)]
     return [
         [Extent(extent[label], tuple(own.get(label, 0) for own in steps)) for label in group]
@@ -111,7 +111,7 @@ def estimate(
     """Return about how many cycles a product of dense arrays with these labels takes."""
     extent = {label: max(size, 1) for label, size in extent.items()}
     strides = [row_major([extent[label] for label in own]) for own in labels]
-    _, axes = _prepare(_grouped(labels, extent, strides))
+    _, axes = _prepare(grouped(labels, extent, strides))
     return search.least_cycles(axes, dtype, target)
 
 
@@ -233,26 +233,3 @@ def contract(
             run(plan)
         with k.otherwise():
             run(_conjugated(search.scalar_plan(axes, dtype, k.target), conjugate))
-
-
-@kernel_rule("dot", strided=True)
-def dot(
-    k: Builder,
-    operands: Sequence[Buffer],
-    results: Sequence[Buffer],
-    *,
-    a_axes: Labels,
-    b_axes: Labels,
-    out_axes: Labels,
-) -> None:
-    buffers, labels = (*operands, *results), (a_axes, b_axes, out_axes)
-    extent: dict[int, Index] = {}
-    for buffer, axes in zip(buffers, labels, strict=True):
-        for label, size in zip(axes, buffer.shape, strict=True):
-            extent[label] = size if isinstance(size, int) else extent.get(label, size)
-    groups = _grouped(labels, extent, [buffer.strides for buffer in buffers])
-    terms = math.prod([x.size for x in groups[SUMMED]])
-    if isinstance(terms, Value) or terms == 0:
-        with k.when(terms == 0), k.loop(math.prod(results[0].shape)) as i:
-            results[0].pointer[i] = 0
-    contract(k, [buffer.pointer for buffer in buffers], groups, dense_result=True)
