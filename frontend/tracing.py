@@ -373,10 +373,17 @@ def specialise(graph: Graph, values: Mapping[str, Size]) -> Graph:
         )
 
     def step(node: Node, operands: list[Value]) -> list[Value]:
-        return node.primitive.apply(operands, map_params(node.params, bind))
+        params = node.params
+        if node.primitive.name == "scan" and bind(params["length"]) == 0:
+            # A body that never runs need not fit the sizes: it may index an empty array.
+            carry = operands[params["counted"] + params["num_consts"] :][: params["num_carry"]]
+            ys: list[Any] = [bound(var.type) for var in node.results[len(carry) :]]
+            if all(isinstance(size, int) and size >= 0 for y in ys for size in y.shape):
+                return [*carry, *(stage(np.zeros(y.shape, y.dtype)) for y in ys)]
+        return node.primitive.apply(operands, map_params(params, bind))
 
-    types = [
-        Type([sizes.substitute(size, values) for size in type.shape], type.dtype)
-        for type in graph.input_types
-    ]
+    def bound(type: Type) -> Type:
+        return Type([sizes.substitute(size, values) for size in type.shape], type.dtype)
+
+    types = map(bound, graph.input_types)
     return trace(lambda *xs: interpret(graph, xs, step), types, during="binding sizes").graph

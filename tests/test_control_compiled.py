@@ -118,3 +118,13 @@ def test_work_that_leaves_a_loop_of_run_time_length():
     for n in (0, 1, 9):
         xs = rng.normal(size=(n, 24))
         assert_trees_close(compiled(w, xs), ts.value_and_grad(f)(w, xs))
+
+
+def test_a_loop_of_no_steps_may_index_an_empty_array():
+    def total(x):
+        return ts.fori_loop(0, x.shape[0], lambda i, t: t + ts.sin(x[i]) * x[i], 1.0)
+
+    program = ts.jit(total).trace(ts.Spec("n"))
+    assert program(np.zeros(0)) == 1
+    assert program.grad("x")(np.zeros(0)).shape == (0,)
+    np.testing.assert_allclose(program([2.0]), 1 + 2 * np.sin(2))
