@@ -56,6 +56,7 @@ static int run(query find, int64_t number, int64_t arena_bytes, int64_t *context
   context[TEAM] = context[INDIRECTION] = 0;
   context[WORKERS] = 1;
   context[ARENA] = ((int64_t)(intptr_t)memory + 63) & -64;
+  context[ARRAYS] = (int64_t)(intptr_t)&context[HEADER + size_count];
   for (int i = 0; i < buffer_count; i++) {
     context[HEADER + size_count + i] = (int64_t)(intptr_t)&buffers[i];
   }
@@ -124,7 +125,7 @@ static int level(void) { return 1; }
 """,
 }
 _LEVELS = {"generic": 1, "x86-64": 1, "x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
-_LAYOUT = ("FUNCTION", "TEAM", "WORKERS", "ARENA", "INDIRECTION", "HEADER")
+_LAYOUT = ("FUNCTION", "TEAM", "WORKERS", "ARENA", "INDIRECTION", "ARRAYS", "HEADER")
 
 
 class Kernels(NamedTuple):

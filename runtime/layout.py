@@ -1,14 +1,14 @@
 """Where compiled code and its caller put things. Artifacts depend on every number here.
 
 A call is described by a context of 64-bit words: the header below, then the values of the
-function's symbolic sizes, then one word for each input and each output. Such a word plus
-`INDIRECTION` is the address where the array's data pointer is kept.
+function's symbolic sizes. `ARRAYS` is the address of one word for each input and each output. Such
+a word plus `INDIRECTION` is the address where the array's data pointer is kept.
 """
 
 # Rises when the meaning of anything here, or of an `Entry`, changes.
 VERSION = 1
 
-FUNCTION, TEAM, WORKERS, ARENA, INDIRECTION, HEADER = range(6)
+FUNCTION, TEAM, WORKERS, ARENA, INDIRECTION, ARRAYS, HEADER = range(7)
 # As `FUNCTION`, asks for the address of the helper threads' loop, which comes back in `ARENA`.
 FIND_HELPER = -1
 # How the size of the arena refers to the number of workers. No user's size can have this name.

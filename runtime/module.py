@@ -8,15 +8,16 @@ own frame, which are taken from pools, so that a warm call allocates only its re
 from __future__ import annotations
 
 import atexit
+import functools
 import importlib
 import math
+import operator
 import os
 import struct
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,8 +26,9 @@ from tensmith.runtime import layout, memory
 from tensmith.runtime.sizes import evaluate
 from tensmith.runtime.threads import Team, thread_count
 
-# NumPy's ABI has an array's data pointer right after the object header.
-_DATA_OFFSET = object.__basicsize__
+# NumPy's ABI has an array's data pointer right after the object header, and a tuple ends with the
+# addresses of its items.
+_DATA_OFFSET, _ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
 
 
 class Entry(NamedTuple):
@@ -90,14 +92,9 @@ class _Frame:
         self.cell[0], self.capacity = self.base, len(self.memory)
 
 
-class _Plan(NamedTuple):
-    """What a call takes for one set of sizes: `need` bytes for its frame, and `total` in all."""
-
-    need: int
-    workers: int
-    results: list[tuple[tuple[int, ...], np.dtype[Any]]]
-    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Any]
-    total: int
+# What a call takes for one set of sizes: the bytes of its frame, its workers, the sizes as words,
+# what makes each result, and the bytes in all. A named tuple would be slower to take apart.
+_Plan: TypeAlias = tuple[int, int, bytes, list[Callable[[], Any]], int]
 
 
 def _plan(entry: Entry, sizes: Sequence[int], context_bytes: int) -> _Plan:
@@ -111,7 +108,8 @@ def _plan(entry: Entry, sizes: Sequence[int], context_bytes: int) -> _Plan:
     need = context_bytes + evaluate(entry.arena, values)
     memory.check_room(need + sum(counts) - evaluate(entry.reserved, values))
     allocate = memory.new_array if max(counts, default=0) >= memory.LENT_BYTES else np.empty
-    return _Plan(need, workers, results, allocate, need + sum(counts))
+    makers: list[Callable[[], Any]] = [functools.partial(allocate, *result) for result in results]
+    return need, workers, struct.pack(f"{len(sizes)}q", *sizes), makers, need + sum(counts)
 
 
 _lock = threading.RLock()
@@ -204,8 +202,8 @@ class Module:
         `arrays` must be C-contiguous, aligned and native ndarrays of exactly the input types, and
         `sizes` the values of `entry.symbols`, meeting `entry.requirements`.
         """
-        words = layout.HEADER + len(entry.symbols) + entry.input_count + len(entry.outputs)
-        pack, offset = struct.Struct(f"{words}q").pack_into, -(-words // 8) * 64
+        context = struct.Struct(f"{layout.HEADER}q{8 * len(entry.symbols)}s")
+        pack, offset = context.pack_into, -(-context.size // 64) * 64
         number, threaded, invokers = entry.number, entry.threaded, self._invokers
         target = self._entry
         plans: dict[tuple[int, ...], _Plan] = {}
@@ -217,7 +215,7 @@ class Module:
             return found
 
         def call(arrays: Sequence[Any], sizes: tuple[int, ...] = ()) -> list[Any]:
-            need, workers, outputs, allocate, total = plans.get(sizes) or plan(sizes)
+            need, workers, words, makers, total = plans.get(sizes) or plan(sizes)
             team = 0
             if threaded:
                 if not _crew:
@@ -234,14 +232,12 @@ class Module:
             try:
                 if frame.capacity < need:
                     frame.grow(need)
-                results = [*starmap(allocate, outputs)]
+                results = [makers[0]()] if len(makers) == 1 else [*map(operator.call, makers)]
             except (MemoryError, OSError, OverflowError, ValueError):
                 raise memory.too_large(total, "which the system refused") from None
-            arena = frame.base + offset
-            # fmt: off
-            pack(frame.memory, 0, number, team, workers, arena, _DATA_OFFSET, *sizes,
-                 *map(id, arrays), *map(id, results))
-            # fmt: on
+            everything = (*arrays, *results)
+            arena, items = frame.base + offset, id(everything) + _ITEMS_OFFSET
+            pack(frame.memory, 0, number, team, workers, arena, _DATA_OFFSET, items, words)
             if _Exit.thread and _Exit.thread != threading.get_ident():
                 threading.Event().wait()
             _running.append(None)

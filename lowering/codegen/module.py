@@ -26,7 +26,7 @@ from tensmith.lowering.shards import CODE_END, CODE_START
 from tensmith.runtime import layout
 
 # The exports of the executable, with their numbers of constants and of bindings.
-_EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (2, 1), "seal": (0, 2)}
+_EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (3, 1), "seal": (0, 2)}
 _EXECUTABLE = "__tensmith"
 _DISPATCH = f"flow.dispatch @{_EXECUTABLE}::@native::"
 # Our runtime's device is synchronous. A command buffer that runs as it is recorded, with no fence,
@@ -70,8 +70,7 @@ class Routine(NamedTuple):
 
 def argument(k: Builder, position: int, dtype: Any) -> Pointer:
     """Return the data of an array of the call. The inputs come first, then the outputs."""
-    context = Pointer((k.function.context,), INDEX)
-    cell = context[layout.HEADER + len(k.symbols) + position] + k.header(layout.INDIRECTION)
+    cell = k.pointer(k.header(layout.ARRAYS), INDEX)[position] + k.header(layout.INDIRECTION)
     text = f"llvm.load {k.pointer(cell, INDEX).planes[0].name} : !llvm.ptr -> !llvm.ptr"
     return Pointer((k.effect(text, ADDRESS),), np.dtype(dtype))
 
@@ -123,9 +122,10 @@ def _write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> 
     with _export(k, "note") as ([slot, spare], [context, array]):
         context[spare] = team.address(array.planes[0])
         context[slot] = team.address((context + spare).planes[0])
-    with _export(k, "start") as ([chosen, words], [context]):
+    with _export(k, "start") as ([chosen, first, words], [context]):
         arena = team.address((context + words).planes[0]) + 63 & -64
         context[layout.FUNCTION], context[layout.ARENA] = chosen, arena
+        context[layout.ARRAYS] = team.address((context + first).planes[0])
         context[layout.TEAM], context[layout.WORKERS], context[layout.INDIRECTION] = 0, 1, 0
         run(context)
     with _export(k, "seal"):
@@ -279,7 +279,7 @@ def _public_function(number: int, routine: Routine) -> str:
         else:
             array = dispatch("note", slots, array, spelled, tied=is_output)
         outputs += [(array, spelled, type)] if is_output else []
-    dispatch("start", [number, words])
+    dispatch("start", [number, first, words])
     # IREE sees no link from "start" to the outputs. Sealing makes them wait for it.
     returned = [dispatch("seal", [], a, s, tied=True) if t.size != 0 else a for a, s, t in outputs]
     types = ", ".join(map(_tensor, routine.outputs))

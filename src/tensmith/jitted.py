@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 from numpy import ndarray
@@ -36,9 +36,8 @@ if TYPE_CHECKING:
     from tensmith.program import Program
 
 
-class _Trace(NamedTuple):
-    run: Runner
-    nest: Callable[[list[Array]], Any]
+# What runs a trace, and what nests its results.
+_Trace: TypeAlias = tuple[Runner, Callable[[list[Array]], Any]]
 
 
 class _Call(NamedTuple):
@@ -161,11 +160,12 @@ class Jitted:
             (graph, captured), treedef = self._trace(call, leaves)
             if captured:
                 return trees.unflatten(treedef, inline_call(graph, [*captured, *arrays]))
-            found = _Trace(self._runner(graph, call, leaves), result_builder(treedef))
+            found = self._runner(graph, call, leaves), result_builder(treedef)
             remember(self._traces, key, found)
         if shortcut is not None and _layouts(gathered) == _layouts(arrays):
             remember(self._shortcuts, shortcut, found)
-        return found.nest(found.run(arrays))
+        run, nest = found
+        return nest(run(arrays))
 
     def _trace(self, call: _Call, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:
         """Trace the function. Each leaf is a `Static`, a `Spec` or a value."""
