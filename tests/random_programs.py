@@ -108,7 +108,14 @@ def mismatch(program, run, *, refuses=True):
                     run(arrays, binding)
                     return f"{binding} was accepted, despite: {error}"
             continue
-        expected, actual = evaluate(graph, arrays), run(arrays, binding)
+        try:
+            expected, actual = evaluate(graph, arrays), run(arrays, binding)
+        except ShapeError:
+            # A module for all sizes also checks the body of a loop that makes no step.
+            loops = [node for node in program.graph.walk() if node.primitive.name == "scan"]
+            if any(sizes.substitute(node.params["length"], binding) == 0 for node in loops):
+                continue
+            raise
         for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
                 return f"output {i} at {binding} is {ours.dtype}{ours.shape}"
