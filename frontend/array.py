@@ -106,6 +106,18 @@ def _method(name: str, function: Method) -> Method:
     return method
 
 
+def _of_number(function: Method) -> Method:
+    """Keep a weak value weak under a method that Python's numbers have too."""
+
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        result = function(self, *args, **kwargs)
+        if self.weak:
+            result.weak = True
+        return result
+
+    return method
+
+
 def _refusal(name: str, spelling: str) -> Method:
     """Stand for a use of a NumPy attribute that a trace cannot follow."""
 
@@ -174,8 +186,10 @@ class Array(Writable):
 
     T = property(renamed("T", manipulation.transpose))
     mT = property(renamed("mT", manipulation.matrix_transpose))
-    real = property(e.real, _refusal("setting .real", "x = value + 1j * x.imag, or x[...] = value"))
-    imag = property(e.imag, _refusal("setting .imag", "x = x.real + 1j * value"))
+    real = property(
+        _of_number(e.real), _refusal("setting .real", "x = value + 1j * x.imag, or x[...] = value")
+    )
+    imag = property(_of_number(e.imag), _refusal("setting .imag", "x = x.real + 1j * value"))
     flat = property(
         _refusal(".flat", "x.ravel()[i], or ts.at(x.ravel())[i].set(value).reshape(x.shape)"),
         _refusal("setting .flat", "x[...] = ts.reshape(values, x.shape), or x.fill(value)"),
@@ -213,6 +227,7 @@ class Array(Writable):
     __invert__ = _operator("~", e.bitwise_invert)
     __abs__ = _operator("abs", e.abs)
 
+    @_of_number
     def __round__(self, ndigits: int | None = None) -> Value:
         return e.round(self, ndigits) if ndigits is not None else e.round(self).astype(np.int64)
 
@@ -379,7 +394,7 @@ class Array(Writable):
         """Return the complex conjugate. As in NumPy, a real array is its own."""
         return e.conj(self) if self.dtype.kind == "c" else self
 
-    conjugate = conj
+    conjugate = _of_number(conj)
 
     @operation("fill")
     def fill(self, value: Any) -> None:

@@ -84,7 +84,8 @@ def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
         try:
             array = np.array(value, dtype)
         except (OverflowError, TypeError) as error:
-            raise DTypeError(f"the input {name!r} does not fit {dtype}: {error}") from None
+            cure = "; for a larger integer, pass np.uint64(...) or float(...)" * (dtype == np.int64)
+            raise DTypeError(f"the input {name!r} does not fit {dtype}: {error}{cure}") from None
     array = np.asarray(array, dtype, order="C")
     return array if array.flags.aligned else array.copy()
 

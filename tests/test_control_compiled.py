@@ -128,3 +128,31 @@ def test_a_loop_of_no_steps_may_index_an_empty_array():
     assert program(np.zeros(0)) == 1
     assert program.grad("x")(np.zeros(0)).shape == (0,)
     np.testing.assert_allclose(program([2.0]), 1 + 2 * np.sin(2))
+
+
+def test_a_traced_weak_carry_takes_the_dtype_of_the_body():
+    def nested(rows):
+        return ts.scan(lambda c, row: ts.scan(lambda d, x: (d + x * x, None), c, row), 0.0, rows)[0]
+
+    def loops(rows, start, step):
+        counted = ts.fori_loop(0, 3, lambda i, t: ts.fori_loop(0, 2, lambda _, u: u + step, t), 0)
+        passed = ts.while_loop(lambda t: t < 1, lambda t: t + step, start)
+        sized = ts.scan(lambda c, row: (c + 1j * row[0], None), rows.shape[0] * start, rows)[0]
+        return nested(rows), ts.grad(nested)(rows), counted, passed, sized
+
+    rows = np.array([[1, 2], [3, 4]], np.float32)
+    total, gradient, *others = ts.jit(loops)(rows, 0, 0.375)
+    assert (total, total.dtype, gradient.tolist()) == (30, np.float32, [[2, 4], [6, 8]])
+    assert others == [2.25, 1.125, 4j] and others[-1].dtype == np.complex64
+
+
+def test_powers_of_python_integers_are_pythons_where_they_meet_a_float():
+    def powers(x, k):
+        small = 2**-k
+        halves = ts.fori_loop(0, 4, lambda i, t: t + x * 2**-i + (1 - 3 * small), 0.0)
+        return x * 10**-k, x / 2 ** (61 + k), ts.sqrt(4**-k), x * (-1) ** k, halves
+
+    expected = [0.002, 2.0**-63, 0.125, -2, 3.75 + 2.5]
+    for function in powers, ts.jit(powers):
+        np.testing.assert_allclose(function(np.float64(2), 3), expected, rtol=1e-15)
+    assert ts.jit(lambda x: x * 2 ** -x.shape[0]).trace(ts.Spec("n"))([8.0, 4.0]).tolist() == [2, 1]

@@ -117,6 +117,18 @@ def test_a_python_integer_must_fit_the_array_that_it_meets(check):
             jitted(x, step, 0)
 
 
+def test_a_python_integer_may_be_a_bound_or_a_key_beyond_the_dtype():
+    def f(x, k):
+        clipped = np.clip(x, -k, k), np.clip(x, 2, k + 0), np.clip(x, 0, 100 * x.shape[0])
+        found = np.searchsorted(x, k), np.isin(x, k), np.digitize(k, x), np.polyval(x, k)
+        return *clipped, *found, (k // 150).real * x, round(k / 150) * x, (k // 150).conjugate() * x
+
+    x = np.array([1, 44, 200], np.uint8)
+    for compiled in ts.jit(f), ts.jit(f).trace(ts.Spec("n", np.uint8), 0):
+        for ours, theirs in zip(compiled(x, 300), f(x, 300), strict=True):
+            assert_array_equal(ours, theirs, strict=True)
+
+
 def test_static_values_are_told_apart_exactly():
     f, traces = counted(lambda x, s: x, static_argnums=1, check=True)
     values = [1, 1.0, True, (1,), (1.0,), 0.0, -0.0, float("nan"), "1", None]

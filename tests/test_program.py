@@ -225,3 +225,10 @@ def test_three_lengths_cost_two_compiles_and_none_in_a_second_process(tmp_path):
     warm = run_python(LAYERS, "warm", TENSMITH_CACHE_DIR=tmp_path).splitlines()
     assert (cold[-1], warm[-1]) == ("1 2 0 2 True", "1 2 2 0 False")
     assert cold[:3] == warm[:3]
+
+
+def test_a_second_jvp_takes_another_prefix():
+    first = ts.Program(ts.placeholder("a") ** 3).jvp("a")
+    with pytest.raises(ts.InputError, match="'tangent_a' already; pass another prefix"):
+        first.jvp("a")
+    assert first.jvp("a", prefix="second_")(a=2.0, tangent_a=1.0, second_a=0.5) == 6

@@ -421,6 +421,17 @@ def rint(x: ArrayLike, /) -> Value:
     return round(*operands(x, widen=floating))
 
 
+def _within(end: ArrayLike, dtype: DType, *, low: bool) -> ArrayLike:
+    """Let a Python integer past the range of `dtype` stand for no limit on that side."""
+    limits = np.iinfo(dtype)
+    if type(end) is int:
+        return None if (end <= limits.min if low else end >= limits.max) else end
+    if is_number(end) or not is_weak(end) or common_dtype(end).kind != "i" or dtype == np.int64:
+        return end
+    end = maximum(as_value(end), limits.min)
+    return cast(end if dtype == np.uint64 else minimum(end, limits.max), dtype)
+
+
 @array_function("clip")
 def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Value:
     """Limit `x` to the range from `min` to `max`, either of which may be None.
@@ -431,9 +442,7 @@ def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Value
     value = x if is_number(x) else as_value(x)
     dtype = common_dtype(value)
     if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        min = None if type(min) is int and min <= limits.min else min
-        max = None if type(max) is int and max >= limits.max else max
+        min, max = _within(min, dtype, low=True), _within(max, dtype, low=False)
     value = as_value(value, common_dtype(value, *(end for end in (min, max) if end is not None)))
     value = value if min is None else maximum(value, min)
     return value if max is None else minimum(value, max)

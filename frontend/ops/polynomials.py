@@ -18,6 +18,7 @@ from tensmith.frontend.ops.padding import pad, sliding_window_view
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_int,
+    as_strong,
     as_value,
     check_option,
     check_rank,
@@ -101,7 +102,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Value:
     >>> ts.polyval([1, 0, -2], 3)
     array(7)
     """
-    coefficients, points = promote(p, x)
+    coefficients, points = promote(p, as_strong(x))
     check_rank(coefficients, 1)
     count = shape_of(coefficients)[0]
     if not isinstance(count, int):

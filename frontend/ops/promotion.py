@@ -18,7 +18,7 @@ from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.definition import KIND_NAMES
 from tensmith.frontend.sizes import Dim, Shape, Size
-from tensmith.frontend.tracing import Tracer, Value, concrete, size_value, type_of
+from tensmith.frontend.tracing import Tracer, Value, concrete, make_tracer, size_value, type_of
 
 ArrayLike: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
@@ -68,6 +68,23 @@ def _stack_nested(items: Sequence[Any], dtype: DType | None) -> Value:
     return shapes.concatenate([shapes.reshape(cast(x, common), (1, *shape)) for x in parts], 0)
 
 
+def _powers_in_floats(x: Tracer, depth: int = 6) -> Value:
+    """Return a Python integer on its way to a float, with `2**-k` and `2**64` as Python has them.
+
+    Which type Python gives a power depends on its value, so that is settled only where it is used.
+    """
+    node = x.read().node
+    if node is None and x.scope is not None:
+        outer = dict(zip(x.scope.captures.values(), x.scope.captured, strict=True)).get(x.variable)
+        return _powers_in_floats(outer, depth) if isinstance(outer, Tracer) else x
+    if node is None or not depth or node.primitive.name not in ("pow", "mul", "add", "sub", "neg"):
+        return x
+    operands = [_powers_in_floats(make_tracer(var, x.scope), depth - 1) for var in node.operands]
+    if node.primitive.name != "pow" and all(dtype_of(y).kind == "i" for y in operands):
+        return x
+    return node.primitive.bind(*(cast(y, np.float64) for y in operands))
+
+
 def as_value(x: ArrayLike, dtype: Any = None) -> Value:
     """Return a tracer or a NumPy array for any array-like, cast to `dtype` if that is given.
 
@@ -75,7 +92,8 @@ def as_value(x: ArrayLike, dtype: Any = None) -> Value:
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(x, Tracer):
-        value = x
+        inexact = dtype is not None and dtype.kind in "fc"
+        value = _powers_in_floats(x) if inexact and x.weak and dtype_of(x).kind == "i" else x
     elif isinstance(x, Dim):
         value = size_value(x)
     elif is_symbolic(x):
@@ -83,6 +101,12 @@ def as_value(x: ArrayLike, dtype: Any = None) -> Value:
     else:
         value = _as_numpy(x, dtype)
     return value if dtype is None else cast(value, dtype)
+
+
+def as_strong(x: ArrayLike) -> Value:
+    """Return `x` with its own dtype, for a function in which NumPy makes a number an array."""
+    value = as_value(x)
+    return make_tracer(value.read(), value.scope) if is_weak(value) else value
 
 
 def _holds_numbers(array: Value) -> bool:

@@ -23,6 +23,7 @@ from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_count,
     as_int,
+    as_strong,
     as_value,
     cast,
     check_kind,
@@ -214,7 +215,7 @@ def searchsorted(
     array([1, 2])
     """
     check_option("side", side, ("left", "right"))
-    table, values = promote(x1, x2)
+    table, values = promote(as_strong(x1), as_strong(x2))
     check_rank(table, 1, 1)
     table = table if sorter is None else take(table, sorter)
     return reshape(sorting.searchsorted(table, ravel(values), side), shape_of(values))
@@ -243,12 +244,11 @@ def isin(
     >>> ts.isin([1, 2, 3], [3, 1])
     array([ True, False,  True])
     """
+    x1, x2 = as_strong(x1), as_strong(x2)
     # NumPy would promote int64 and uint64 to float64, in which neighbours become equal.
     kinds = {common_dtype(x1).kind, common_dtype(x2).kind}
     mixed = kinds == {"i", "u"} and common_dtype(x1, x2).kind == "f"
-    values, candidates = (
-        (cast(as_value(x), np.uint64) for x in (x1, x2)) if mixed else promote(x1, x2)
-    )
+    values, candidates = (cast(x, np.uint64) for x in (x1, x2)) if mixed else promote(x1, x2)
     candidates = ravel(candidates)
     if dtype_of(values).kind in "bc" or sizes.known(shape_of(candidates)[0], _FEW_CANDIDATES):
         found = reductions.any(e.equal(expand_dims(values, -1), candidates), -1)

@@ -10,12 +10,14 @@ from collections.abc import Callable, Sequence
 
 from tensmith.frontend import trees
 from tensmith.frontend.graph import Type
-from tensmith.frontend.ops.promotion import as_value, common_dtype
+from tensmith.frontend.ops.promotion import DType, as_value, common_dtype
 from tensmith.frontend.tracing import Closure, Tracer, Value, trace, type_of
 from tensmith.frontend.transforms.functions import Flat, Tree, conformed
 
 # step(carry, *extras) -> (carry, extra results)
 Step = Callable[..., tuple[Tree, Sequence[Value]]]
+# For each leaf that changes: its number, its new dtype, and whether it stays weak.
+Widening = list[tuple[int, DType, bool]]
 
 
 class NeedsTrace(Exception):
@@ -30,26 +32,31 @@ class Carry(Flat):
     def __init__(self, init: Tree) -> None:
         super().__init__(init, "carry")
 
-    def _widen(self, after: Flat) -> bool:
-        """Give weak leaves the dtypes that a step returned, and tell whether any changed."""
-        changed = False
+    def _wider(self, after: Flat) -> Widening:
+        """List the weak leaves that take the dtype which a step returned."""
+        found = []
         for i, (value, new) in enumerate(zip(self.values, after.types, strict=True)):
             if self.weak[i] and (not after.weak[i] or new.dtype != type_of(value).dtype):
                 example = type_of(value).dtype.type(0).item()
                 if common_dtype(example, new.dtype.type(0)) == new.dtype:
-                    start = value if isinstance(value, Tracer) else value.item()
-                    self.values[i], self.weak[i] = as_value(start, new.dtype), after.weak[i]
-                    changed = True
-        return changed
+                    found.append((i, new.dtype, after.weak[i]))
+        return found
 
-    def _accept(self, tree: Tree) -> list[Value] | None:
-        """Check what a step returned. None means that the step must be made again."""
+    def _widen(self, widening: Widening) -> None:
+        """Convert initial values. No trace of the body may be open, or they would belong to it."""
+        for i, dtype, weak in widening:
+            value = self.values[i]
+            start = value if isinstance(value, Tracer) else value.item()
+            self.values[i], self.weak[i] = as_value(start, dtype), weak
+
+    def _accept(self, tree: Tree) -> tuple[list[Value], Widening]:
+        """Check what a step returned. After a widening, the step must be made again."""
         after = Flat(tree, "the next carry")
         self.check_structure(after, "the carry that the body returns")
-        if self._widen(after):
-            return None
+        if widening := self._wider(after):
+            return [], widening
         if after.types == self.types:
-            return after.values
+            return after.values, []
 
         def check(i: int, leaf: Value, type: Type) -> Value:
             return conformed(
@@ -61,21 +68,24 @@ class Carry(Flat):
                 ),
             )
 
-        return list(map(check, range(len(self.values)), self.data_of(tree), self.types))
+        return list(map(check, range(len(self.values)), self.data_of(tree), self.types)), []
 
     def trace(self, step: Step, extras: Sequence[Type]) -> Closure:
         """Trace `step` as a graph `(*captured, *carry, *extras) -> (*carry, *extra results)`."""
-        accepted: list[list[Value] | None] = [None]
+        widenings: list[Widening] = []
 
         def function(*values: Value) -> list[Value]:
             count = len(self.values)
             tree, more = step(self.arguments(values[:count]), *values[count:])
-            accepted[0] = self._accept(tree)
-            return [*(accepted[0] or ()), *more]
+            accepted, widening = self._accept(tree)
+            widenings.append(widening)
+            return [*accepted, *more]
 
-        while accepted[0] is None:
+        while True:
             graph, captured = trace(function, [*self.types, *extras])
-        return Closure(graph.pruned(), captured)
+            if not widenings[-1]:
+                return Closure(graph.pruned(), captured)
+            self._widen(widenings[-1])
 
     def advance(self, step: Step, *extras: Value) -> Sequence[Value]:
         """Make one step on NumPy values, and return its extra results."""
@@ -83,6 +93,8 @@ class Carry(Flat):
             tree, more = step(self.arguments(self.values), *extras)
             if any(isinstance(x, Tracer) for x in [*trees.tree_leaves(tree), *more]):
                 raise NeedsTrace
-            if (values := self._accept(tree)) is not None:
+            values, widening = self._accept(tree)
+            if not widening:
                 self.values = values
                 return more
+            self._widen(widening)

@@ -83,11 +83,12 @@ def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         plain = _plain(operands[::-1] if reflected else operands)
         if not all(type(x) in (bool, int, float, complex) for x in plain):
             return function(*plain)
-        # As weak arrays do, count with booleans, and give a float for a constant negative power.
+        # As weak arrays do, count with booleans, and give a float for a power that int64 lacks.
         if name in _COUNTING:
             plain = [int(x) if type(x) is bool else x for x in plain]
-        if name == "pow" and type(operands[1]) is int and not reflected and plain[1] < 0:
-            plain = [plain[0], float(plain[1])]
+        if name == "pow" and all(type(x) is int for x in plain):
+            if plain[1] < 0 or abs(plain[0]) ** min(plain[1], 64) >= 1 << 63:
+                plain = [plain[0], float(plain[1])]
         with np.errstate(all="ignore"):
             return weak_number(function(*map(np.asarray, plain)))
 

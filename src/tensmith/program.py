@@ -325,8 +325,10 @@ class Program(Function):
         return self._derived("vjp", graph, seeds, treedef)
 
     @operation("Program.jvp", "building a Program")
-    def jvp(self, wrt: str | Sequence[str]) -> Program:
+    def jvp(self, wrt: str | Sequence[str], prefix: str = "tangent_") -> Program:
         """Return the tangents of the results. Each input in `wrt` adds one, `tangent_<name>`.
+
+        A second derivative needs another `prefix` for those names.
 
         >>> x = ts.placeholder("x", ("n",))
         >>> ts.Program(ts.sum(x**2)).jvp("x")(x=[1.0, 2.0], tangent_x=[0.0, 1.0])
@@ -334,8 +336,8 @@ class Program(Function):
         """
         positions, nested = self._positions(wrt)
         types = self.graph.input_types
-        tangents = [make_input(f"tangent_{self.inputs[i].name}", types[i]) for i in positions]
-        self._check_free([tangent.name for tangent in tangents], "rename that input")
+        tangents = [make_input(f"{prefix}{self.inputs[i].name}", types[i]) for i in positions]
+        self._check_free([tangent.name for tangent in tangents], "pass another prefix")
         count, results = len(types), len(self.graph.outputs)
         graph = jvp_graph(self.graph, [i in positions for i in range(count)], [True] * results)[0]
         given = dict(zip(sorted(positions), graph.inputs[count:], strict=True))
@@ -343,8 +345,8 @@ class Program(Function):
         graph = Graph(inputs, graph.nodes, graph.outputs[results:])
         marks = trees.unflatten(nested, map(nesting.Position, range(count, len(inputs))))
         named = [(wrt, marks)] if isinstance(wrt, str) else zip(wrt, marks, strict=True)
-        groups = {f"tangent_{name}": tree for name, tree in named}
-        self._check_free(groups, "rename that input")
+        groups = {f"{prefix}{name}": tree for name, tree in named}
+        self._check_free(groups, "pass another prefix")
         return self._derived("jvp", graph, tangents, self._treedef, groups)
 
     def _lowered(self, sizes: Mapping[str, int]) -> Lowered:
