@@ -52,8 +52,22 @@ def test_patterns(shape):
 def test_patterns_with_run_time_sizes():
     program = ts.jit(patterns).trace(ts.Spec(("m", "n")), ts.Spec((3,), np.int64))
     compiled = program.prepare(dynamic=True)
-    for shape in (3, 1), (3, 3), (17, 40), (301, 517), (40_000, 2), (3, 40_001):
+    short = [(3 + n // 2, n) for n in range(1, 42)]
+    for shape in *short, (301, 517), (40_000, 2), (3, 40_001):
         check(compiled(*arguments(shape)), patterns(*arguments(shape)))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_each_element_of_a_run_time_tail_counts_once(dtype):
+    def reductions(x):
+        rows = x.sum(1), (x * x).sum(1), x.prod(1), x.max(1), x.argmax(1), x.argmin(1)
+        return rows, x.sum(), x.argmax(), x.sum(0), (x > 1).any(1), x + 1
+
+    compiled = ts.jit(reductions).trace(ts.Spec(("m", "n"), dtype)).prepare(dynamic=True)
+    for n in range(1, 140):
+        for odd in (3, np.inf, np.nan) if dtype[0] == "f" else (3,):
+            x = np.where(np.eye(n), odd, 1).astype(dtype)
+            np.testing.assert_equal(compiled(x), reductions(x))
 
 
 def test_patterns_on_the_baseline_cpu():

@@ -51,8 +51,10 @@ class Accumulator:
         compensated = long and op in ("sum", "dot") and dtype.kind == "f"
         self.runs = [k.variable(0, dtype, self.width) for _ in range(2 * compensated)]
 
-    def _widen(self, value: Value, present: int, filler: Value) -> Value:
+    def _widen(self, value: Value, present: int, mask: Value | None, filler: Value) -> Value:
         value = value.splat(present)
+        if mask is not None:
+            value = self.k.select(mask, value, filler)
         if present == self.lanes:
             return value
         return value.shuffle([min(i, present) for i in range(self.lanes)], filler.splat(present))
@@ -61,11 +63,14 @@ class Accumulator:
         low, high = (best, value) if self.op == "argmax" else (value, best)
         return (low < high) | (value != value) & (best == best)
 
-    def add(self, values: Sequence[Value], present: int) -> None:
-        """Take `present` lanes of: a value; two factors, for "dot"; or a value and its place."""
+    def add(self, values: Sequence[Value], present: int, mask: Value | None) -> None:
+        """Take `present` lanes of: a value; two factors, for "dot"; or a value and its place.
+
+        A `mask` leaves some of them out.
+        """
         k = self.k
         value, *other = (
-            self._widen(v, present, k.constant(0, v.dtype) if i else self.start)
+            self._widen(v, present, mask, k.constant(0, v.dtype) if i else self.start)
             for i, v in enumerate(values)
         )
         if self.place is not None:

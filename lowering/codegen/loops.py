@@ -48,6 +48,7 @@ class Loops:
         self.k, self.tiling, self.body, self.pointers = k, tiling, tiling.body, pointers
         self.bounds, self.unrolled, self.chunk = dict(bounds), unrolled, chunk
         self.values: dict[int, Value] = {}
+        self.fresh: Value | None = None
         self.access = Access(tiling.body, tiling.vector, tiling.lanes)
         self.reductions = [out for out in self.body.outputs if out.kind == "reduce"]
 
@@ -98,8 +99,7 @@ class Loops:
             end = high - (high - low) % step
             with k.loop(low, end, step) as i:
                 inner(i, step)
-            with k.loop(end, high) as i:
-                inner(i, 1)
+            self._tail(end, high, inner)
         elif all(out.kind == "store" for out in self.body.outputs):
             # The last vector overlaps the one before, and stores some results again.
             with k.loop(low, high, step) as i:
@@ -110,6 +110,25 @@ class Loops:
                 inner(i, step)
             with k.when(high > end):
                 inner(end, extent % step)
+
+    def _tail(self, low: Index, high: Index, inner: Callable[[Index, int], None]) -> None:
+        """Run what whole vectors leave of a run-time length, in short ones if it holds any.
+
+        The last of them overlaps the one before: it stores some results again, and a reduction
+        takes its `fresh` lanes only.
+        """
+        k, lanes = self.k, self.tiling.lanes
+        if not any(out.kind == "scatter" for out in self.body.outputs):
+            short = min(lanes, 8 if lanes >= 32 else 4)
+            end = k.select(high >= short, high, low)
+            with k.loop(low, end, short) as i:
+                start = k.minimum(i, high - short)
+                if self.tiling.vector in self.body.reduced:
+                    self.fresh = k.iota(short) >= i - start
+                inner(start, short)
+            low, self.fresh = end, None
+        with k.loop(low, high) as i:
+            inner(i, 1)
 
     def _reduce(self, point: dict[int, Index], lanes: int) -> None:
         """Run the reduced axes for one place in the results."""
@@ -132,7 +151,7 @@ class Loops:
             for out, state in zip(self.reductions, states, strict=True):
                 numbers = [out.value] if out.extra is None else [out.value, out.extra]
                 numbers = [*expressions[out.value].operands] if out.op == "dot" else numbers
-                state.add([self.values[number] for number in numbers], lanes)
+                state.add([self.values[number] for number in numbers], lanes, self.fresh)
             if left is not None:
                 left.value -= 1
                 with k.when(left.value == 0, rare=True):
