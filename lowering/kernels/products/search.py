@@ -98,7 +98,7 @@ def _tile_cycles(folded: int, height: int, width: int, planes: int) -> float:
 
 @functools.lru_cache(4096)
 def _best_tiles(
-    folded: int, counts: tuple[int, ...], registers: int, planes: int
+    folded: int, counts: tuple[int, ...], registers: int, planes: int, widest: int
 ) -> list[tuple[float, tuple[int, int]]]:
     """Return a few good tiles and their cycles, given the vectors or indices in each group."""
 
@@ -107,7 +107,8 @@ def _best_tiles(
         each += _tile_cycles(folded, height, width, planes)
         return counts[BATCH] * -(-counts[ROWS] // height) * -(-counts[COLUMNS] // width) * each
 
-    ranked = sorted((cycles(*shape), shape) for shape in _tile_shapes(registers, planes))
+    shapes = [shape for shape in _tile_shapes(registers, planes) if shape[1] <= widest]
+    ranked = sorted((cycles(*shape), shape) for shape in shapes)
     return [tile for tile in ranked[:3] if tile[0] < 1.15 * ranked[0][0]]
 
 
@@ -179,7 +180,10 @@ class _Search:
         counts[vectors.group] = -(-counts[vectors.group] // vectors.lanes)
         registers = self.target.registers - (not self.target.fma)
         folded = vectors.lanes if vectors.group == SUMMED else 1
-        return _best_tiles(folded, tuple(counts), registers, self.planes)
+        # One row by a large b waits for memory, and a narrow tile keeps its streams more even.
+        streams = vectors.group == COLUMNS and self.totals[ROWS] == self.planes == 1
+        narrow = streams and self.bytes[B] // self.totals[BATCH] > self.target.l2_bytes / 4
+        return _best_tiles(folded, tuple(counts), registers, self.planes, 4 if narrow else 8)
 
     def plans(self, vectors: _Vectors, shape: tuple[int, int]) -> Iterator[Plan]:
         """Yield the plans with one tile: each operand packed or not, where that may pay."""
