@@ -108,12 +108,13 @@ def mismatch(program, run, *, refuses=True):
                     run(arrays, binding)
                     return f"{binding} was accepted, despite: {error}"
             continue
+        expected = evaluate(graph, arrays)
         try:
-            expected, actual = evaluate(graph, arrays), run(arrays, binding)
+            actual = run(arrays, binding)
         except ShapeError:
             # A module for all sizes also checks the body of a loop that makes no step.
             loops = [node for node in program.graph.walk() if node.primitive.name == "scan"]
-            if any(sizes.substitute(node.params["length"], binding) == 0 for node in loops):
+            if refuses and any(sizes.substitute(x.params["length"], binding) == 0 for x in loops):
                 continue
             raise
         for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
