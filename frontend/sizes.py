@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from tensmith.errors import ShapeError, TraceError
+from tensmith.providers import provider
 
 T = TypeVar("T")
 
@@ -171,9 +172,7 @@ class Dim:
         return type(self), (self.terms,)
 
     def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
-        from tensmith.frontend.dispatch import array_ufunc
-
-        return array_ufunc(self, *args, **kwargs)
+        return provider("ufunc dispatch")(self, *args, **kwargs)
 
     def __hash__(self) -> int:
         return self._hash

@@ -8,8 +8,6 @@ finds them by walking back from its outputs. The open scope is local to the thre
 from __future__ import annotations
 
 import dataclasses
-import functools
-import importlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -20,6 +18,7 @@ from tensmith.errors import LimitError, TensmithError, TraceError
 from tensmith.frontend import sizes, source
 from tensmith.frontend.graph import Graph, Node, Type, Var, ancestors, map_params
 from tensmith.frontend.sizes import Dim, Size
+from tensmith.providers import provider
 
 MAX_NODES = 2_000_000
 MAX_DEPTH = 64
@@ -47,16 +46,10 @@ class Tracer:
         return self.variable
 
 
-@functools.cache
-def _array_class() -> type[Tracer]:
-    from tensmith.frontend.array import Array
-
-    return Array
-
-
 def make_tracer(var: Var, scope: Scope | None) -> Tracer:
     """Return a new `Array` for `var`."""
-    return _array_class()(var, scope)
+    tracer: Tracer = provider("tracer class")(var, scope)
+    return tracer
 
 
 def type_of(value: Value) -> Type:
@@ -146,11 +139,7 @@ class Batched(NamedTuple):
 def find_primitive(name: str) -> Primitive:
     """Look a primitive up by name, in a process that may not have imported it yet."""
     if name not in PRIMITIVES:
-        import pkgutil
-
-        package = importlib.import_module("tensmith.frontend.primitives")
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+        provider("primitive loader")()
     return PRIMITIVES[name]
 
 

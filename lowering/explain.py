@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Source
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.codegen.module import Routine
-from tensmith.lowering.codegen.program import Record
-from tensmith.lowering.codegen.steps import Call, Nest
-from tensmith.lowering.codegen.storage import byte_size
-from tensmith.runtime import layout
+from tensmith.lowering.emit.emit_graph import Record
+from tensmith.lowering.iree.module import Routine
+from tensmith.lowering.schedule.steps import Call, Nest
+from tensmith.lowering.schedule.storage import byte_size
+from tensmith.runtime import abi
 
 MOST_LINES = 40
 
@@ -62,9 +62,7 @@ def _lines(records: Sequence[Record], indent: str) -> Iterator[str]:
 
 def explain(routine: Routine, records: Sequence[Record]) -> str:
     """Describe one function: its steps in order, and its memory."""
-    alone, pair = (
-        sizes.substitute(routine.callee.need, {layout.WORKERS_SYMBOL: n}) for n in (1, 2)
-    )
+    alone, pair = (sizes.substitute(routine.callee.need, {abi.WORKERS_SYMBOL: n}) for n in (1, 2))
     inputs, outputs = (sum(map(byte_size, types)) for types in (routine.inputs, routine.outputs))
     extra = f", and {_bytes(pair - alone)} for each further thread" if pair != alone else ""
     return "\n".join(

@@ -12,18 +12,18 @@ from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.lowering.codegen.builder import Builder
 from tensmith.lowering.codegen.functions import Function
-from tensmith.lowering.codegen.module import Routine, argument, module_text
-from tensmith.lowering.codegen.program import Record, emit_plan, reserved_bytes
-from tensmith.lowering.codegen.storage import Plan
+from tensmith.lowering.emit.emit_graph import Record, emit_plan, reserved_bytes
 from tensmith.lowering.explain import explain
+from tensmith.lowering.iree.module import Routine, argument, module_text
 from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.layout import choose_layouts
 from tensmith.lowering.passes.loop_products import move_loop_products
-from tensmith.lowering.passes.loop_rows import vectorise_across_steps
+from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.schedule.storage import Plan
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
 

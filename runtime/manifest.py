@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensmith.errors import ArtifactError
-from tensmith.runtime import container, layout, nesting, sizes
+from tensmith.runtime import container, nesting, sizes
 from tensmith.runtime.signature import Array, Input, Signature, show_type
 from tensmith.runtime.sizes import Expression
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tensmith.errors import ArtifactError, CompileError, InputError, ShapeError
-from tensmith.runtime import container, cpu, layout, manifest
+from tensmith.providers import provider
+from tensmith.runtime import abi, container, cpu, manifest
 from tensmith.runtime.function import Function, Runner, bind_sizes, builder
 from tensmith.runtime.manifest import (
     Manifest,
@@ -152,7 +153,7 @@ def _checked_entry(document: Any, stored: Stored, fixed: Mapping[str, int], hidd
     for expression in [*expressions, *(margin for margin, _ in entry.requirements)]:
         check_expression(expression, entry.symbols)
     for expression in entry.arena, entry.reserved:
-        check_expression(expression, [*entry.symbols, layout.WORKERS_SYMBOL])
+        check_expression(expression, [*entry.symbols, abi.WORKERS_SYMBOL])
     return entry
 
 
@@ -194,9 +195,8 @@ class _Outdated(Exception):
 
 def _recompiled(data: bytes, label: str, contents: Manifest, cause: str) -> dict[str, Binder]:
     try:
-        from tensmith.exporting import recompile
-
-        return recompile(data, label, contents)
+        binders: dict[str, Binder] = provider("artifact recompiler")(data, label, contents)
+        return binders
     except (ImportError, CompileError) as error:
         versions = contents.made_by
         raise ArtifactError(

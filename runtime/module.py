@@ -1,6 +1,6 @@
 """Loading a compiled module into IREE's runtime, and calling it without copying an array.
 
-A call writes a context (see `layout.py`) that points to NumPy's own memory, for the results too.
+A call writes a context (see `abi.py`) that points to NumPy's own memory, for the results too.
 Nothing about the arguments is checked here. Each concurrent call has its own IREE context and its
 own frame, which are taken from pools, so that a warm call allocates only its results.
 """
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensmith.errors import ArtifactError
-from tensmith.runtime import layout, memory
+from tensmith.runtime import abi, memory
 from tensmith.runtime.sizes import evaluate
 from tensmith.runtime.threads import Team, thread_count
 
@@ -99,7 +99,7 @@ _Plan: TypeAlias = tuple[int, int, bytes, list[Callable[[], Any]], int]
 
 def _plan(entry: Entry, sizes: Sequence[int], context_bytes: int) -> _Plan:
     workers = (_crew[1] if _crew else thread_count()) if entry.threaded else 1
-    values = {**dict(zip(entry.symbols, sizes, strict=True)), layout.WORKERS_SYMBOL: workers}
+    values = {**dict(zip(entry.symbols, sizes, strict=True)), abi.WORKERS_SYMBOL: workers}
     results = [
         (tuple(evaluate(size, values) for size in shape), np.dtype(name))
         for shape, name in entry.outputs
@@ -168,7 +168,7 @@ class Module:
         self._process = process = _process()
         try:
             self._module = process.iree.VmModule.copy_buffer(process.instance, blob)
-            self._entry = self._module.lookup_function(layout.PRIVATE_ENTRY)
+            self._entry = self._module.lookup_function(abi.PRIVATE_ENTRY)
             self._invokers = [self._invoker()]
         except (RuntimeError, ValueError) as error:
             cause = str(error).partition("\n")[0][:300]
@@ -190,9 +190,9 @@ class Module:
                 return
             frame, invoke = _Frame(), self._invoker()
             frame.grow(0)
-            struct.pack_into("q", frame.memory, 0, layout.FIND_HELPER)
+            struct.pack_into("q", frame.memory, 0, abi.FIND_HELPER)
             invoke(self._entry, frame.arguments, frame.results)
-            [loop] = struct.unpack_from("Q", frame.memory, 8 * layout.ARENA)
+            [loop] = struct.unpack_from("Q", frame.memory, 8 * abi.ARENA)
             _teams.append(Team(wanted, loop, invoke))
             _crew.extend((_teams[0].address, _teams[0].size))
 
@@ -202,7 +202,7 @@ class Module:
         `arrays` must be C-contiguous, aligned and native ndarrays of exactly the input types, and
         `sizes` the values of `entry.symbols`, meeting `entry.requirements`.
         """
-        context = struct.Struct(f"{layout.HEADER}q{8 * len(entry.symbols)}s")
+        context = struct.Struct(f"{abi.HEADER}q{8 * len(entry.symbols)}s")
         pack, offset = context.pack_into, -(-context.size // 64) * 64
         number, threaded, invokers = entry.number, entry.threaded, self._invokers
         target = self._entry

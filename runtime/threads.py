@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.runtime import layout
+from tensmith.runtime import abi
 
 MAX_THREADS = 256
 
@@ -46,24 +46,24 @@ class Team:
     def __init__(self, wanted: int, loop: int, owner: object) -> None:
         self._owner, self._process = owner, os.getpid()
         self._libc, python = ctypes.CDLL(None), ctypes.pythonapi
-        room = np.zeros(layout.MEMBERS + (wanted + 1) * layout.LINE, np.uint64)
-        self._words = words = room[-room.ctypes.data % (8 * layout.LINE) // 8 :]
+        room = np.zeros(abi.MEMBERS + (wanted + 1) * abi.LINE, np.uint64)
+        self._words = words = room[-room.ctypes.data % (8 * abi.LINE) // 8 :]
         self.address: int = words.ctypes.data
         # Python's bare locks need no interpreter, and are the same on every system.
         new_lock = ctypes.CFUNCTYPE(ctypes.c_size_t)(_address(python.PyThread_allocate_lock))
-        words[layout.WAIT] = wait = _address(python.PyThread_acquire_lock)
-        words[layout.RELEASE] = _address(python.PyThread_release_lock)
-        words[layout.YIELD] = _address(self._libc.sched_yield)
+        words[abi.WAIT] = wait = _address(python.PyThread_acquire_lock)
+        words[abi.RELEASE] = _address(python.PyThread_release_lock)
+        words[abi.YIELD] = _address(self._libc.sched_yield)
         self._threads: list[tuple[ctypes.c_void_p, int]] = []
         for number in range(1, wanted):
             line, lock, thread = (
-                layout.MEMBERS + number * layout.LINE,
+                abi.MEMBERS + number * abi.LINE,
                 new_lock(),
                 ctypes.c_void_p(),
             )
             ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_int)(wait)(lock, 1)
-            words[line + layout.LOCK], words[line + layout.NUMBER] = lock, number
-            words[line + layout.HOME] = self.address
+            words[line + abi.LOCK], words[line + abi.NUMBER] = lock, number
+            words[line + abi.HOME] = self.address
             start = ctypes.c_void_p(loop), ctypes.c_void_p(self.address + 8 * line)
             if self._libc.pthread_create(ctypes.byref(thread), None, *start):
                 break
@@ -74,8 +74,8 @@ class Team:
     def _stop(self) -> None:
         """End the helpers before their code is unloaded. A forked child has none to end."""
         if os.getpid() == self._process:
-            self._words[layout.STOP] = 1
-            release = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(int(self._words[layout.RELEASE]))
+            self._words[abi.STOP] = 1
+            release = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(int(self._words[abi.RELEASE]))
             for thread, lock in self._threads:
                 release(lock)
                 self._libc.pthread_join(thread, None)

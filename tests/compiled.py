@@ -8,8 +8,8 @@ from tensmith.lowering import pipeline
 from tensmith.lowering.codegen.builder import Buffer, Builder, Pointer, real_dtype
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.memory import row_major
-from tensmith.lowering.codegen.module import Routine, argument, module_text
-from tensmith.lowering.compiler import compile_module
+from tensmith.lowering.iree.compiler import compile_module
+from tensmith.lowering.iree.module import Routine, argument, module_text
 from tensmith.lowering.target import resolve_target
 from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.module import Module

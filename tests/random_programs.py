@@ -19,7 +19,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import DTYPE_NAMES, Graph, Type
 from tensmith.frontend.tracing import evaluate, specialise, trace_closed
 from tensmith.lowering import pipeline
-from tensmith.lowering.compiler import compile_module
+from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.target import resolve_target
 from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.module import Module

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
-from tensmith.frontend.ops import namespace
+from tensmith.frontend.library import namespace
 from tests import checks
 from tests.array_cases import CASES, CREATION, TOPICS
 from tests.checks import each

@@ -10,7 +10,7 @@ import pytest
 
 import tensmith as ts
 from tensmith.cli import main
-from tensmith.lowering import c_export
+from tensmith.lowering.c import wrapper
 from tensmith.runtime import cpu
 
 pytestmark = pytest.mark.skipif(
@@ -126,7 +126,7 @@ def test_a_library_for_aarch64(tmp_path):
 
 
 def test_a_library_that_differs_from_the_module_is_not_written(tmp_path, monkeypatch):
-    spoiled = c_export._CALLING.replace("library->exports.kernels[0]", "(void)")
+    spoiled = wrapper._CALLING.replace("library->exports.kernels[0]", "(void)")
     monkeypatch.setattr(c_export, "_CALLING", spoiled)
     with pytest.raises(ts.CompileError, match="'main' gives other results"):
         ts.export_c(tmp_path, ts.Program(ts.placeholder("x") * 3), target="host")

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tensmith as ts
 from tensmith.cli import main
-from tensmith.cli_compile import parse_input
+from tensmith.cli.programs import parse_input
 from tests.processes import WITHOUT_COMPILER, run_python
 
 MODEL = """\

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
-from tensmith.frontend.primitives.custom import drop_rules
+from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.tracing import evaluate, specialise
 from tensmith.frontend.transforms.reverse import vjp_graph
 from tensmith.lowering.passes.inline import inline

@@ -9,7 +9,7 @@ from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.loop_products import move_loop_products
-from tensmith.lowering.passes.loop_rows import vectorise_across_steps
+from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
 from tests.control_cases import CASES, WS, XS, total
 from tests.derivative_checks import assert_trees_close

@@ -18,7 +18,7 @@ import tensmith as ts
 from tensmith.frontend.graph import Type
 from tensmith.frontend.sizes import symbol
 from tensmith.lowering.codegen.builder import Buffer
-from tensmith.lowering.compiler import compile_module
+from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.kernels.products import contraction, search
 from tensmith.lowering.kernels.products.dot import dot
 from tensmith.lowering.kernels.products.matmul import matmul

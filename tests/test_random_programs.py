@@ -5,7 +5,7 @@ import pytest
 from tensmith.frontend.tracing import evaluate, specialise
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.simplify import simplify
-from tensmith.lowering.stablehlo import emit_stablehlo
+from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
 from tests.random_programs import compile_together, generate, mismatch, shrink
 from tests.test_stablehlo import run_on_xla
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tensmith as ts
 from tensmith.frontend import serialise, sizes, tracing
-from tensmith.frontend.primitives.custom import drop_rules
+from tensmith.frontend.control.custom import drop_rules
 from tensmith.runtime.sizes import evaluate, show
 
 

@@ -5,16 +5,21 @@ import itertools
 import numpy as np
 import pytest
 
+from tensmith.frontend.control import branch
+from tensmith.frontend.control import scan as strict_scan
+from tensmith.frontend.control import while_loop as strict_while
 from tensmith.frontend.graph import DTYPE_NAMES
-from tensmith.frontend.primitives import control, linear_solve, sorting, special, spectral
+from tensmith.frontend.library.linalg import spectral_primitives
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import indexing as ix
 from tensmith.frontend.primitives import shape as s
+from tensmith.frontend.primitives import sorting, special
 from tensmith.frontend.primitives.contraction import dot
+from tensmith.frontend.primitives.linalg import linear_solve
 from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
 from tensmith.frontend.tracing import PRIMITIVES, evaluate, interpret, trace_closed, type_of
 from tensmith.frontend.transforms.reverse import vjp_graph
-from tensmith.lowering.stablehlo import emit_stablehlo
+from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
 from tests.primitive_cases import CASES, Case, complex_, index, real
 
 
@@ -197,18 +202,20 @@ def control_cases():
     body = traced(lambda n, i, x: [e.add(i, index(2)), e.add(x, x)], zero, zero, x)
     loop = {"body": step, "length": 5, "num_consts": 1, "num_carry": 1}
     for back in (False, True):
-        yield Case("scan", lambda *a, back=back: control.scan(*a, **loop, reverse=back), [x, x, xs])
+        yield Case(
+            "scan", lambda *a, back=back: strict_scan.scan(*a, **loop, reverse=back), [x, x, xs]
+        )
         yield Case(
             "counted",
-            lambda *a, back=back: control.scan(*a, **loop, reverse=back, counted=True)[0],
+            lambda *a, back=back: strict_scan.scan(*a, **loop, reverse=back, counted=True)[0],
             [index(3), x, x, xs],
         )
     for i in (-1, 1, 2**32):
-        yield Case("cond", lambda *a: control.cond(*a, branches=branches), [index(i), x])
+        yield Case("cond", lambda *a: branch.cond(*a, branches=branches), [index(i), x])
     for n in (0, 7):
         yield Case(
             "while",
-            lambda *a: control.while_(*a, cond=test, body=body, num_consts=1),
+            lambda *a: strict_while.while_(*a, cond=test, body=body, num_consts=1),
             [index(n), zero, x],
         )
 
@@ -219,7 +226,7 @@ def test_control_flow():
 
 def test_only_missing_factorisations_are_custom_calls():
     text = emit_stablehlo(
-        traced(lambda a: spectral.eigh(linear_solve.cholesky(a), True), np.eye(3))
+        traced(lambda a: spectral_primitives.eigh(linear_solve.cholesky(a), True), np.eye(3))
     )
     assert text.count("custom_call") == 1
     assert '"tensmith.eigh"' in text and "stablehlo.cholesky" in text

@@ -20,7 +20,7 @@ the rest, and an example. `python tools/write_reference.py` writes this page.
 """
 SECTIONS = {
     "tensmith.errors": "Errors",
-    "tensmith.frontend.transforms": "Transforms and control flow",
+    "tensmith.frontend.api": "Transforms and control flow",
     "tensmith.frontend.trees": "Transforms and control flow",
     "tensmith.frontend": "Arrays",
     "tensmith": "Compiling and exporting",

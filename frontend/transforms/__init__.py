@@ -1,1 +1,1 @@
-"""Derivatives, batching and control flow, as functions from graphs to graphs."""
+"""Derivatives, batching and partial evaluation, as functions from graphs to graphs."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.transforms.costs import elements, node_cost
-from tensmith.frontend.transforms.split import INVARIANT, TAPED
+from tensmith.frontend.transforms.partial_eval import INVARIANT, TAPED
 from tensmith.frontend.transforms.subgraphs import dependents, frontier
 
 # Writing a byte to a tape and reading it back, in the units of `node_cost`.

@@ -17,7 +17,7 @@ from tensmith.frontend.transforms.accumulate import accumulate
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.forward import is_inexact, jvp_graph, or_zeros
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
-from tensmith.frontend.transforms.split import separate, split
+from tensmith.frontend.transforms.partial_eval import separate, split
 from tensmith.frontend.transforms.subgraphs import call, dependents
 
 

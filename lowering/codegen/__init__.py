@@ -1,1 +1,1 @@
-"""The kernel builder, and the code generator that fuses a graph into loop nests."""
+"""The builder that kernels and loop nests are written in."""

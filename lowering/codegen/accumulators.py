@@ -7,22 +7,40 @@ rounding errors carried along. The error then does not grow with the length.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensmith.lowering.codegen import elements
 from tensmith.lowering.codegen.builder import Builder, Number, Value
 from tensmith.lowering.codegen.values import BOOL, INDEX
 
 RUN = 16
 
 
+def extreme(k: Builder, a: Value, b: Value, *, largest: bool) -> Number:
+    """Return the maximum or the minimum, which is NaN if either is."""
+    if a.dtype == BOOL:
+        return a | b if largest else a & b
+    plain = k.maximum(a, b) if largest else k.minimum(a, b)
+    return k.select(a != a, a, plain) if a.dtype.kind == "f" else plain
+
+
+def multiply(a: Value, b: Value) -> Number:
+    """Return a product that is never fused with a sum: only an "fma" does that.
+
+    An expression that is computed in two places then has the same bits in both, which
+    `x == max(x)` relies on.
+    """
+    return (a * b).rounded() if a.dtype.kind == "f" else a * b
+
+
 def combiner(k: Builder, op: str) -> Callable[[Value, Value], Number]:
     """Return how a reduction or a scatter combines two values."""
-    name = {"sum": "add", "dot": "add", "prod": "mul"}.get(op, op)
-    return functools.partial(elements.OPERATIONS[name], k)
+    if op in ("max", "min"):
+        return functools.partial(extreme, k, largest=op == "max")
+    return multiply if op in ("prod", "mul") else operator.add
 
 
 def identity(op: str, dtype: np.dtype[Any]) -> Any:

@@ -40,7 +40,7 @@ from tensmith.lowering.codegen.values import (
     real_dtype,
 )
 from tensmith.lowering.target import Target
-from tensmith.runtime import layout
+from tensmith.runtime import abi
 
 __all__ = [
     "Buffer",
@@ -221,9 +221,9 @@ class Builder:
         """Return a size of the graph, computed from the call's sizes if it is symbolic."""
 
         def lookup(name: str) -> Value:
-            if name == layout.WORKERS_SYMBOL:
-                return self.header(layout.WORKERS)
-            return self.header(layout.HEADER + self.symbols.index(name))
+            if name == abi.WORKERS_SYMBOL:
+                return self.header(abi.WORKERS)
+            return self.header(abi.HEADER + self.symbols.index(name))
 
         def apply(name: str, a: Index, b: Index) -> Any:
             if name in ("min", "max"):
@@ -316,7 +316,7 @@ class Builder:
     @property
     def workers(self) -> Index:
         """The number of threads that `parallel` may use. Results must not depend on it."""
-        return self.header(layout.WORKERS) if self.threaded else 1
+        return self.header(abi.WORKERS) if self.threaded else 1
 
     @contextlib.contextmanager
     def parallel(self, count: Index) -> Iterator[Value]:
@@ -338,7 +338,7 @@ class Builder:
         self.function.forks = True
         share = (callee.need + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
         with self.frame():
-            stacks = self._reserve(share * sizes.symbol(layout.WORKERS_SYMBOL))
+            stacks = self._reserve(share * sizes.symbol(abi.WORKERS_SYMBOL))
             job = self.address_of(callee.name), slots, stacks.planes[0]
             team.share_out(self, *job, self.value(share), self.value(count))
 

@@ -14,7 +14,7 @@ import numpy as np
 from tensmith.lowering.codegen.functions import Function, kernel
 from tensmith.lowering.codegen.memory import Pointer
 from tensmith.lowering.codegen.values import INDEX, Index, Value
-from tensmith.runtime import layout
+from tensmith.runtime import abi
 
 if TYPE_CHECKING:
     from tensmith.lowering.codegen.builder import Builder
@@ -84,24 +84,22 @@ def _idle(k: Builder, team: Pointer, spins: Value) -> None:
     pause = _ASSEMBLY[k.target.architecture]["pause"]
     k.emit(f'llvm.inline_asm has_side_effects "{pause}", "" : () -> ()')
     with k.when(spins & SPINS_BEFORE_YIELD - 1 == SPINS_BEFORE_YIELD - 1):
-        call_address(k, team[layout.YIELD])
+        call_address(k, team[abi.YIELD])
 
 
 def _member(team: Pointer, number: Index) -> Pointer:
-    return team + layout.MEMBERS + number * layout.LINE
+    return team + abi.MEMBERS + number * abi.LINE
 
 
 @kernel()
 def _work(k: Builder, team: Pointer, me: Value) -> None:
     """Take the tasks of one's own share, then those of the others."""
-    function, context, slots, stacks, share, count, workers = (
-        team[layout.JOB + i] for i in range(7)
-    )
+    function, context, slots, stacks, share, count, workers = (team[abi.JOB + i] for i in range(7))
     with k.loop(k.select(me < workers, workers, 0)) as step:
         victim = (me + step) % workers
         first, end = count * victim // workers, count * (victim + 1) // workers
         with k.forever():
-            task = first + _update(_member(team, victim) + layout.NEXT, "add", 1)
+            task = first + _update(_member(team, victim) + abi.NEXT, "add", 1)
             k.leave(task >= end)
             call_address(k, function, context, stacks + me * share, slots, task)
 
@@ -112,55 +110,55 @@ def share_out(
 ) -> None:
     """Call `function` for each task. A worker's scratch is `share` bytes of `stacks`."""
     function, context, slots, stacks = map(address, (function, k.function.context, slots, stacks))
-    team = k.pointer(k.header(layout.TEAM), INDEX)
-    workers = k.minimum(k.header(layout.WORKERS), count)
+    team = k.pointer(k.header(abi.TEAM), INDEX)
+    workers = k.minimum(k.header(abi.WORKERS), count)
     alone = k.variable(True)
     with k.when(workers > 1):
-        alone.value = _update(team + layout.OWNER, "xchg", 1) != 0
+        alone.value = _update(team + abi.OWNER, "xchg", 1) != 0
     with k.when(alone.value), k.loop(count) as task:
         call_address(k, function, context, stacks, slots, task)
     with k.otherwise():
         job = function, context, slots, stacks, share, count, workers, _float_mode(k)
         for i, word in enumerate(job):
-            team[layout.JOB + i] = word
+            team[abi.JOB + i] = word
         with k.loop(workers) as number:
-            _member(team, number)[layout.NEXT] = 0
-        state = team + layout.STATE
+            _member(team, number)[abi.NEXT] = 0
+        state = team + abi.STATE
         _update(state, "add", NEXT_JOB + OPEN)
-        with k.when(_read(team + layout.SLEEPERS) > 0), k.loop(1, workers) as number:
+        with k.when(_read(team + abi.SLEEPERS) > 0), k.loop(1, workers) as number:
             member = _member(team, number)
-            with k.when(_update(member + layout.ASLEEP, "xchg", 0) != 0):
-                call_address(k, team[layout.RELEASE], member[layout.LOCK])
+            with k.when(_update(member + abi.ASLEEP, "xchg", 0) != 0):
+                call_address(k, team[abi.RELEASE], member[abi.LOCK])
         _work(k, team, k.value(0))
         _update(state, "sub", OPEN)
         with k.loop(1 << 62) as spins:
             k.leave(_read(state) & OPEN - 1 == 0)
             _idle(k, team, spins)
-        _write(team + layout.OWNER, 0)
+        _write(team + abi.OWNER, 0)
 
 
 def helper_loop(k: Builder) -> Value:
     """Define what a helper thread runs, given its line of the team, and return its address."""
     with k.writing(Function(k, threaded=False)) as function:
         member = Pointer((function.context,), INDEX)
-        team, me = k.pointer(member[layout.HOME], INDEX), member[layout.NUMBER]
-        state, seen, spins = team + layout.STATE, k.variable(0), k.variable(0)
+        team, me = k.pointer(member[abi.HOME], INDEX), member[abi.NUMBER]
+        state, seen, spins = team + abi.STATE, k.variable(0), k.variable(0)
         with k.forever():
-            k.leave(_read(team + layout.STOP) != 0)
+            k.leave(_read(team + abi.STOP) != 0)
             job = _read(state) // NEXT_JOB
             with k.when(job != seen.value):
                 seen.value, spins.value = job, 0
                 with k.when(_update(state, "add", 1) & OPEN != 0):
-                    _float_mode(k, team[layout.JOB + 7])
+                    _float_mode(k, team[abi.JOB + 7])
                     _work(k, team, me)
                 _update(state, "sub", 1)
             _idle(k, team, spins.value)
             spins.value += 1
             with k.when(spins.value > SPINS_BEFORE_SLEEP):
                 spins.value = 0
-                _update(team + layout.SLEEPERS, "add", 1)
-                _write(member + layout.ASLEEP, 1)
-                call_address(k, team[layout.WAIT], member[layout.LOCK], 1)
-                _update(team + layout.SLEEPERS, "sub", 1)
+                _update(team + abi.SLEEPERS, "add", 1)
+                _write(member + abi.ASLEEP, 1)
+                call_address(k, team[abi.WAIT], member[abi.LOCK], 1)
+                _update(team + abi.SLEEPERS, "sub", 1)
         callee = k.finish("helper", [], inline=False)
     return address(k.address_of(callee.name))

@@ -1,5 +1,4 @@
-"""Native code for the operations that are not fused element by element.
+"""Native code for each operation: the elementwise table, and a folder for each larger subject.
 
-Each subject has a folder. The loops and shuffles that several of them share are in `ranges` and
-`shuffles`.
+The loops that several of them share are in `ranges`.
 """

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensmith.frontend import sizes
 from tensmith.lowering.codegen.accumulators import combiner, identity
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, is_constant, kernel
-from tensmith.lowering.codegen.nests import task_count
 from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.kernels.ranges import task_count
 
 
 def _combine(k: Builder, op: str, a: Number, b: Number) -> Number:

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.frontend.control.branch import cond_p
+from tensmith.frontend.control.scan import scan
 from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives.control import cond_p, scan
 from tensmith.frontend.primitives.indexing import clamp
 from tensmith.frontend.primitives.shape import zeros
 from tensmith.frontend.tracing import Primitive, Value
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.subgraphs import extract
+from tensmith.lowering.passes.loop_analysis import Params, Replacement, rewrite_control
 from tensmith.lowering.passes.rewrites import UPDATES
-from tensmith.lowering.passes.scans import Params, Replacement, rewrite_control
 
 # Copying an array of this size costs about as much as a branch does.
 _SMALL = 64

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensmith.frontend.control import custom
+from tensmith.frontend.control.branch import filler_p
+from tensmith.frontend.control.checkpoint_map import checkpoint_p, map_p
 from tensmith.frontend.graph import Graph, Node
-from tensmith.frontend.primitives import custom, spectral_tangents
-from tensmith.frontend.primitives.branch import filler_p
-from tensmith.frontend.primitives.calls import checkpoint_p, map_p
+from tensmith.frontend.library.linalg import spectral_tangents
 from tensmith.frontend.tracing import Primitive, trace_closed
 from tensmith.frontend.transforms.subgraphs import expand
-from tensmith.lowering.passes.lanes import expand_map
+from tensmith.lowering.passes.expand_map import expand_map
 
 _EXPANSIONS: dict[Primitive, Callable[[Node], Graph]] = {
     **custom.EXPANSIONS,

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensmith.frontend.control.scan import Loop
 from tensmith.frontend.graph import Graph, Node, Type
-from tensmith.frontend.primitives.scan import Loop
 from tensmith.frontend.primitives.shape import moveaxis
 from tensmith.frontend.tracing import Value, interpret, replay, trace_closed
 

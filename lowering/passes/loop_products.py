@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensmith.frontend.control.scan import Loop
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.primitives.contraction import dot, dot_p
 from tensmith.frontend.primitives.elementwise import add
-from tensmith.frontend.primitives.scan import Loop
 from tensmith.frontend.tracing import Value
 from tensmith.frontend.transforms.costs import elements, node_cost
 from tensmith.frontend.transforms.lists import cut
-from tensmith.lowering.passes.scans import (
+from tensmith.lowering.passes.loop_analysis import (
     Rewrite,
     count_uses,
     rewrite_scans,

@@ -9,6 +9,8 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from tensmith.providers import register as _register
+
 if TYPE_CHECKING:
     from tensmith import fft as fft
     from tensmith import linalg as linalg
@@ -20,25 +22,25 @@ if TYPE_CHECKING:
     from tensmith.errors import *  # noqa: F403
     from tensmith.exporting import export as export
     from tensmith.exporting import export_c as export_c
-    from tensmith.frontend.array import Array as Array
-    from tensmith.frontend.ops.namespace import *  # noqa: F403
-    from tensmith.frontend.transforms.branches import cond as cond
-    from tensmith.frontend.transforms.branches import switch as switch
-    from tensmith.frontend.transforms.custom import checkpoint as checkpoint
-    from tensmith.frontend.transforms.custom import custom_jvp as custom_jvp
-    from tensmith.frontend.transforms.custom import custom_vjp as custom_vjp
-    from tensmith.frontend.transforms.derivatives import grad as grad
-    from tensmith.frontend.transforms.derivatives import hessian as hessian
-    from tensmith.frontend.transforms.derivatives import jacfwd as jacfwd
-    from tensmith.frontend.transforms.derivatives import jacrev as jacrev
-    from tensmith.frontend.transforms.derivatives import jvp as jvp
-    from tensmith.frontend.transforms.derivatives import stop_gradient as stop_gradient
-    from tensmith.frontend.transforms.derivatives import value_and_grad as value_and_grad
-    from tensmith.frontend.transforms.derivatives import vjp as vjp
-    from tensmith.frontend.transforms.loops import fori_loop as fori_loop
-    from tensmith.frontend.transforms.loops import scan as scan
-    from tensmith.frontend.transforms.loops import while_loop as while_loop
-    from tensmith.frontend.transforms.vmap import vmap as vmap
+    from tensmith.frontend.api.branches import cond as cond
+    from tensmith.frontend.api.branches import switch as switch
+    from tensmith.frontend.api.custom import checkpoint as checkpoint
+    from tensmith.frontend.api.custom import custom_jvp as custom_jvp
+    from tensmith.frontend.api.custom import custom_vjp as custom_vjp
+    from tensmith.frontend.api.derivatives import grad as grad
+    from tensmith.frontend.api.derivatives import hessian as hessian
+    from tensmith.frontend.api.derivatives import jacfwd as jacfwd
+    from tensmith.frontend.api.derivatives import jacrev as jacrev
+    from tensmith.frontend.api.derivatives import jvp as jvp
+    from tensmith.frontend.api.derivatives import stop_gradient as stop_gradient
+    from tensmith.frontend.api.derivatives import value_and_grad as value_and_grad
+    from tensmith.frontend.api.derivatives import vjp as vjp
+    from tensmith.frontend.api.loops import fori_loop as fori_loop
+    from tensmith.frontend.api.loops import scan as scan
+    from tensmith.frontend.api.loops import while_loop as while_loop
+    from tensmith.frontend.api.vmap import vmap as vmap
+    from tensmith.frontend.capture.array import Array as Array
+    from tensmith.frontend.library.namespace import *  # noqa: F403
     from tensmith.frontend.trees import tree_leaves as tree_leaves
     from tensmith.frontend.trees import tree_map as tree_map
     from tensmith.jitted import jit as jit
@@ -49,9 +51,14 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+_register("tracer class", "tensmith.frontend.capture.array:Array")
+_register("ufunc dispatch", "tensmith.frontend.capture.dispatch:array_ufunc")
+_register("primitive loader", "tensmith.frontend.library.all_primitives:load")
+_register("artifact recompiler", "tensmith.exporting:recompile")
+
 _SUBMODULES = ("errors", "fft", "linalg", "nn", "random", "runtime", "special")
 # Every other public name is an array function, and comes from the namespace.
-_NAMESPACE = "frontend.ops.namespace"
+_NAMESPACE = "frontend.library.namespace"
 _NAMES = {
     "arguments": "Spec",
     "errors": (
@@ -59,14 +66,12 @@ _NAMES = {
         "LimitError ShapeError TensmithError TraceError"
     ),
     "exporting": "export export_c",
-    "frontend.array": "Array",
-    "frontend.transforms.branches": "cond switch",
-    "frontend.transforms.custom": "checkpoint custom_jvp custom_vjp",
-    "frontend.transforms.derivatives": (
-        "grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp"
-    ),
-    "frontend.transforms.loops": "fori_loop scan while_loop",
-    "frontend.transforms.vmap": "vmap",
+    "frontend.capture.array": "Array",
+    "frontend.api.branches": "cond switch",
+    "frontend.api.custom": "checkpoint custom_jvp custom_vjp",
+    "frontend.api.derivatives": ("grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp"),
+    "frontend.api.loops": "fori_loop scan while_loop",
+    "frontend.api.vmap": "vmap",
     "frontend.trees": "tree_leaves tree_map",
     "jitted": "jit",
     "program": "Program placeholder",

@@ -12,13 +12,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tensmith import c_check
 from tensmith.compiling import for_each_target, targets_for
 from tensmith.errors import CompileError
 from tensmith.frontend.graph import Graph
-from tensmith.lowering import c_export, c_header
-from tensmith.lowering.c_export import Kernels
-from tensmith.lowering.compiler import compile_object
+from tensmith.lowering.c import check as c_check
+from tensmith.lowering.c import header as c_header
+from tensmith.lowering.c import wrapper
+from tensmith.lowering.c.wrapper import Kernels
+from tensmith.lowering.iree.compiler import compile_object
 from tensmith.lowering.pipeline import lower
 from tensmith.lowering.target import Target
 from tensmith.runtime import cpu
@@ -106,7 +107,7 @@ def build_library(
             return Kernels(machine, f"{stem}_library_query", lowered.entries)
 
         objects = for_each_target(graphs, targets, build)
-        (folder / "calls.c").write_text(c_export.source(name, functions, objects))
+        (folder / "calls.c").write_text(wrapper.source(name, functions, objects))
         _run([*compiler, "-std=c99", "-O2", "-fPIC", "-c", "calls.c"], folder)
         members = ["calls.o", *(f"{machine.cpu}.o" for machine in targets)]
         if len({(folder / member).read_bytes()[_MACHINE_FIELD] for member in members}) > 1:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from tensmith.errors import ArgumentError
 from tensmith.frontend.graph import Graph
-from tensmith.lowering.compiler import compile_module
+from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.pipeline import lower
 from tensmith.lowering.target import Target, resolve_target
 from tensmith.runtime.module import Entry

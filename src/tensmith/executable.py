@@ -16,9 +16,9 @@ from typing import Any
 
 from tensmith.errors import TensmithError
 from tensmith.frontend import serialise, source
+from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph
-from tensmith.frontend.hoisting import hoist_constants
-from tensmith.frontend.primitives.custom import drop_rules
+from tensmith.frontend.transforms.large_constants import hoist_constants
 from tensmith.runtime import cache, cpu, disk_cache
 from tensmith.runtime.cache import Slot, tick
 from tensmith.runtime.function import Runner, bind_sizes

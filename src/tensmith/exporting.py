@@ -14,10 +14,10 @@ from tensmith import __version__
 from tensmith.errors import ArgumentError, LimitError, ShapeError
 from tensmith.executable import Executable
 from tensmith.frontend import serialise, tracing
+from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Type
-from tensmith.frontend.hoisting import hoist_constants
-from tensmith.frontend.primitives.custom import drop_rules
 from tensmith.frontend.source import operation
+from tensmith.frontend.transforms.large_constants import hoist_constants
 from tensmith.program import Program
 from tensmith.runtime import container, files, manifest
 from tensmith.runtime.manifest import Manifest, Output, Stored, Variant

@@ -20,10 +20,10 @@ from tensmith.arguments import UNUSUAL, WEAK_DTYPES, Parameters, Spec, Static, a
 from tensmith.errors import ArgumentError, TensmithError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import source, tracing, trees
+from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
+from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Type
-from tensmith.frontend.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.ops.promotion import as_value, is_weak
-from tensmith.frontend.primitives.custom import drop_rules
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
@@ -199,7 +199,7 @@ class Jitted:
     def _runner(self, graph: Graph, call: _Call, leaves: Sequence[Any]) -> Runner:
         arguments = list(zip(self._names(call), call.leaves, leaves, strict=True))
         if self._check:
-            from tensmith.frontend.checking import run_checked, with_checks
+            from tensmith.frontend.api.checking import run_checked, with_checks
 
             run: Runner = functools.partial(run_checked, with_checks(drop_rules(graph)))
         else:

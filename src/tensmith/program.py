@@ -18,9 +18,9 @@ from tensmith.arguments import Spec
 from tensmith.errors import DTypeError, InputError, ShapeError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import sizes, tracing, trees
-from tensmith.frontend.array import Array
+from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
+from tensmith.frontend.capture.array import Array
 from tensmith.frontend.graph import Graph, Type, Var, ancestors
-from tensmith.frontend.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.ops.promotion import as_value, cast, is_symbolic, is_weak
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.source import operation
@@ -362,7 +362,7 @@ class Program(Function):
         >>> "stablehlo.multiply" in ts.Program(x * x).stablehlo(n=4)
         True
         """
-        from tensmith.lowering.stablehlo import emit_stablehlo
+        from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
 
         return emit_stablehlo(self.specialised(self.signature.check_sizes(sizes)))
 

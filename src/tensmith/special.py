@@ -1,4 +1,4 @@
 """Special functions, as in `scipy.special`."""
 
-from tensmith.frontend.ops.special import *  # noqa: F403
-from tensmith.frontend.ops.special import __all__ as __all__
+from tensmith.frontend.library.special import *  # noqa: F403
+from tensmith.frontend.library.special import __all__ as __all__

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, kernel
-from tensmith.lowering.codegen.bundles import transposed
+from tensmith.lowering.codegen.interleaved import transposed
 
 MAX_RADIX = 31
 MAX_LANES = 8

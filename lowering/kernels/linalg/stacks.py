@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, is_constant, kernel
-from tensmith.lowering.codegen.bundles import transposed
+from tensmith.lowering.codegen.interleaved import transposed
 from tensmith.lowering.kernels.ranges import in_tasks
 
 # The largest side of a tile, and of an unrolled one with one lane or several.

@@ -19,7 +19,7 @@ from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Pointer, V
 from tensmith.lowering.kernels.linalg.stacks import Tile
 from tensmith.lowering.kernels.products.matmul import matmul
 from tensmith.lowering.kernels.spectral import qr_iteration, secular
-from tensmith.lowering.kernels.spectral.condensed import clear
+from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import clear
 
 # The largest block that QR iteration solves.
 LEAF = 16

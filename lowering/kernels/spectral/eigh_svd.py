@@ -26,9 +26,14 @@ from tensmith.lowering.codegen.builder import (
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.linalg import stacks
 from tensmith.lowering.kernels.ranges import in_vectors
-from tensmith.lowering.kernels.spectral import condensed, divide_and_conquer, tiles
-from tensmith.lowering.kernels.spectral.condensed import BLOCK, SPARE_ROWS, Reflectors, clear
+from tensmith.lowering.kernels.spectral import divide_and_conquer, tiles, tridiagonal_bidiagonal
 from tensmith.lowering.kernels.spectral.scaling import not_a_number, power_of_two, survey
+from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import (
+    BLOCK,
+    SPARE_ROWS,
+    Reflectors,
+    clear,
+)
 
 
 class _Work(NamedTuple):
@@ -119,9 +124,13 @@ def _find_values(k: Builder, a: Pointer, values: Pointer, work: _Work, tall: Val
     d, e, n, singular = work.d, work.e, work.d.shape[0], work.left is not None
     scale, finite = _load(k, a, work.matrix, tall)
     if work.left is None:
-        condensed.tridiagonalise(k, work.matrix, d.pointer, e.pointer, work.right, work.spare)
+        tridiagonal_bidiagonal.tridiagonalise(
+            k, work.matrix, d.pointer, e.pointer, work.right, work.spare
+        )
     else:
-        condensed.bidiagonalise(k, d.pointer, e.pointer, work.left, work.right, work.spare)
+        tridiagonal_bidiagonal.bidiagonalise(
+            k, d.pointer, e.pointer, work.left, work.right, work.spare
+        )
     if work.basis is None or work.space is None:
         good = divide_and_conquer.iterate(k, d, e, work.basis, singular=singular)
     else:
@@ -165,7 +174,7 @@ def _finish_columns(
                 y.real.store(basis.load(source, r, lanes=lanes) * sign, r, c, axis=0)
         with k.otherwise():
             y[first + c, c] = 1
-    condensed.reflect_back(k, reflectors, n - reflectors.shift, y)
+    tridiagonal_bidiagonal.reflect_back(k, reflectors, n - reflectors.shift, y)
     with k.loop(length) as r:
         for c, lanes in in_vectors(k, 0, count, native):
             x = k.select(good, y.load(r, c, lanes=lanes), not_a_number(k, y.dtype))
@@ -183,11 +192,11 @@ def _write_vectors(
 ) -> None:
     assert work.basis is not None
     length, columns = out.sizes
-    width = condensed.strip_width(k, out.dtype, columns)
+    width = tridiagonal_bidiagonal.strip_width(k, out.dtype, columns)
     out = out[:] if _is_small(length) else out.dynamic()
     vectors = Buffer(reflectors.vectors.pointer, (0, out.shape[0]), reflectors.vectors.strides)
     shared = reflectors._replace(vectors=vectors, shift=k.value(reflectors.shift))
-    condensed.prepare_blocks(k, shared, work.d.shape[0] - shared.shift)
+    tridiagonal_bidiagonal.prepare_blocks(k, shared, work.d.shape[0] - shared.shift)
     with k.parallel(k.size((columns + width - 1) // width)) as task:
         y = Buffer.dense(k.scratch(out.dtype, length, width).pointer, (out.shape[0], width))
         basis, flipped = work.basis[side], k.value(flip)

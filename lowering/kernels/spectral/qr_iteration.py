@@ -13,7 +13,7 @@ import numpy as np
 
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Value
 from tensmith.lowering.kernels.linalg.stacks import Tile
-from tensmith.lowering.kernels.spectral.condensed import smallest_square
+from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import smallest_square
 
 # After this many sweeps without a deflation the tolerances grow, to a few eps of the norm.
 PATIENCE = 10

@@ -26,8 +26,8 @@ from tensmith.lowering.codegen.builder import (
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.linalg.stacks import one_by_one
 from tensmith.lowering.kernels.ranges import in_vectors
-from tensmith.lowering.kernels.spectral.condensed import reflector_of, smallest_square
 from tensmith.lowering.kernels.spectral.scaling import not_a_number, power_of_two, survey
+from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import reflector_of, smallest_square
 
 # Balancing is only a preconditioner, so it may stop early.
 BALANCING_PASSES = 64

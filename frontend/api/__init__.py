@@ -1,0 +1,1 @@
+"""The public transforms, from function to function: derivatives, batching, loops and branches."""

@@ -1,0 +1,1 @@
+"""Taking the user's Python as it is: `Array`, and NumPy's functions on traced values."""

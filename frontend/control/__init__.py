@@ -1,0 +1,1 @@
+"""The primitives whose parameters are graphs. Each such body is closed."""

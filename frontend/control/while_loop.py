@@ -1,0 +1,175 @@
+"""`while(*consts, *carry; cond, body, num_consts, max_steps)`: run `body` while `cond` holds.
+
+Both graphs take the consts and the carry. `max_steps` is None, or a bound that `cond` already
+enforces. Reverse mode needs one: it counts the steps, and then differentiates a counted scan.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import TraceError
+from tensmith.frontend.control import branch
+from tensmith.frontend.control.branch import check_types, select_lanes
+from tensmith.frontend.control.scan import (
+    COUNTER,
+    Loop,
+    carry_tangents,
+    paired,
+    regrouped,
+    scan_p,
+)
+from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.primitives.shape import Flags, Operands, batch_size
+from tensmith.frontend.sizes import Size
+from tensmith.frontend.tracing import Batched, Primitive, Value, evaluate, trace_closed, type_of
+from tensmith.frontend.transforms.batching import add_batch, run_batched, vectorise
+from tensmith.frontend.transforms.forward import jvp_graph
+from tensmith.frontend.transforms.lists import chosen, cut, fixpoint, merge, others, present, spread
+from tensmith.frontend.transforms.partial_eval import SPLIT_RULES, STORED, separate
+from tensmith.frontend.transforms.subgraphs import call, extract
+
+Bound = Size | None
+
+
+def _type(*types: Type, cond: Graph, body: Graph, num_consts: int, max_steps: Bound) -> list[Type]:
+    check_types(types, body.input_types, "an operand of the loop")
+    check_types(types, cond.input_types, "an operand of the loop")
+    check_types(cond.output_types, [Type((), np.bool_)], "the condition")
+    check_types(body.output_types, body.input_types[num_consts:], "the next carry")
+    return body.input_types[num_consts:]
+
+
+def _numpy(*arrays: Any, cond: Graph, body: Graph, num_consts: int, max_steps: Bound) -> list[Any]:
+    consts, carry = cut(arrays, num_consts)
+    while evaluate(cond, consts + carry)[0]:
+        carry = evaluate(body, consts + carry)
+    return carry
+
+
+def _jvp(
+    primals: Operands,
+    tangents: Operands,
+    *,
+    cond: Graph,
+    body: Graph,
+    num_consts: int,
+    max_steps: Bound,
+) -> tuple[Any, Any]:
+    d_consts, d_carry = cut(tangents, num_consts)
+    in_consts = present(d_consts)
+    dual, flags = fixpoint(present(d_carry), lambda own: jvp_graph(body, in_consts + own, own))
+    types = cut(body.input_types, num_consts)
+    given = [chosen(d_consts, in_consts), carry_tangents(d_carry, types[1], flags)]
+    consts, carry = paired(cut(primals, num_consts), given)
+    unread: list[Any] = [chosen(types[0], in_consts), chosen(types[1], flags)]
+    results = while_(
+        *consts,
+        *carry,
+        cond=extract(cond, sum(paired(cut(cond.inputs, num_consts), unread), []), cond.outputs),
+        body=regrouped(dual, [in_consts, flags], [flags]),
+        num_consts=len(consts),
+        max_steps=max_steps,
+    )
+    carry, d_carry = cut(results, len(flags))
+    return carry, spread(d_carry, flags)
+
+
+def _split(
+    operands: Operands, unknown: list[bool], prices: list[float], **params: Any
+) -> tuple[list[Value], list[bool]]:
+    cond, body, num_consts, bound = (params[k] for k in ("cond", "body", "num_consts", "max_steps"))
+    in_consts, in_carry = cut(unknown, num_consts)
+    step, flags = fixpoint(in_carry, lambda own: separate(body, in_consts + own))
+    hidden = in_consts + flags
+    test, (undecided,) = separate(cond, hidden)
+    if undecided or all(flags):
+        # With no known carry a known condition is constant, and there is nothing to count.
+        return while_(*operands, **params), [True] * len(flags)
+    test = extract(test, [*others(test.inputs, hidden), COUNTER], test.outputs)
+    step = extract(step, others(step.inputs, hidden), others(step.outputs, flags))
+    *known, count = while_(
+        *others(operands, hidden),
+        np.int64(0),
+        cond=test,
+        body=trace_closed(
+            lambda *xs: [*call(step, xs[:-1]), e.add(xs[-1], np.int64(1))], test.input_types
+        ),
+        num_consts=in_consts.count(False),
+        max_steps=bound,
+    )
+    if bound is None:
+        results = while_(*operands, **params)
+    else:
+        loop = Loop(body, bound, False, num_consts, len(flags), counted=True)
+        arguments = [count, *operands], [False, *unknown], [STORED, *prices]
+        results = SPLIT_RULES[scan_p](*arguments, **loop._asdict())[0]
+    return merge(flags, chosen(results, flags), known), flags
+
+
+def _transpose(*_: Any, **params: Any) -> Any:
+    raise TraceError(
+        "reverse mode cannot go through a loop with no known bound; use ts.scan, give "
+        "ts.while_loop a max_steps, or make the bounds of ts.fori_loop static (static_argnums)"
+    )
+
+
+def _batch(
+    operands: Operands,
+    batched: Flags,
+    *,
+    cond: Graph,
+    body: Graph,
+    num_consts: int,
+    max_steps: Bound,
+) -> Batched:
+    size = batch_size(operands, batched)
+    (consts, carry), (in_consts, have) = cut(operands, num_consts), cut(batched, num_consts)
+    step, flags = fixpoint(have, lambda own: vectorise(body, size, in_consts + own, own))
+    test, (diverges,) = vectorise(cond, size, in_consts + flags)
+    params: dict[str, Any] = {"num_consts": num_consts, "max_steps": max_steps}
+    if not diverges:
+        carry = add_batch(carry, have, flags, size)
+        return Batched(while_(*consts, *carry, cond=test, body=step, **params), flags)
+
+    # The loop runs until its last lane is done, and carries which lanes are not.
+    everywhere = [True] * len(carry)
+    flags, carry = in_consts + everywhere, add_batch(carry, have, everywhere, size)
+    idle = extract(body, body.inputs, body.inputs[num_consts:])
+    either_way = trace_closed(
+        lambda go, *xs: branch.cond(e.convert(go, np.int64), *xs, branches=(idle, body)),
+        [*cond.output_types, *body.input_types],
+    )
+    exposed = max_steps is not None or any(node.primitive is while_p for node in body.walk())
+
+    def advance(*arguments: Value) -> list[Value]:
+        consts, carry, (active,) = cut(arguments, num_consts, len(have))
+        if exposed:
+            carry = list(run_batched(either_way, [active, *consts, *carry], [True, *flags])[0])
+        else:
+            # Without reverse mode or an inner loop, what idle lanes compute can do no harm.
+            after = add_batch(*run_batched(body, consts + carry, flags), everywhere, size)
+            carry = [select_lanes(active, *pair) for pair in zip(after, carry, strict=True)]
+        return [*carry, *run_batched(cond, consts + carry, flags).results]
+
+    start = [*consts, *carry, *run_batched(cond, consts + carry, flags).results]
+    types = [type_of(x) for x in start]
+    test = trace_closed(lambda *xs: [reduce(xs[-1], "max", (0,))], types)
+    results = while_(*start, cond=test, body=trace_closed(advance, types).pruned(), **params)
+    return Batched(results[:-1], everywhere)
+
+
+while_p = Primitive("while", _type, _numpy, _jvp, _transpose, _batch, multiple=True)
+SPLIT_RULES[while_p] = _split
+
+
+def while_(
+    *operands: Value, cond: Graph, body: Graph, num_consts: int, max_steps: Bound = None
+) -> list[Value]:
+    """Return the first carry for which `cond` does not hold."""
+    params = {"cond": cond, "body": body, "num_consts": num_consts, "max_steps": max_steps}
+    return while_p.apply(operands, params)

@@ -1,0 +1,1 @@
+"""The functions of NumPy and SciPy that are built on array functions and transforms."""

@@ -1,0 +1,1 @@
+"""Writing loop nests, loops and branches as MLIR's LLVM dialect."""

@@ -1,0 +1,113 @@
+"""What the passes that rewrite loops and branches share."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
+
+from tensmith.frontend import sizes
+from tensmith.frontend.control.scan import Loop, scan_p
+from tensmith.frontend.graph import Graph, Node, Var, map_params
+from tensmith.frontend.primitives.elementwise import add_p
+from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
+from tensmith.frontend.transforms.costs import elements
+
+Params = dict[str, Any]
+Replacement = Callable[[list[Value]], list[Value]]
+# rewrite(consts, carry, xs) -> the results of the scan
+Rewrite = Callable[[list[Value], list[Value], list[Value]], list[Value]]
+_SPARE_ELEMENTS = 1 << 22
+
+
+def room(loop: Loop) -> int:
+    """Return how many more elements a step may stack: as many as it does, or a bounded total."""
+    rows = loop.groups(loop.body.inputs)[2] + loop.results(loop.body.outputs)[1]
+    spare = _SPARE_ELEMENTS // loop.length if isinstance(loop.length, int) else 0
+    return max(sum(map(elements, rows)), spare)
+
+
+def count_uses(graph: Graph) -> collections.Counter[Var]:
+    """Count how often each value is an operand or an output."""
+    return collections.Counter([*graph.outputs, *(v for n in graph.nodes for v in n.operands)])
+
+
+class Sum(NamedTuple):
+    """What a step adds to a carry, and the results of the additions."""
+
+    terms: list[Var]
+    additions: list[Var]
+
+
+def summands(loop: Loop) -> dict[int, Sum]:
+    """Find the carries that the body only adds to. Nothing else reads them or their sums."""
+    body = loop.body
+    uses = count_uses(body)
+    found = {}
+    for i, carry in enumerate(loop.groups(body.inputs)[1]):
+        terms, additions, stack = [], [], [body.outputs[i]]
+        while stack:
+            var = stack.pop()
+            if uses[var] == 1 and var.node is not None and var.node.primitive is add_p:
+                additions.append(var)
+                stack += var.node.operands
+            else:
+                terms.append(var)
+        if additions and uses[carry] == 1 and carry in terms:
+            found[i] = Sum([var for var in terms if var is not carry], additions)
+    return found
+
+
+def without(body: Graph, terms: Container[Var]) -> Graph:
+    """Return a body in which `terms` are neither computed nor added to its sums."""
+
+    def step(node: Node, operands: list[Value]) -> Sequence[Value]:
+        kept = [x for x in operands if x is not None]
+        if node.results[0] in terms:
+            return [None]
+        return replay(node, operands) if len(kept) == len(operands) else kept or [None]
+
+    return trace_closed(lambda *xs: interpret(body, xs, step), body.input_types).pruned()
+
+
+def rewrite_control(graph: Graph, plan: Callable[[Primitive, Params], Replacement | None]) -> Graph:
+    """Replace each loop or branch for which `plan` has a way, inner ones first.
+
+    If it has none, return `graph` itself.
+    """
+
+    def within(item: Any) -> Any:
+        return rewrite_control(item, plan) if isinstance(item, Graph) else item
+
+    changed: dict[Node, Replacement] = {}
+    for node in graph.nodes:
+        if any(node.bodies()):
+            params = map_params(node.params, within)
+            if replacement := plan(node.primitive, params):
+                changed[node] = replacement
+            elif params != node.params:
+                changed[node] = functools.partial(node.primitive.apply, params=params)
+    if not changed:
+        return graph
+
+    def step(node: Node, operands: list[Value]) -> list[Value]:
+        return changed[node](operands) if node in changed else replay(node, operands)
+
+    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)
+
+
+def rewrite_scans(graph: Graph, plan: Callable[[Loop], Rewrite | None], least_steps: int) -> Graph:
+    """Do what `rewrite_control` does, for the scans that work can be moved out of."""
+
+    def for_scan(primitive: Primitive, params: Params) -> Replacement | None:
+        if primitive is not scan_p:
+            return None
+        loop = Loop(**params)
+        # A counted scan's unvisited rows hold anything, and one with no carry runs on threads.
+        if loop.counted or not loop.num_carry or sizes.known(loop.length, least_steps - 1):
+            return None
+        rewrite = plan(loop)
+        return None if rewrite is None else lambda operands: rewrite(*loop.groups(operands))
+
+    return rewrite_control(graph, for_scan)

@@ -1,0 +1,1 @@
+"""StableHLO text, which is all that a back end is given."""
