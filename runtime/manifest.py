@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensmith.errors import ArtifactError
-from tensmith.runtime import container, nesting, sizes
+from tensmith.runtime import abi, container, nesting, sizes
 from tensmith.runtime.signature import Array, Input, Signature, show_type
 from tensmith.runtime.sizes import Expression
 
@@ -77,7 +77,7 @@ class Manifest(NamedTuple):
 
 def convention() -> str:
     """Identify how compiled code is called. Code made for another convention must not be run."""
-    numbers = {name: value for name, value in vars(layout).items() if name.isupper()}
+    numbers = {name: value for name, value in vars(abi).items() if name.isupper()}
     return hashlib.sha256(repr(sorted(numbers.items())).encode()).hexdigest()[:16]
 
 

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from tests.accuracy import COMPLEX, ELEMENTARY, SPECIAL, worst_errors
+from tests.support.accuracy import COMPLEX, ELEMENTARY, SPECIAL, worst_errors
 
 
 def main(count: int) -> None:

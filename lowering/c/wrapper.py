@@ -189,7 +189,7 @@ def source(library: str, functions: Mapping[str, Stored], objects: Sequence[Kern
     lines = [
         "#include <stdbool.h>\n#include <stdint.h>\n#include <stdlib.h>\n",
         f"enum {{ {', '.join(STATUSES)} }};",
-        f"enum {{ {', '.join(f'{name} = {getattr(layout, name)}' for name in _LAYOUT)} }};",
+        f"enum {{ {', '.join(f'{name} = {getattr(abi, name)}' for name in _LAYOUT)} }};",
         _MACHINES[objects[0].target.architecture],
         _CALLING,
         *(f"const void *{kernels.query}(uint32_t, const void *);" for kernels in objects),

@@ -1,0 +1,55 @@
+"""A few random programs through each back end.
+
+`python -m tests.support.random_programs` runs more.
+"""
+
+import pytest
+
+from tensmith.frontend.tracing import evaluate, specialise
+from tensmith.lowering.passes.inline import inline
+from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
+from tests.lowering.test_stablehlo import run_on_xla
+from tests.support.random_programs import compile_together, generate, mismatch, shrink
+
+
+def test_simplified():
+    for program in map(generate, range(60)):
+        graph = simplify(inline(program.graph))
+        graph.verify()
+        found = mismatch(
+            program, lambda arrays, sizes: evaluate(specialise(graph, sizes), arrays), refuses=False
+        )
+        assert found is None, program.seed
+
+
+def test_on_xla():
+    for program in map(generate, range(100, 108)):
+
+        def run(arrays, sizes):
+            return run_on_xla(emit_stablehlo(specialise(program.graph, sizes)), arrays)
+
+        assert mismatch(program, run) is None, program.seed
+
+
+@pytest.mark.parametrize("first", range(0, 40, 10))
+def test_compiled(first):
+    programs = [generate(seed) for seed in range(first, first + 10)]
+    for program, run in zip(programs, compile_together(programs), strict=True):
+        assert mismatch(program, run) is None, program.seed
+
+
+def test_a_fault_is_found_and_shrunk():
+    def fails(program):
+        return any(node.primitive.name == "gather" for node in program.graph.nodes)
+
+    program = next(p for p in map(generate, range(50)) if fails(p) and len(p.graph.nodes) > 20)
+    assert len(shrink(program, fails, 1000).graph.nodes) <= 4
+
+    def wrong(arrays, sizes):
+        return [
+            x == 0 if x.dtype == bool else x + 1
+            for x in evaluate(specialise(program.graph, sizes), arrays)
+        ]
+
+    assert "differ" in mismatch(program, wrong)
