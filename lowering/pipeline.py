@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tensmith.errors import LimitError
+from tensmith.errors import ArgumentError, LimitError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.serialise import size_to_json
@@ -15,27 +16,52 @@ from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.emit.emit_graph import Record, emit_plan, reserved_bytes
 from tensmith.lowering.explain import explain
 from tensmith.lowering.iree.module import Routine, argument, module_text
-from tensmith.lowering.passes.branch_updates import update_in_branches
-from tensmith.lowering.passes.complex import split_complex
-from tensmith.lowering.passes.inline import inline
-from tensmith.lowering.passes.late_updates import delay_updates
-from tensmith.lowering.passes.layout import choose_layouts
-from tensmith.lowering.passes.loop_products import move_loop_products
-from tensmith.lowering.passes.scan_fission import vectorise_across_steps
-from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.schedule.storage import Plan
+from tensmith.lowering.stages import STAGES, run_stages
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
 
 MAX_ELEMENTS = 1 << 47
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Options:
+    """For hunting a fault: the stages to leave out, and whether to check what each one makes."""
+
+    without: frozenset[str] = frozenset()
+    verify: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.without.difference(optional_stages())):
+            raise ArgumentError(
+                f"there is no stage {unknown[0]!r} to leave out; choose from {optional_stages()}"
+            )
+
+
+def optional_stages() -> list[str]:
+    """List, in order, the stages that can be left out."""
+    return [stage.name for stage in STAGES if not stage.required]
+
+
+# What `lower` uses when it is given none. The tests replace it, to verify all that they compile.
+default_options = Options()
+
+
 class Lowered(NamedTuple):
-    """A module's text, and for each function how to call it and what went into it."""
+    """A module's text, and for each function how to call it and what went into it.
+
+    `graphs` has, for each function, its graph as it came and after each stage.
+    """
 
     text: str
     entries: dict[str, Entry]
     accounts: Sequence[tuple[Routine, Sequence[Record]]]
+    graphs: dict[str, dict[str, Graph]]
+
+    def stages(self, function: str = "main") -> dict[str, str]:
+        """Return the text of a function after each stage, in order."""
+        texts = {stage: str(graph) for stage, graph in self.graphs[function].items()}
+        return {**texts, "schedule": self.explain(), "mlir": self.text}
 
     def explain(self) -> str:
         return "\n\n".join(explain(*account) for account in self.accounts)
@@ -87,31 +113,26 @@ def _requirements(graph: Graph, *, symbolic: bool) -> list[Requirement]:
     return list(found.values())
 
 
-def optimise(graph: Graph, target: Target) -> Graph:
-    """Run the passes that come before code generation."""
-    graph = simplify(inline(graph))
-    for move in move_loop_products, vectorise_across_steps:
-        if (moved := move(graph)) is not graph:
-            graph = simplify(moved)
-    graph = simplify(split_complex(choose_layouts(graph, target)))
-    return update_in_branches(delay_updates(graph))
-
-
 def lower(
     functions: Mapping[str, Graph],
     target: Target,
     *,
     public: bool = True,
+    options: Options | None = None,
 ) -> Lowered:
     """Generate a module. Symbolic sizes become run-time values.
 
     With `public`, each function can also be called under its name by any IREE runtime.
     """
+    options = options or default_options
+    graphs: dict[str, dict[str, Graph]] = {}
     k, entries, accounts = Builder(target), dict[str, Entry](), []
     for name, graph in functions.items():
         k.symbols = graph.size_names()
         requirements = _requirements(graph, symbolic=bool(k.symbols))
-        real = optimise(graph, target)
+        passes = run_stages(graph, target, without=options.without, verify=options.verify)
+        graphs[name] = {"graph": graph, **passes}
+        *_, real = passes.values()
         with k.writing(Function(k, threaded=True)):
             types = [*real.input_types, *real.output_types]
             arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]
@@ -125,4 +146,4 @@ def lower(
         )
         accounts.append((routine, records))
     text = module_text(k, [account[0] for account in accounts], public=public)
-    return Lowered(text, entries, accounts)
+    return Lowered(text, entries, accounts, graphs)

@@ -375,6 +375,16 @@ class Program(Function):
         """
         return self._lowered(sizes).text
 
+    def stages(self, /, **sizes: int) -> dict[str, str]:
+        """Return the text after each stage of compiling, in order, from StableHLO to the module.
+
+        >>> x = ts.placeholder("x", ("n",))
+        >>> first, *passes, schedule, last = ts.Program(x * x).stages(n=4)
+        >>> first, schedule, last
+        ('stablehlo', 'schedule', 'mlir')
+        """
+        return {"stablehlo": self.stablehlo(**sizes), **self._lowered(sizes).stages()}
+
     def explain(self, /, **sizes: int) -> str:
         """Describe the compiled code: its loops, its kernels and the memory that it needs.
 

@@ -141,3 +141,14 @@ def test_input_types_parse_or_are_refused():
         except ts.ArgumentError as error:
             assert "--input" in str(error)
     assert 0 < accepted < 1000
+
+
+def test_dump_writes_each_stage_in_order(tmp_path):
+    words = "compile model.py:loss -i w=f64[3] -i x=f64[n,3] --size n=2 --target host"
+    places = ["-o", str(tmp_path / "model.vmfb"), "--dump", str(tmp_path / "stages")]
+    assert main([*words.split(), *places]) == 0
+    first, *passes, schedule, last = sorted((tmp_path / "stages").iterdir())
+    assert "stablehlo.multiply" in first.read_text()
+    assert all("f64[2,3]" in graph.read_text() for graph in passes)
+    assert "model.py:4" in schedule.read_text()
+    assert "llvm.func" in last.read_text()

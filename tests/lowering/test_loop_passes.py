@@ -5,22 +5,20 @@ import pytest
 
 import tensmith as ts
 from tensmith.frontend.tracing import evaluate
-from tensmith.lowering.passes.branch_updates import update_in_branches
-from tensmith.lowering.passes.inline import inline
-from tensmith.lowering.passes.late_updates import delay_updates
-from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.stages import run_stages
+from tensmith.lowering.target import resolve_target
 from tests.support.control_cases import CASES, WS, XS, total
 from tests.support.derivative_checks import assert_trees_close
 
 
 def lowered(f, *args):
     """Return the graph after the passes, once it is seen to compute what `f` does."""
-    graph = move_loop_products(simplify(inline(ts.jit(f).trace(*args).graph)))
-    graph = delay_updates(simplify(vectorise_across_steps(simplify(graph))))
-    graph = update_in_branches(graph)
-    graph.verify()
+    # Without these two, complex values and products stay as the tests wrote them.
+    without = frozenset(["layout", "split_complex"])
+    traced = ts.jit(f).trace(*args).graph
+    *_, graph = run_stages(traced, resolve_target("host"), without=without, verify=True).values()
     assert_trees_close(evaluate(graph, args), ts.tree_leaves(f(*args)))
     return graph
 

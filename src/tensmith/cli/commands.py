@@ -32,10 +32,21 @@ def _compile(options: argparse.Namespace) -> None:
         logging.getLogger("tensmith").setLevel(logging.DEBUG)
     sizes = [parse_sizes(text) for text in options.size] or None
     programs = {options.function_name: program_from(options.function, options.input, options.grad)}
+    if options.dump is not None:
+        _dump(options.dump, programs[options.function_name].stages(**(sizes[0] if sizes else {})))
     if options.emit == "c":
         export_c(options.output, programs, options.name, sizes, options.target)
     else:
         export(options.output, programs, sizes, options.target)
+
+
+def _dump(folder: str, stages: dict[str, str]) -> None:
+    os.makedirs(folder, exist_ok=True)
+    for number, (stage, text) in enumerate(stages.items()):
+        extension = "mlir" if stage in ("stablehlo", "mlir") else "txt"
+        path = os.path.join(folder, f"{number:02}-{stage}.{extension}")
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text + "\n")
 
 
 def _inspect(options: argparse.Namespace) -> None:
@@ -121,6 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--as", dest="function_name", default="main", help="the function's name (default: main)")
     add("--name", default="model", help="with --emit c, the library's name (default: model)")
     add("-o", "--output", required=True, help="the file, or with --emit c the folder, to write")
+    add("--dump", metavar="DIR", help="write the text after each stage, for this CPU, into DIR")
     add("-v", "--verbose", action="store_true", help="log each compile")
 
     add = command("inspect", _inspect, "show what an artifact holds", "tensmith inspect model.vmfb")
