@@ -14,6 +14,20 @@ FIND_HELPER = -1
 # How the size of the arena refers to the number of workers. No user's size can have this name.
 WORKERS_SYMBOL = "\0workers"
 
+# The monitor is the words just before the context. Code that finds them all 0 runs unwatched.
+MONITOR = 8
+# Not 0 once the call has been stopped. The code then returns as soon as it can.
+STOPPED = -1
+# Two C functions that take the address of a request: for a check, a print or a callback, and for
+# handling signals. Each sets the request's first word to `GRANTED` if the call may go on.
+ON_EFFECT, ON_POLL = -2, -3
+GRANTED = -1
+# The C function that identifies the running thread, the only thread that polls, and the reading
+# of the CPU's clock at which it next does.
+THREAD_ID, POLLING_THREAD, NEXT_POLL = -4, -5, -6
+# In a module that was made for profiling, the number of the step that is running.
+RUNNING_STEP = -7
+
 # A team is an array of words, in cache lines of its own. It starts with the C functions that wait
 # for a lock, release one, and give up the CPU, and with the flag that ends the helpers.
 LINE = 16

@@ -23,7 +23,9 @@ from tensmith.runtime.signature import Array, Input, Signature, show_type
 from tensmith.runtime.sizes import Expression
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
+# The code of format 1 reads no monitor, and is otherwise called as today's is.
+_EARLIER_CONVENTIONS = ("dce85ce27bc5edfa",)
 _DTYPES = {
     dtype.name: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f d F D".split())
 }
@@ -79,6 +81,11 @@ def convention() -> str:
     """Identify how compiled code is called. Code made for another convention must not be run."""
     numbers = {name: value for name, value in vars(abi).items() if name.isupper()}
     return hashlib.sha256(repr(sorted(numbers.items())).encode()).hexdigest()[:16]
+
+
+def is_callable(manifest: Manifest) -> bool:
+    """Tell whether this runtime knows how to call the stored code."""
+    return manifest.convention in (convention(), *_EARLIER_CONVENTIONS)
 
 
 def runtime_version() -> str:
@@ -218,10 +225,10 @@ def read(data: bytes, label: str) -> Manifest:
     """Return the manifest of an artifact whose checksum is right."""
     with malformed(label, "manifest"):
         document = json.loads(container.member(data, container.MANIFEST))
-        if expect(document["format"], int) != FORMAT:
+        if not 1 <= expect(document["format"], int) <= FORMAT:
             raise ArtifactError(
                 f"{label} has format version {document['format']}, and this tensmith reads "
-                f"version {FORMAT}; upgrade tensmith, or export it again"
+                f"versions up to {FORMAT}; upgrade tensmith, or export it again"
             )
         joined = container.member(data, container.CONSTANTS)
         ends = [0, *itertools.accumulate(expect(n, int) for n in document["constants"])]

@@ -164,7 +164,7 @@ def _preceded(call: Callable[..., list[Array]], hidden: list[Array]) -> Callable
 def _stored_code(
     data: bytes, label: str, contents: Manifest, variant: Variant
 ) -> dict[str, Binder]:
-    if contents.convention != manifest.convention():
+    if not manifest.is_callable(contents):
         raise _Outdated("another version of tensmith calls its code differently")
     with manifest.malformed(label, "manifest"):
         blob = data if variant.member is None else container.member(data, variant.member)

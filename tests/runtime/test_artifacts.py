@@ -176,7 +176,7 @@ def _function(document):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda d: d.update(format=2), "format version 2.*upgrade"),
+        (lambda d: d.update(format=3), "format version 3.*upgrade"),
         (lambda d: d.update(functions={}), "malformed"),
         (lambda d: d["variants"][0].update(architecture="riscv64"), "this CPU is"),
         (lambda d: d["variants"][0]["features"].append("AVX9"), "this CPU lacks AVX9"),
