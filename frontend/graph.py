@@ -90,9 +90,13 @@ class Node:
 
     A parameter is None, a bool, a number, a string, a size, a dtype, a NumPy array, a graph, or a
     tuple of those.
+
+    A node `has_effect` if its primitive is an effect, or if it runs a body that has one. Such a
+    node is never dropped, shared, repeated or moved out of its body, and keeps its order among
+    the others. It may have no results.
     """
 
-    __slots__ = ("operands", "params", "primitive", "results", "serial", "source")
+    __slots__ = ("has_effect", "operands", "params", "primitive", "results", "serial", "source")
 
     def __init__(
         self,
@@ -108,6 +112,9 @@ class Node:
         self.results = tuple([Var(type, self) for type in types])
         self.source = source
         self.serial = next(_serials)
+        self.has_effect: bool = primitive.effect or (
+            primitive.runs_bodies and any(body.has_effect for body in self.bodies())
+        )
 
     def bodies(self) -> Iterator[Graph]:
         """Yield the graphs among the parameters."""
@@ -123,7 +130,7 @@ class Node:
 class Graph:
     """A function from `inputs` to `outputs`. An output may be an input, or appear twice."""
 
-    __slots__ = ("__weakref__", "inputs", "nodes", "outputs")
+    __slots__ = ("__weakref__", "has_effect", "inputs", "nodes", "outputs")
 
     def __init__(
         self, inputs: Iterable[Var], nodes: Iterable[Node], outputs: Iterable[Var]
@@ -131,6 +138,7 @@ class Graph:
         self.inputs = tuple(inputs)
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
+        self.has_effect = any(node.has_effect for node in self.nodes)
 
     @property
     def input_types(self) -> list[Type]:
@@ -161,11 +169,11 @@ class Graph:
         return sizes.names([*found, *(item for item in items if not isinstance(item, Graph))])
 
     def pruned(self) -> Graph:
-        """Drop the nodes that no output needs. Every input stays."""
+        """Drop the nodes that no output and no effect needs. Every input stays."""
         live = set(self.outputs)
         kept = []
         for node in reversed(self.nodes):
-            if not live.isdisjoint(node.results):
+            if node.has_effect or not live.isdisjoint(node.results):
                 kept.append(node)
                 live.update(node.operands)
         return Graph(self.inputs, reversed(kept), self.outputs)
@@ -192,7 +200,8 @@ class Graph:
             arguments = [name[var] for var in node.operands]
             arguments += [f"{key}={_show(value)}" for key, value in node.params.items()]
             results = ", ".join(f"{name[var]}: {var.type}" for var in node.results)
-            yield f"  {results} = {node.primitive.name}({', '.join(arguments)})"
+            call = f"{node.primitive.name}({', '.join(arguments)})"
+            yield f"  {results} = {call}" if results else f"  {call}"
             for body in node.bodies():
                 yield from (f"    {line}" for line in body.lines())
         yield f"  return {', '.join(name[var] for var in self.outputs)}"
@@ -250,6 +259,11 @@ def map_params(params: Mapping[str, Any], function: Callable[[Any], Any]) -> dic
         return function(value) if isinstance(value, (Dim, Graph)) else value
 
     return {key: visit(value) for key, value in params.items()}
+
+
+def map_bodies(params: Mapping[str, Any], function: Callable[[Graph], Graph]) -> dict[str, Any]:
+    """Apply `function` to each graph in a node's parameters."""
+    return map_params(params, lambda item: function(item) if isinstance(item, Graph) else item)
 
 
 def _show(value: Any) -> str:

@@ -81,6 +81,26 @@ class Primitive:
         operands are `Linear`. It is the adjoint under `real(vdot(a, b))`.
     batch(operands, batched, **params) -> result. An operand that is `batched`, and at least one
         is, has the batch as its axis 0. So does every result, unless `batch` returns `Batched`.
+
+    Few primitives need the other rules.
+
+    is_linear(linear, **params) -> bool. Whether `transpose` applies, given which operands are
+        linear. Without it, it always does.
+    expansion(node) -> graph. Ordinary operations that lowering puts in place of the node.
+    cost(node) -> number. The work of running it once; see `transforms.costs`.
+
+    An `effect` acts outside the graph, where its first operand, a boolean, is true; see
+    `Node.has_effect`. It is `multiple`, and may have no results.
+
+    These are for a primitive with bodies. It `runs_bodies` unless they are only kept for a rule.
+
+    layout(**params) -> `transforms.bodies.Layout`. How the operands reach the bodies.
+    more_consts(count, rewrite, **params) -> the parameters that change when it gains `count`
+        first consts, other than the bodies, which go through `rewrite`, and `num_consts`.
+    split(operands, unknown, prices, **params) -> (results, unknown). It is called in a trace,
+        with at least one unknown operand, and each unknown result must come from a node that
+        reads one; see `transforms.partial_eval`.
+    running(node) -> the places at which `transpose` takes a `transforms.reverse.Running` operand.
     """
 
     name: str
@@ -91,6 +111,16 @@ class Primitive:
     batch: Callable[..., Any] | None = None
     multiple: bool = False
     elementwise: bool = False
+    _: dataclasses.KW_ONLY
+    is_linear: Callable[..., bool] | None = None
+    expansion: Callable[[Node], Graph] | None = None
+    cost: Callable[[Node], float] | None = None
+    effect: bool = False
+    runs_bodies: bool = True
+    layout: Callable[..., Any] | None = None
+    more_consts: Callable[..., dict[str, Any]] | None = None
+    split: Callable[..., tuple[list[Value], list[bool]]] | None = None
+    running: Callable[[Node], Sequence[int]] | None = None
 
     def __post_init__(self) -> None:
         assert self.name not in PRIMITIVES, self.name
@@ -305,7 +335,7 @@ def concrete(value: Value) -> Any:
                 return None
             known[leaf] = found
     for node in nodes:
-        if _has_symbols(node.params):
+        if node.has_effect or _has_symbols(node.params):
             return None
         results = node.primitive.compute([known[v] for v in node.operands], node.params)
         known.update(zip(node.results, results, strict=True))
@@ -363,9 +393,9 @@ def specialise(graph: Graph, values: Mapping[str, Size]) -> Graph:
 
     def step(node: Node, operands: list[Value]) -> list[Value]:
         params = node.params
-        if node.primitive.name == "scan" and bind(params["length"]) == 0:
+        if node.primitive.layout and "length" in params and bind(params["length"]) == 0:
             # A body that never runs need not fit the sizes: it may index an empty array.
-            carry = operands[params["counted"] + params["num_consts"] :][: params["num_carry"]]
+            _, _, carry, _ = node.primitive.layout(**params).operands(operands)
             ys: list[Any] = [bound(var.type) for var in node.results[len(carry) :]]
             if all(isinstance(size, int) and size >= 0 for y in ys for size in y.shape):
                 return [*carry, *(stage(np.zeros(y.shape, y.dtype)) for y in ys)]

@@ -43,7 +43,8 @@ def run_lanes(
 ) -> list[Value]:
     """Run or inline `graph` on a batch. Every result has the batch axis."""
     arguments = [stage(x) for x in arguments]
-    if not sizes.known(size, 1) and _is_small_loop(graph):
+    # Lanes that run apart run in any order, which effects must not.
+    if not sizes.known(size, 1) and not graph.has_effect and _is_small_loop(graph):
         shared, lane, have = partition(graph, batched)
         if _is_small_loop(lane):
             same, inputs = cut(call(shared, others(arguments, batched)), have.count(False))

@@ -1,7 +1,7 @@
 """`cond(index, *operands; branches)`: run one of several graphs. The int64 index is clamped.
 
 A batched index runs every branch and selects. A branch then still leaks nothing from the lanes
-that do not take it: neither a NaN in a derivative, nor a loop that would not end.
+that do not take it: no NaN in a derivative, no effect, and no loop that would not end.
 """
 
 from __future__ import annotations
@@ -37,12 +37,13 @@ from tensmith.frontend.tracing import (
     type_of,
 )
 from tensmith.frontend.transforms.batching import add_batch, run_batched, vectorise
+from tensmith.frontend.transforms.bodies import Layout
+from tensmith.frontend.transforms.effects import switchable
 from tensmith.frontend.transforms.forward import is_inexact, jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
-from tensmith.frontend.transforms.partial_eval import SPLIT_RULES, separate
+from tensmith.frontend.transforms.partial_eval import separate
 from tensmith.frontend.transforms.residuals import choose_residuals
 from tensmith.frontend.transforms.reverse import (
-    RUNNING_PLACES,
     is_linear,
     running_totals,
     transpose_graph,
@@ -60,6 +61,7 @@ _KEEP_ZEROS = frozenset(
 # The identity on values that only fill idle lanes. Unlike `stop_gradient` it can be transposed, to
 # zero, since the operands of a branch may themselves be tangents.
 filler_p = define("filler", lambda x: x, ANY, None, lambda cotangent, x: [None])
+filler_p.expansion = lambda node: trace_closed(lambda x: [x], [node.results[0].type])
 
 
 def check_types(found: Sequence[Type], expected: Sequence[Type], what: str) -> None:
@@ -150,7 +152,7 @@ def _split(
     def unknown_branch(graph: Graph, own: dict[int, Var]) -> Graph:
         residuals = [own.get(i, type) for i, type in enumerate(slots)]
         inputs = [*residuals, *chosen(graph.inputs, passed)]
-        return extract(graph, inputs, chosen(graph.outputs, flags))
+        return extract(graph, inputs, chosen(graph.outputs, flags), effects=False)
 
     first = cond(index, *others(operands, hidden), branches=list(map(known_branch, graphs, filled)))
     known, residuals = cut(first, flags.count(False))
@@ -177,8 +179,11 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
     size = type_of(mask).shape[0]
     names = {node.primitive.name for node in branch.walk() if not node.primitive.elementwise}
 
-    def run(*arguments: Value) -> list[Value]:
-        results, have = run_batched(branch, arguments, batched)
+    def run(mask: Value, *arguments: Value) -> list[Value]:
+        if branch.has_effect:
+            results, have = run_batched(switchable(branch), [mask, *arguments], [True, *batched])
+        else:
+            results, have = run_batched(branch, arguments, batched)
         return add_batch(results, have, [True] * len(have), size)
 
     def guarded(mask: Value, arguments: Operands, donor: Value | None) -> list[Value]:
@@ -188,10 +193,11 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
                 filler = broadcast(gather(padded_lanes(x), donor), shape, range(1, len(shape)))
             return select_lanes(mask, x, filler_p.bind(filler))
 
-        return run(*[guard(x) if has else x for x, has in zip(arguments, batched, strict=True)])
+        pairs = zip(arguments, batched, strict=True)
+        return run(mask, *[guard(x) if has else x for x, has in pairs])
 
     if names <= _KEEP_ZEROS:
-        return run(*operands)
+        return run(mask, *operands)
     read = {var for node in branch.nodes for var in node.operands}
     shared = [var for var in others(branch.inputs, batched) if var in read]
     if "while" not in names and not any(is_inexact(var.type) for var in shared):
@@ -224,9 +230,18 @@ def _batch(operands: Operands, batched: Flags, *, branches: Branches) -> Batched
     return Batched(results, [True] * len(results))
 
 
-cond_p = Primitive("cond", _type, _numpy, _jvp, _transpose, _batch, multiple=True)
-SPLIT_RULES[cond_p] = _split
-RUNNING_PLACES[cond_p] = lambda node: range(1, len(node.operands))
+cond_p = Primitive(
+    "cond",
+    _type,
+    _numpy,
+    _jvp,
+    _transpose,
+    _batch,
+    multiple=True,
+    layout=lambda *, branches: Layout(1, len(branches[0].inputs), 0),
+    split=_split,
+    running=lambda node: range(1, len(node.operands)),
+)
 
 
 def cond(index: Value, *operands: Value, branches: Sequence[Graph]) -> list[Value]:

@@ -19,14 +19,15 @@ from tensmith.frontend.primitives.shape import Flags, Operands, batch_size, move
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Batched, Primitive, Value, evaluate, trace_closed
 from tensmith.frontend.transforms.batching import stacked, vectorise
+from tensmith.frontend.transforms.effects import is_repeatable
 from tensmith.frontend.transforms.forward import jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
-from tensmith.frontend.transforms.partial_eval import SPLIT_RULES, separate
+from tensmith.frontend.transforms.partial_eval import separate
 from tensmith.frontend.transforms.reverse import is_linear, pull_back, transpose_graph
-from tensmith.frontend.transforms.subgraphs import call, extract, needed_inputs
+from tensmith.frontend.transforms.subgraphs import call, dependents, extract, needed_inputs
 
-# bind(body, places): apply a body to the operands at these places.
-Bind = Callable[[Graph, list[bool]], list[Value]]
+# bind(body, places, saved): apply a body to the operands at these places, then to saved results.
+Bind = Callable[[Graph, list[bool], list[Value]], list[Value]]
 # The most elements of a shared operand for which each lane gets a cotangent of its own.
 _PER_LANE = 256
 
@@ -36,14 +37,18 @@ barrier = barrier_p.bind
 
 
 def _recomputing(body: Graph, unknown: list[bool], bind: Bind) -> tuple[list[Value], list[bool]]:
-    """Split a call so that its unknown part starts from the operands."""
+    """Split a call so that its unknown part starts from the operands, and what callbacks gave."""
     graph, flags = separate(body, unknown)
     known = [not flag for flag in unknown]
     read = either(unknown, needed_inputs(graph, flags))
-    first = extract(graph, chosen(graph.inputs, known), others(graph.outputs, flags))
-    second = extract(graph, chosen(graph.inputs, read), chosen(graph.outputs, flags))
-    results = bind(first, known)
-    return merge(flags, bind(second, read), results), flags
+    tainted = dependents(graph, unknown)
+    once = [node for node in graph.nodes if not is_repeatable(node)]
+    saved = [var for node in once for var in node.results if var not in tainted]
+    first = extract(graph, chosen(graph.inputs, known), saved + others(graph.outputs, flags))
+    inputs = chosen(graph.inputs, read) + saved
+    second = extract(graph, inputs, chosen(graph.outputs, flags), effects=False)
+    residuals, results = cut(bind(first, known, []), len(saved))
+    return merge(flags, bind(second, read, residuals), results), flags
 
 
 def _checkpoint_type(*types: Type, body: Graph) -> list[Type]:
@@ -56,6 +61,15 @@ def _checkpoint_jvp(primals: Operands, tangents: Operands, *, body: Graph) -> tu
     dual, flags = jvp_graph(body, nonzero)
     results, outs = cut(checkpoint(*primals, *chosen(tangents, nonzero), body=dual), len(flags))
     return results, spread(outs, flags)
+
+
+def _checkpoint_split(
+    operands: Operands, unknown: list[bool], _: Any, *, body: Graph
+) -> tuple[list[Value], list[bool]]:
+    def bind(part: Graph, places: list[bool], saved: list[Value]) -> list[Value]:
+        return checkpoint(*chosen(operands, places), *saved, body=part)
+
+    return _recomputing(body, unknown, bind)
 
 
 def _checkpoint_transpose(cotangents: Operands, *operands: Value, body: Graph) -> Any:
@@ -84,9 +98,8 @@ checkpoint_p = Primitive(
     _checkpoint_transpose,
     _checkpoint_batch,
     multiple=True,
-)
-SPLIT_RULES[checkpoint_p] = lambda operands, unknown, _, *, body: _recomputing(
-    body, unknown, lambda part, places: checkpoint(*chosen(operands, places), body=part)
+    expansion=lambda node: node.params["body"],
+    split=_checkpoint_split,
 )
 
 
@@ -120,10 +133,9 @@ def _map_jvp(
 def _map_split(
     operands: Operands, unknown: list[bool], _: Any, *, body: Graph, batched: Flags, size: Size
 ) -> tuple[list[Value], list[bool]]:
-    def bind(part: Graph, places: list[bool]) -> list[Value]:
-        return map_(
-            *chosen(operands, places), body=part, batched=chosen(batched, places), size=size
-        )
+    def bind(part: Graph, places: list[bool], saved: list[Value]) -> list[Value]:
+        in_lanes = chosen(batched, places) + [True] * len(saved)
+        return map_(*chosen(operands, places), *saved, body=part, batched=in_lanes, size=size)
 
     return _recomputing(body, unknown, bind)
 
@@ -159,8 +171,10 @@ map_p = Primitive(
     _map_transpose,
     _map_batch,
     multiple=True,
+    expansion=lambda node: whole_batch(**node.params),
+    more_consts=lambda count, _, *, batched, **__: {"batched": (False,) * count + batched},
+    split=_map_split,
 )
-SPLIT_RULES[map_p] = _map_split
 
 
 def map_(*operands: Value, body: Graph, batched: Sequence[bool], size: Size) -> list[Value]:

@@ -3,7 +3,7 @@
 The tangent of a tied eigenvector is a column of NaN. A first derivative that does not depend on it
 never reads it, but differentiating that derivative would, in any plain matrix product. These
 primitives let a rule be written twice: plainly for its value, and column by column for its own
-derivative. Each stands for a graph of ordinary operations, which `EXPANSIONS` gives.
+derivative. Each stands for a graph of ordinary operations, its `expansion`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tensmith.frontend.control.checkpoint_map import whole_batch
-from tensmith.frontend.graph import Graph, Node, Type
+from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives.linalg.matrices import adjoint, matmul
@@ -27,11 +27,6 @@ Formula = Callable[..., Sequence[Value]]
 
 def _graph(formula: Formula, types: Iterable[Type], params: Mapping[str, Any]) -> Graph:
     return trace_closed(lambda *operands: formula(*operands, **params), types)
-
-
-def expansion(formula: Formula) -> Callable[[Node], Graph]:
-    """Return the function that gives a node of the primitive for `formula` as a graph."""
-    return lambda node: _graph(formula, [var.type for var in node.operands], node.params)
 
 
 def define(
@@ -50,6 +45,7 @@ def define(
         transpose,
         lambda xs, batched, **params: primitive.apply(sh.with_batch(xs, batched), params),
         multiple=True,
+        expansion=lambda node: _graph(formula, [var.type for var in node.operands], node.params),
     )
     return primitive
 
@@ -120,11 +116,8 @@ twinned_p = Primitive(
     _twinned_transpose,
     _twinned_batch,
     multiple=True,
+    expansion=lambda node: node.params["body"],
 )
-EXPANSIONS: dict[Primitive, Callable[[Node], Graph]] = {
-    column_product_p: expansion(_product),
-    twinned_p: lambda node: node.params["body"],
-}
 
 
 def twinned(formula: Formula, *operands: Value, **params: Any) -> list[Value]:

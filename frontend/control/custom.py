@@ -24,6 +24,7 @@ from tensmith.frontend.primitives.shape import Flags, Operands, batch_size
 from tensmith.frontend.sizes import Shape
 from tensmith.frontend.tracing import Primitive, Value, evaluate, specialise
 from tensmith.frontend.transforms.batching import add_batch
+from tensmith.frontend.transforms.effects import silenced
 from tensmith.frontend.transforms.forward import is_inexact, or_zeros, push_forward
 from tensmith.frontend.transforms.lists import chosen, cut, present, spread
 from tensmith.frontend.transforms.reverse import (
@@ -103,7 +104,8 @@ def _jvp(
         outs = spread(rest, map(is_inexact, body.output_types))
     if any(present(closed_over)):
         # The rule says nothing of what the function closes over, so that part is the body's own.
-        results, more = push_forward(body, primals, closed_over + [None] * len(given))
+        own = silenced(body) if any(present(given)) else body
+        results, more = push_forward(own, primals, closed_over + [None] * len(given))
         outs = list(map(add_tangents, outs, more))
     return results, outs
 
@@ -119,6 +121,23 @@ def _batch(
     return custom_jvp(operands, whole_batch(body, batched, size), lanes, num_consts)
 
 
+def _more_consts(
+    count: int,
+    rewrite: Callable[[Graph], Graph],
+    *,
+    rule: Rule,
+    num_consts: int,
+    symbols: Shape,
+    **_: Any,
+) -> dict[str, Any]:
+    names = sorted(sizes.names(symbols))
+    return {
+        "rule": Rule(lambda: rewrite(rule.graph(symbols)), rule.order, names),
+        "num_consts": num_consts + count,
+        "symbols": tuple(map(sizes.symbol, names)),
+    }
+
+
 custom_jvp_p = Primitive(
     "custom_jvp",
     _type,
@@ -128,6 +147,8 @@ custom_jvp_p = Primitive(
     lambda cotangents, *operands, body, **_: pull_back(body, operands, cotangents),
     _batch,
     multiple=True,
+    expansion=lambda node: node.params["body"],
+    more_consts=_more_consts,
 )
 
 
@@ -181,6 +202,9 @@ custom_linear_p = Primitive(
     _linear_transpose,
     _linear_batch,
     multiple=True,
+    expansion=lambda node: _forward(**node.params),
+    runs_bodies=False,
+    more_consts=lambda count, _, *, num_residuals, **__: {"num_residuals": num_residuals + count},
 )
 
 
@@ -189,12 +213,14 @@ def custom_linear(operands: Sequence[Value], backward: Graph, num_residuals: int
     return custom_linear_p.apply(operands, {"backward": backward, "num_residuals": num_residuals})
 
 
-EXPANSIONS: dict[Primitive, Callable[[Node], Graph]] = {
-    custom_jvp_p: lambda node: node.params["body"],
-    custom_linear_p: lambda node: _forward(**node.params),
-}
-
-
 def drop_rules(graph: Graph) -> Graph:
     """Return a graph that computes the same and is plain data, with no custom derivative left."""
-    return expand(graph, EXPANSIONS)
+
+    def without_rule(node: Node) -> Graph | None:
+        if node.primitive is custom_linear_p:
+            return _forward(**node.params)
+        return node.params["body"] if node.primitive is custom_jvp_p else None
+
+    if not any(node.primitive in (custom_jvp_p, custom_linear_p) for node in graph.walk()):
+        return graph
+    return expand(graph, without_rule)

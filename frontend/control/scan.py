@@ -39,7 +39,9 @@ from tensmith.frontend.tracing import (
     trace_closed,
 )
 from tensmith.frontend.transforms.batching import add_batch, stacked, vectorise
+from tensmith.frontend.transforms.bodies import Layout, layout_of
 from tensmith.frontend.transforms.costs import elements
+from tensmith.frontend.transforms.effects import silenced
 from tensmith.frontend.transforms.forward import jvp_graph, or_zeros
 from tensmith.frontend.transforms.lists import (
     chosen,
@@ -51,10 +53,9 @@ from tensmith.frontend.transforms.lists import (
     present,
     spread,
 )
-from tensmith.frontend.transforms.partial_eval import INVARIANT, SPLIT_RULES, TAPED, separate
+from tensmith.frontend.transforms.partial_eval import INVARIANT, TAPED, separate
 from tensmith.frontend.transforms.residuals import choose_residuals
 from tensmith.frontend.transforms.reverse import (
-    RUNNING_PLACES,
     is_linear,
     linear_operands,
     pull_back,
@@ -66,6 +67,7 @@ from tensmith.frontend.transforms.subgraphs import (
     extract,
     frontier,
     needed_inputs,
+    varying,
 )
 
 T = TypeVar("T")
@@ -84,25 +86,30 @@ class Loop(NamedTuple):
     num_carry: int
     counted: bool
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(int(self.counted), self.num_consts, self.num_carry)
+
     def groups(self, items: Sequence[T]) -> list[list[T]]:
         """Cut one item for each input of the body into consts, carry and xs."""
-        return cut(items, self.num_consts, self.num_carry)
+        return self.layout.inputs(items)
 
     def operands(self, items: Sequence[T]) -> list[list[T]]:
         """Cut one item for each operand into the count (none or one), consts, carry and xs."""
-        return cut(items, self.counted, self.num_consts, self.num_carry)
+        return self.layout.operands(items)
 
     def results(self, items: Sequence[T]) -> list[list[T]]:
         """Cut one item for each result into carry and ys."""
-        return cut(items, self.num_carry)
+        return self.layout.results(items)
 
     def run(
         self, body: Graph, count: Operands, consts: Operands, carry: Operands, xs: Operands
     ) -> list[list[Value]]:
         """Scan another body over the same steps, and return its carry and its ys."""
         loop = self._replace(body=body, num_consts=len(consts), num_carry=len(carry))
-        results = scan(*count, *consts, *carry, *xs, **loop._asdict()) if body.outputs else []
-        return loop.results(results)
+        if not body.outputs and not body.has_effect:
+            return [[], []]
+        return loop.results(scan(*count, *consts, *carry, *xs, **loop._asdict()))
 
 
 def _type(*types: Type, **params: Any) -> list[Type]:
@@ -182,9 +189,10 @@ def _jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[Any, Any
     return carry + ys, spread(d_carry + d_ys, in_carry + in_ys)
 
 
-def _split(
+def split_scan(
     operands: Operands, unknown: list[bool], prices: list[float], **params: Any
 ) -> tuple[list[Value], list[bool]]:
+    """Apply a scan as two: one of the known values, and one that reads what that saved."""
     loop = Loop(**params)
     count, consts, carry, xs = loop.operands(operands)
     _, in_consts, in_carry, in_xs = loop.operands(unknown)
@@ -204,19 +212,20 @@ def _split(
         return scan(*operands, **params), flags
     const_vars, carry_vars, x_vars = loop.groups(body.inputs)
     saved = choose_residuals(body, hidden, chosen(body.outputs, flags), prices, hoists=True)
-    varying = dependents(body, [i >= loop.num_consts for i in range(len(hidden))])
-    hoisted = [var for var in saved if var not in varying]
+    changing = varying(body, [i >= loop.num_consts for i in range(len(hidden))])
+    hoisted = [var for var in saved if var not in changing]
     x_read = [flag or var in saved for var, flag in zip(x_vars, in_xs, strict=True)]
-    taped = [var for var in saved if var in varying and var not in x_vars]
+    taped = [var for var in saved if var in changing and var not in x_vars]
 
     known = extract(body, others(body.inputs, hidden), others(body.outputs, flags) + taped)
     fixed = others(consts, in_consts)
     known_carry, rows = loop.run(known, count, fixed, others(carry, in_carry), others(xs, in_xs))
     known_ys, tape = cut(rows, in_ys.count(False))
-    invariants = call(extract(body, others(const_vars, in_consts), hoisted), fixed)
+    invariants = call(extract(body, others(const_vars, in_consts), hoisted, effects=False), fixed)
 
     inputs = hoisted + chosen(const_vars + carry_vars, in_consts + in_carry)
-    rest = extract(body, inputs + taped + chosen(x_vars, x_read), chosen(body.outputs, flags))
+    inputs += taped + chosen(x_vars, x_read)
+    rest = extract(body, inputs, chosen(body.outputs, flags), effects=False)
     consts, carry = invariants + chosen(consts, in_consts), chosen(carry, in_carry)
     carry, ys = loop.run(rest, count, consts, carry, tape + chosen(xs, x_read))
     return merge(flags, carry + ys, known_carry + known_ys), flags
@@ -254,6 +263,7 @@ def _lifting(loop: Loop, lifted: list[Var], operands: Operands) -> Graph:
 def _transpose(cotangents: Operands, *operands: Value, **params: Any) -> list[Value | None]:
     """Run the transposed body the other way. After a split, the whole carry is linear."""
     loop = Loop(**params)
+    loop = loop._replace(body=silenced(loop.body))
     count, consts, _, xs = loop.operands(operands)
     if lifted := _invariant_tangents(loop, is_linear(consts)):
         return pull_back(_lifting(loop, lifted, operands), operands, cotangents)
@@ -336,9 +346,18 @@ def _batch(operands: Operands, batched: Flags, **params: Any) -> Batched:
     return Batched(carry + swapped(ys, in_ys), in_carry + in_ys)
 
 
-scan_p = Primitive("scan", _type, _numpy, _jvp, _transpose, _batch, multiple=True)
-SPLIT_RULES[scan_p] = _split
-RUNNING_PLACES[scan_p] = lambda node: Loop(**node.params).operands(range(len(node.operands)))[1]
+scan_p = Primitive(
+    "scan",
+    _type,
+    _numpy,
+    _jvp,
+    _transpose,
+    _batch,
+    multiple=True,
+    layout=lambda **params: Loop(**params).layout,
+    split=split_scan,
+    running=lambda node: layout_of(node).operands(range(len(node.operands)))[1],
+)
 
 
 def scan(

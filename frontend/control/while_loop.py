@@ -19,7 +19,7 @@ from tensmith.frontend.control.scan import (
     carry_tangents,
     paired,
     regrouped,
-    scan_p,
+    split_scan,
 )
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as e
@@ -28,9 +28,11 @@ from tensmith.frontend.primitives.shape import Flags, Operands, batch_size
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Batched, Primitive, Value, evaluate, trace_closed, type_of
 from tensmith.frontend.transforms.batching import add_batch, run_batched, vectorise
+from tensmith.frontend.transforms.bodies import Layout
+from tensmith.frontend.transforms.effects import silenced, switchable
 from tensmith.frontend.transforms.forward import jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, fixpoint, merge, others, present, spread
-from tensmith.frontend.transforms.partial_eval import SPLIT_RULES, STORED, separate
+from tensmith.frontend.transforms.partial_eval import STORED, separate
 from tensmith.frontend.transforms.subgraphs import call, extract
 
 Bound = Size | None
@@ -102,12 +104,14 @@ def _split(
         num_consts=in_consts.count(False),
         max_steps=bound,
     )
+    # The effects have happened while the steps were counted.
+    cond, body = silenced(cond), silenced(body)
     if bound is None:
-        results = while_(*operands, **params)
+        results = while_(*operands, **{**params, "cond": cond, "body": body})
     else:
         loop = Loop(body, bound, False, num_consts, len(flags), counted=True)
         arguments = [count, *operands], [False, *unknown], [STORED, *prices]
-        results = SPLIT_RULES[scan_p](*arguments, **loop._asdict())[0]
+        results = split_scan(*arguments, **loop._asdict())[0]
     return merge(flags, chosen(results, flags), known), flags
 
 
@@ -139,7 +143,7 @@ def _batch(
     # The loop runs until its last lane is done, and carries which lanes are not.
     everywhere = [True] * len(carry)
     flags, carry = in_consts + everywhere, add_batch(carry, have, everywhere, size)
-    idle = extract(body, body.inputs, body.inputs[num_consts:])
+    idle = extract(body, body.inputs, body.inputs[num_consts:], effects=False)
     either_way = trace_closed(
         lambda go, *xs: branch.cond(e.convert(go, np.int64), *xs, branches=(idle, body)),
         [*cond.output_types, *body.input_types],
@@ -148,12 +152,15 @@ def _batch(
 
     def advance(*arguments: Value) -> list[Value]:
         consts, carry, (active,) = cut(arguments, num_consts, len(have))
-        if exposed:
+        if exposed or body.has_effect:
             carry = list(run_batched(either_way, [active, *consts, *carry], [True, *flags])[0])
         else:
             # Without reverse mode or an inner loop, what idle lanes compute can do no harm.
             after = add_batch(*run_batched(body, consts + carry, flags), everywhere, size)
             carry = [select_lanes(active, *pair) for pair in zip(after, carry, strict=True)]
+        if cond.has_effect:
+            (going,), _ = run_batched(switchable(cond), [active, *consts, *carry], [True, *flags])
+            return [*carry, e.and_(active, going)]
         return [*carry, *run_batched(cond, consts + carry, flags).results]
 
     start = [*consts, *carry, *run_batched(cond, consts + carry, flags).results]
@@ -163,8 +170,17 @@ def _batch(
     return Batched(results[:-1], everywhere)
 
 
-while_p = Primitive("while", _type, _numpy, _jvp, _transpose, _batch, multiple=True)
-SPLIT_RULES[while_p] = _split
+while_p = Primitive(
+    "while",
+    _type,
+    _numpy,
+    _jvp,
+    _transpose,
+    _batch,
+    multiple=True,
+    layout=lambda *, body, num_consts, **_: Layout(0, num_consts, len(body.outputs)),
+    split=_split,
+)
 
 
 def while_(

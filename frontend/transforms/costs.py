@@ -43,7 +43,7 @@ def node_cost(node: Node) -> float:
         if name == "while" or params.get("counted"):
             return _STEPS * sum(bodies)
         return sizes.estimate(params.get("length", params.get("size", 1))) * max(bodies)
-    size = max(map(elements, node.results))
+    size = max(map(elements, node.results), default=1)
     if name in _PER_ELEMENT or node.primitive.elementwise:
         return size * _PER_ELEMENT.get(name, _ELEMENTARY)
     if name == "dot":

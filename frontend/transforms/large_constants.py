@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensmith.frontend.graph import Graph, Node, map_params
+from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.tracing import Value, constant_p, interpret, replay, trace_closed, type_of
+from tensmith.frontend.transforms.bodies import with_consts
 
 Array: TypeAlias = np.ndarray[Any, Any]
 LARGE_BYTES = 8192
@@ -50,17 +51,8 @@ def _with_inputs(graph: Graph, hidden: Sequence[Array], arrays: Mapping[Node, Ar
             inner = _distinct([node], arrays)
             if not inner:
                 return replay(node, operands)
-            params = map_params(
-                node.params, lambda p: _with_inputs(p, inner, arrays) if isinstance(p, Graph) else p
-            )
-            if "num_consts" in params:
-                params["num_consts"] += len(inner)
-            if "batched" in params:
-                params["batched"] = (False,) * len(inner) + params["batched"]
-            # A branch's index and a scan's count come before what the bodies take.
-            first = int(node.primitive.name == "cond" or params.get("counted", False))
-            operands[first:first] = [given[id(array)] for array in inner]
-            return node.primitive.apply(operands, params)
+            consts = [given[id(array)] for array in inner]
+            return with_consts(node, consts, operands, lambda g: _with_inputs(g, inner, arrays))
 
         return interpret(graph, inputs[len(hidden) :], step)
 

@@ -7,22 +7,18 @@ that the split follows data dependence alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensmith.frontend.graph import Graph, Node
-from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
+from tensmith.frontend.tracing import Value, interpret, replay, trace_closed
 from tensmith.frontend.transforms.lists import chosen, others
-from tensmith.frontend.transforms.subgraphs import dependents, frontier
+from tensmith.frontend.transforms.subgraphs import dependents, extract, frontier, varying
 
 # What it costs to keep a known value for the unknown part, relative to its size.
 INVARIANT = 0.0  # The same in every step of the enclosing loop.
 STORED = 0.25  # In memory anyway, so that it is only read again.
 TAPED = 1.0  # Written out in every step of the enclosing loop.
-
-# rule(operands, unknown, prices, **params) -> (results, unknown). It is called in a trace, with
-# at least one unknown operand, and each unknown result must come from a node that reads one.
-SPLIT_RULES: dict[Primitive, Callable[..., tuple[list[Value], list[bool]]]] = {}
 
 
 class Split(NamedTuple):
@@ -42,21 +38,19 @@ def separate(
     `prices` has one for each input, if the graph is the body of a loop or inside one.
     """
     tainted = dependents(graph, unknown)
-    if not any(
-        n.primitive in SPLIT_RULES and not tainted.isdisjoint(n.results) for n in graph.nodes
-    ):
+    if not any(n.primitive.split and not tainted.isdisjoint(n.operands) for n in graph.nodes):
         return graph, [var in tainted for var in graph.outputs]
     price = dict(zip(graph.inputs, prices or [STORED] * len(unknown), strict=True))
-    varying = dependents(graph, [price[var] != INVARIANT for var in graph.inputs])
+    changing = varying(graph, [price[var] != INVARIANT for var in graph.inputs])
     inner = STORED if prices is None else TAPED
     flags: list[bool] = []
 
     def step(node: Node, pairs: list[tuple[Value, bool]]) -> list[tuple[Value, bool]]:
         operands, hidden = [x for x, _ in pairs], [flag for _, flag in pairs]
-        if node.primitive not in SPLIT_RULES or not any(hidden):
+        if node.primitive.split is None or not any(hidden):
             return [(result, any(hidden)) for result in replay(node, operands)]
-        costs = [price.get(var, inner if var in varying else INVARIANT) for var in node.operands]
-        results, hidden = SPLIT_RULES[node.primitive](operands, hidden, costs, **node.params)
+        costs = [price.get(var, inner if var in changing else INVARIANT) for var in node.operands]
+        results, hidden = node.primitive.split(operands, hidden, costs, **node.params)
         return list(zip(results, hidden, strict=True))
 
     def function(*arguments: Value) -> list[Value]:
@@ -70,19 +64,17 @@ def separate(
 def partition(graph: Graph, unknown: Sequence[bool], force: Sequence[bool] | None = None) -> Split:
     """Split by data dependence alone. The outputs flagged in `force` count as unknown.
 
-    The parts share the nodes of `graph`, so `extract` the unknown one before making it a body.
+    Effects happen in the known part. One that reads an unknown value is dropped.
     """
     tainted = dependents(graph, unknown)
     flags = [var in tainted or bool(force and force[i]) for i, var in enumerate(graph.outputs)]
     outputs = chosen(graph.outputs, flags)
     residuals = frontier(graph, tainted, outputs)
-    hidden = [node.results[0] in tainted for node in graph.nodes]
+    hidden = [not tainted.isdisjoint(node.operands) for node in graph.nodes]
     results = others(graph.outputs, flags) + residuals
     return Split(
         Graph(others(graph.inputs, unknown), others(graph.nodes, hidden), results).pruned(),
-        Graph(
-            residuals + chosen(graph.inputs, unknown), chosen(graph.nodes, hidden), outputs
-        ).pruned(),
+        extract(graph, residuals + chosen(graph.inputs, unknown), outputs, effects=False),
         flags,
     )
 

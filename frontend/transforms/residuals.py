@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.transforms.costs import elements, node_cost
+from tensmith.frontend.transforms.effects import is_repeatable
 from tensmith.frontend.transforms.partial_eval import INVARIANT, TAPED
-from tensmith.frontend.transforms.subgraphs import dependents, frontier
+from tensmith.frontend.transforms.subgraphs import dependents, frontier, varying
 
 # Writing a byte to a tape and reading it back, in the units of `node_cost`.
 _TAPE_COST = 0.75
@@ -108,16 +109,18 @@ def choose_residuals(
     end up on the tape, so it gets none but inputs.
     """
     price = dict(zip(graph.inputs, prices, strict=True))
-    varying = dependents(graph, [cost != INVARIANT for cost in prices])
+    changing = varying(graph, [cost != INVARIANT for cost in prices])
 
     def saving(var: Var) -> float:
-        if not (hoists or var in varying or var in price):
+        if not (hoists or var in changing or var in price):
             return math.inf
         size = elements(var) * var.type.dtype.itemsize
-        return _HOIST_COST + _TAPE_COST * size * price.get(var, TAPED if var in varying else 0)
+        return _HOIST_COST + _TAPE_COST * size * price.get(var, TAPED if var in changing else 0)
 
     def computing(node: Node) -> float:
-        return node_cost(node) if hoists or node.results[0] in varying else 0
+        if not is_repeatable(node):
+            return math.inf
+        return node_cost(node) if hoists or node.results[0] in changing else 0
 
     return cheapest_cut(
         graph, frontier(graph, dependents(graph, unknown), outputs), saving, computing

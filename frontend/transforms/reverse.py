@@ -12,9 +12,10 @@ from typing import Any
 from tensmith.errors import TensmithError, TraceError
 from tensmith.frontend import source
 from tensmith.frontend.graph import Graph, Node, Type, Var
-from tensmith.frontend.tracing import Linear, Primitive, Value, replay, trace_closed
+from tensmith.frontend.tracing import Linear, Value, replay, trace_closed
 from tensmith.frontend.transforms.accumulate import accumulate
 from tensmith.frontend.transforms.costs import elements
+from tensmith.frontend.transforms.effects import silenced
 from tensmith.frontend.transforms.forward import is_inexact, jvp_graph, or_zeros
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
 from tensmith.frontend.transforms.partial_eval import separate, split
@@ -31,8 +32,7 @@ class Running(Linear):
     total: Value
 
 
-# For a primitive whose transpose rule takes `Running` operands, at which places it does.
-RUNNING_PLACES: dict[Primitive, Callable[[Node], Sequence[int]]] = {}
+# A total with no more elements than this is cheaper to add to afterwards than to pass in.
 _RUNNING_FROM = 64
 
 
@@ -106,6 +106,7 @@ def pull_back(
     linear = is_linear(operands)
     graph = separate(graph, linear)[0]
     graph = Graph(graph.inputs, graph.nodes, chosen(graph.outputs, present(cotangents))).pruned()
+    graph = silenced(graph)
     tainted = dependents(graph, linear)
     values = dict(zip(graph.inputs, operands, strict=True))
     totals: dict[Var, Value] = {}
@@ -130,7 +131,7 @@ def pull_back(
             if any(seed is not None for seed in seeds):
                 source.current.source = node.source
                 given = [Linear(v.type) if v in tainted else values[v] for v in node.operands]
-                for i in RUNNING_PLACES.get(node.primitive, lambda _: ())(node):
+                for i in node.primitive.running(node) if node.primitive.running else ():
                     if (var := node.operands[i]) in totals and elements(var) > _RUNNING_FROM:
                         given[i] = Running(var.type, totals.pop(var))
                 for var, part in zip(node.operands, _transpose(node, seeds, given), strict=True):

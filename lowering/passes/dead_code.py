@@ -1,4 +1,4 @@
-"""Remove what no output needs, down to single carries, and the unused factors of a matrix.
+"""Remove what no output or effect needs, down to single carries and the factors of a matrix.
 
 Liveness is one worklist over every graph at once, so nested loops need no repeated fixpoint.
 """
@@ -28,7 +28,7 @@ def remove_dead_code(graph: Graph) -> Graph:
         if node.primitive.name in _CONTROL:
             _link(node, needs)
     live: set[Var | Node] = set()
-    stack: list[Var | Node] = list(graph.outputs)
+    stack: list[Var | Node] = [*graph.outputs, *(n for n in graph.walk() if n.has_effect)]
     while stack:
         item = stack.pop()
         if item not in live:

@@ -26,13 +26,17 @@ def _reordered(graph: Graph) -> list[Node]:
         if node.primitive.name in _ALIASES:
             base[node.results[0]] = base.get(node.operands[0], node.operands[0])
     turn: dict[Node | None, float] = {None: 0}
+    last_effect = 0.0
     for position, node in enumerate(graph.nodes):
-        turn[node] = max([position, *(turn[var.node] for var in node.operands)])
+        turn[node] = max([position, last_effect, *(turn[var.node] for var in node.operands)])
         if node.primitive.name in UPDATES and elements(node.results[0]) > _SMALL:
             old = base.get(node.operands[0], node.operands[0])
             # A broadcast is in no memory that the update could take over.
             if old.node is None or old.node.primitive.name != "broadcast":
                 turn[node] = max(turn[node], last_read[old] + 0.5)
+        if node.has_effect:
+            # Nothing overtakes an effect: a loop after a failed check might never end.
+            last_effect = turn[node]
     return sorted(graph.nodes, key=turn.__getitem__)
 
 

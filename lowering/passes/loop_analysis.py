@@ -107,7 +107,7 @@ def rewrite_scans(graph: Graph, plan: Callable[[Loop], Rewrite | None], least_st
         # A counted scan's unvisited rows hold anything, and one with no carry runs on threads.
         if loop.counted or not loop.num_carry or sizes.known(loop.length, least_steps - 1):
             return None
-        rewrite = plan(loop)
+        rewrite = None if loop.body.has_effect else plan(loop)
         return None if rewrite is None else lambda operands: rewrite(*loop.groups(operands))
 
     return rewrite_control(graph, for_scan)

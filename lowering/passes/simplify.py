@@ -94,9 +94,13 @@ class _Simplifier:
             self.source = node.source
             operands = [values[var] for var in node.operands]
             control = _CONTROL.get(node.primitive.name)
-            if control is None:
+            if node.primitive.effect:
+                results = self.effect(node, operands)
+            elif control is None:
                 types = [var.type for var in node.results]
                 results = self.rewritten(node.primitive, operands, node.params, types)
+            elif node.has_effect:
+                results = control(self, node, operands)
             else:
                 seen, key = self.blocks[-1].seen, _key(node.primitive.name, operands, node.params)
                 if key not in seen:
@@ -104,6 +108,13 @@ class _Simplifier:
                 results = seen[key]
             values.update(zip(node.results, results, strict=True))
         return [values[var] for var in graph.outputs]
+
+    def effect(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
+        """Keep an effect as it is, unless it has no results and is never enabled."""
+        enabled = rewrites.splat(operands[0])
+        if enabled is not None and not enabled and not node.results:
+            return []
+        return self.place(node.primitive, operands, node.params, [v.type for v in node.results])
 
     def emit(self, name: str, /, *operands: Var, **params: Any) -> Var:
         """Apply a primitive that has one result, and simplify it."""
@@ -147,10 +158,11 @@ class _Simplifier:
         node = Node(primitive, operands, params, types, self.source)
         if primitive.name not in _FREE:
             level = max(level, self.blocks[-1].floor)
-        if level < len(self.blocks) - 1 and _may_not_end(node):
+        if level < len(self.blocks) - 1 and (node.has_effect or _may_not_end(node)):
             level = len(self.blocks) - 1
         self.blocks[level].nodes.append(node)
-        self.blocks[level].seen[key] = node.results
+        if not node.has_effect:
+            self.blocks[level].seen[key] = node.results
         for var in node.results:
             self.level[var] = level
         return node.results

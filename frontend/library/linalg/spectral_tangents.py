@@ -234,6 +234,3 @@ def eigh_tangents(da: Value, a: Value, results: Results, ties: str) -> Results:
 def svd_tangents(da: Value, a: Value, results: Results, ties: str) -> Results:
     """Return the tangents of the `results` of `svd`, with vectors."""
     return _tangents(_svd_tangents, da, a, *results, ties=ties)
-
-
-EXPANSIONS = {**columnwise.EXPANSIONS, resolvent_p: columnwise.expansion(_resolvent)}
