@@ -3,6 +3,8 @@
 # ruff: noqa: F403
 import sys as _sys
 
+from tensmith.frontend.library.divisors import *
+from tensmith.frontend.library.flattening import *
 from tensmith.frontend.library.mapping import *
 from tensmith.frontend.library.polynomials import *
 from tensmith.frontend.ops.calculus import *
@@ -12,6 +14,7 @@ from tensmith.frontend.ops.einsum import *
 from tensmith.frontend.ops.elementary import *
 from tensmith.frontend.ops.elementwise import *
 from tensmith.frontend.ops.float_parts import *
+from tensmith.frontend.ops.histograms import *
 from tensmith.frontend.ops.indexing import *
 from tensmith.frontend.ops.joining import *
 from tensmith.frontend.ops.manipulation import *
@@ -24,10 +27,10 @@ from tensmith.frontend.ops.statistics import *
 
 _MODULES = {
     "ops": (
-        "calculus creation dtypes einsum elementary elementwise float_parts indexing joining "
-        "manipulation padding predicates products reductions searching statistics"
+        "calculus creation dtypes einsum elementary elementwise float_parts histograms indexing "
+        "joining manipulation padding predicates products reductions searching statistics"
     ),
-    "library": "mapping polynomials",
+    "library": "divisors flattening mapping polynomials",
 }
 
 __all__ = [

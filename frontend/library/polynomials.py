@@ -10,9 +10,9 @@ from tensmith.errors import ArgumentError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
-from tensmith.frontend.ops.creation import vander
+from tensmith.frontend.ops.creation import eye, vander
 from tensmith.frontend.ops.elementary import sqrt
-from tensmith.frontend.ops.joining import unstack
+from tensmith.frontend.ops.joining import concat, unstack
 from tensmith.frontend.ops.manipulation import atleast_1d, expand_dims, flip, part, ravel
 from tensmith.frontend.ops.padding import pad, sliding_window_view
 from tensmith.frontend.ops.promotion import (
@@ -30,10 +30,10 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.subscripts import read
 from tensmith.frontend.primitives import shape as strict
-from tensmith.frontend.primitives.elementwise import squared_modulus
-from tensmith.frontend.tracing import Value
+from tensmith.frontend.primitives.elementwise import complex_dtype, squared_modulus
+from tensmith.frontend.tracing import Value, concrete
 
-__all__ = ["convolve", "correlate", "polyder", "polyfit", "polyval"]
+__all__ = ["convolve", "correlate", "polyder", "polyfit", "polyval", "roots"]
 
 # A filter with up to this many taps is a sum of shifted slices, which fuses into one loop.
 _UNROLLED_TAPS = 16
@@ -155,3 +155,25 @@ def polyfit(
     return e.divide(
         lstsq(e.divide(design, lengths), values, rcond)[0], expand_dims(lengths, columns)
     )
+
+
+@array_function("roots")
+def roots(p: ArrayLike) -> Value:
+    """Return the roots of a polynomial: the eigenvalues of its companion matrix, always complex.
+
+    Leading zeros are dropped if `p` is known while tracing.
+
+    >>> ts.sort(ts.roots([1, -3, 2])).round(12)
+    array([1.+0.j, 2.+0.j])
+    """
+    from tensmith.frontend.library.linalg.spectral import eigvals
+
+    (value,) = promote_inexact(atleast_1d(p))
+    check_rank(value, 1, 1)
+    if (known := concrete(value)) is not None:
+        value = part(value, 0, len(known) - len(np.trim_zeros(known, "f")), None)
+    degree, dtype = shape_of(value)[0] - 1, dtype_of(value)
+    if sizes.known(degree, 0):
+        return strict.full((0,), 0, complex_dtype(dtype))
+    top = e.divide(part(value, 0, 1, None), e.negative(read(value, 0)))
+    return eigvals(concat([expand_dims(top, 0), eye(degree - 1, degree, dtype=dtype)]))

@@ -22,9 +22,10 @@ from tensmith.frontend.ops.products import contract, factors
 from tensmith.frontend.ops.promotion import as_dtype, as_value, cast, check_option
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.contraction import Labels
+from tensmith.frontend.primitives.elementwise import eq, masked
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import iota, reshape, transpose
+from tensmith.frontend.primitives.shape import broadcast, iota, positions, reshape, transpose
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Value, type_of
@@ -122,11 +123,9 @@ def _spell_out(
             output = [..., *sorted(label for label, count in uses.items() if count == 1)]
         except TypeError:
             raise ArgumentError("the labels have no order; list those of the result") from None
-    for label, count in collections.Counter(output).items():
+    for label in output:
         if label is not ... and label not in uses:
             raise ArgumentError(f"the result's label {label!r} is in no operand")
-        if count > 1:
-            raise ArgumentError(f"the label {label!r} is in the result {count} times; use it once")
     if hidden and ... not in output:
         raise ArgumentError(
             "the operands have axes under '...' and the result has no '...'; add it, or label "
@@ -167,16 +166,22 @@ def _extents(inputs: Sequence[Term], shapes: Sequence[Shape]) -> dict[Any, Size]
 
 
 class _Expression(NamedTuple):
-    """An einsum with numbered labels. None in `axes` marks an axis of size 1 that is dropped."""
+    """An einsum with numbered labels. None in `axes` marks an axis of size 1 that is dropped.
+
+    `shape` has an axis for each distinct label of the result, and `places` tells which of those
+    each of the result's own axes is.
+    """
 
     axes: list[list[int | None]]
     network: paths.Network
     shape: Shape
+    places: list[int]
     names: list[Any]
 
 
 def _analyse(terms: Sequence[Term], output: Term | None, shapes: Sequence[Shape]) -> _Expression:
-    inputs, output = _spell_out(terms, output, shapes)
+    inputs, written = _spell_out(terms, output, shapes)
+    output = list(dict.fromkeys(written))
     extent = _extents(inputs, shapes)
     # With so many labels, those of size 1 could push an intermediate past the limit on rank.
     names = [label for label, size in extent.items() if size != 1 or len(extent) <= MAX_RANK]
@@ -196,7 +201,8 @@ def _analyse(terms: Sequence[Term], output: Term | None, shapes: Sequence[Shape]
         result,
         tuple(max(sizes.estimate(extent[label]), 1) for label in names),
     )
-    return _Expression(axes, network, tuple(extent[label] for label in output), names)
+    shape = tuple(extent[label] for label in output)
+    return _Expression(axes, network, shape, list(map(output.index, written)), names)
 
 
 def _reduced(x: Value, axes: Sequence[int | None], kept: Labels) -> Value:
@@ -215,6 +221,18 @@ def _reduced(x: Value, axes: Sequence[int | None], kept: Labels) -> Value:
         x = reduce(x, "max" if type_of(x).dtype == np.bool_ else "sum", summed)
         labels = [label for label in labels if label in kept]
     return transpose(x, [labels.index(label) for label in kept])
+
+
+def _on_diagonals(x: Value, places: Sequence[int]) -> Value:
+    """Put axis `places[i]` of `x` along axis `i`, with zeros where its copies disagree."""
+    if len(places) == type_of(x).ndim:
+        return x
+    shape = tuple(type_of(x).shape[place] for place in places)
+    result = broadcast(x, shape, [places.index(axis) for axis in range(type_of(x).ndim)])
+    for axis, place in enumerate(places):
+        if (first := places.index(place)) != axis:
+            result = masked(eq(positions(shape, first), positions(shape, axis)), result)
+    return result
 
 
 def _values(operands: Sequence[Any], dtype: Any, casting: Any) -> list[Value]:
@@ -240,6 +258,7 @@ def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None, casting: s
     The arguments are subscripts and then operands, or each operand followed by a list of labels.
     Any character but `.`, `,`, `-`, `>` and a space is a label. `optimize` is one of opt_einsum's
     names, a path, or an optimizer object; `"auto"` searches longer the costlier the contraction.
+    A label that is repeated in the result, as in `"i->ii"`, fills a diagonal.
 
     >>> ts.einsum("ij,jk,k->i", np.eye(2), [[1, 2], [3, 4]], [1, 10])
     array([21., 43.])
@@ -248,7 +267,7 @@ def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None, casting: s
     """
     arrays, terms, output = _parse(operands)
     values = _values(arrays, dtype, casting)
-    axes, network, shape, _ = _analyse(terms, output, [type_of(x).shape for x in values])
+    axes, network, shape, places, _ = _analyse(terms, output, [type_of(x).shape for x in values])
     labels = list(network.inputs)
     tensors = dict(enumerate(map(_reduced, values, axes, labels)))
     steps = paths.steps(network, paths.find_path(network, optimize))
@@ -259,7 +278,8 @@ def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None, casting: s
         labels.append(kept)
     (result,) = tensors.values()
     result = transpose(result, [labels[-1].index(label) for label in network.output])
-    return result if type_of(result).ndim == len(shape) else reshape(result, shape)
+    result = result if type_of(result).ndim == len(shape) else reshape(result, shape)
+    return _on_diagonals(result, places)
 
 
 @dataclasses.dataclass(frozen=True, slots=True, repr=False)

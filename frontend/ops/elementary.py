@@ -27,7 +27,8 @@ __all__ = [
     "acos", "acosh", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
     "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "deg2rad",
     "degrees", "exp", "exp2", "expm1", "heaviside", "hypot", "log", "log10", "log1p", "log2",
-    "logaddexp", "logaddexp2", "rad2deg", "radians", "sin", "sinc", "sinh", "sqrt", "tan", "tanh",
+    "logaddexp", "logaddexp2", "rad2deg", "radians", "rsqrt", "sin", "sinc", "sinh", "sqrt", "tan",
+    "tanh",
 ]  # fmt: skip
 
 _any = functools.partial(ufunc, widen=floating, module=__name__)
@@ -55,6 +56,8 @@ def _step(x: Value, at_zero: Value) -> Value:
 
 # fmt: off
 sqrt = _any("sqrt", strict.sqrt, "the square root", "[4, 9]", "array([2., 3.])")
+rsqrt = _any("rsqrt", lambda x: strict.div(full_like(x, 1), strict.sqrt(x)), "`1 / sqrt(x)`",
+    "[4, 0.25]", "array([0.5, 2. ])")
 cbrt = _real("cbrt", strict.cbrt, "the real cube root", "[-8, 27]", "array([-2.,  3.])")
 exp = _any("exp", strict.exp, "`e**x`", "[0, 1]", "array([1.        , 2.71828183])")
 exp2 = _any("exp2", strict.exp2, "`2**x`", "[-1, 3]", "array([0.5, 8. ])")

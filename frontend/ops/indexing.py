@@ -50,7 +50,8 @@ from tensmith.frontend.tracing import Value
 
 __all__ = [
     "at", "choose", "diag", "diagflat", "diagonal", "dynamic_slice", "dynamic_update_slice", "ix_",
-    "piecewise", "ravel_multi_index", "select", "take", "take_along_axis", "trace", "unravel_index",
+    "piecewise", "put_along_axis", "ravel_multi_index", "select", "take", "take_along_axis",
+    "trace", "unravel_index",
 ]  # fmt: skip
 
 
@@ -167,11 +168,22 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     return dynamic.gather(value, *grid)
 
 
-def put_along_axis(x: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None) -> Value:
-    """Return `x` with `values` at the places that `take_along_axis` reads."""
-    value, grid = _along_axis(x, indices, axis)
+@array_function("put_along_axis")
+def put_along_axis(
+    arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None
+) -> Value:
+    """Return a copy of `arr` with `values` at the places that `take_along_axis` reads.
+
+    `np.put_along_axis` writes to a traced array in place.
+
+    >>> ts.put_along_axis([[1, 2], [3, 4]], [[1], [0]], 9, axis=1)
+    array([[1, 9],
+           [9, 4]])
+    """
+    value, grid = _along_axis(arr, indices, axis)
     updates = stretch(as_value(values, dtype_of(value)), shape_of(grid[0]))
-    return strict.reshape(dynamic.scatter(value, updates, *grid, mode="set"), shape_of(as_value(x)))
+    written = dynamic.scatter(value, updates, *grid, mode="set")
+    return strict.reshape(written, shape_of(as_value(arr)))
 
 
 @array_function("choose")

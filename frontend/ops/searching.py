@@ -15,15 +15,14 @@ from tensmith.errors import ArgumentError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.creation import linspace
 from tensmith.frontend.ops.indexing import take, take_along_axis
 from tensmith.frontend.ops.joining import stack
 from tensmith.frontend.ops.manipulation import expand_dims, flip, part, ravel, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_count,
-    as_int,
     as_strong,
+    as_tuple,
     as_value,
     cast,
     check_kind,
@@ -32,20 +31,27 @@ from tensmith.frontend.ops.promotion import (
     common_dtype,
     dtype_of,
     promote,
-    promote_inexact,
     shape_of,
+    stretch,
 )
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.ops.subscripts import as_indices, read
+from tensmith.frontend.ops.subscripts import as_indices
 from tensmith.frontend.primitives import sorting
-from tensmith.frontend.primitives.indexing import clamp, scatter
-from tensmith.frontend.primitives.shape import full, full_like, moveaxis, reshape, slice_axis
+from tensmith.frontend.primitives.indexing import scatter
+from tensmith.frontend.primitives.shape import (
+    full,
+    full_like,
+    moveaxis,
+    positions,
+    reshape,
+    slice_axis,
+)
 from tensmith.frontend.tracing import Tracer, Value, concrete
 
 __all__ = [
-    "argpartition", "argsort", "argwhere", "bincount", "digitize", "flatnonzero", "histogram",
-    "isin", "lexsort", "nonzero", "partition", "searchsorted", "sort", "top_k", "unique",
-    "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "argpartition", "argsort", "argwhere", "bincount", "digitize", "flatnonzero", "isin", "lexsort",
+    "nonzero", "partition", "searchsorted", "sort", "top_k", "unique", "unique_all",
+    "unique_counts", "unique_inverse", "unique_values",
 ]  # fmt: skip
 
 _SORT_KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
@@ -290,80 +296,57 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: Any = 0) -> Val
     return scatter(full((length,), 0, dtype_of(amounts)), amounts, index, mode="add")
 
 
-def _span(x: Value) -> tuple[Value, Value]:
-    """Return the smallest and the largest element, or as NumPy does 0 and 1 if there is none."""
-    (value,) = promote_inexact(x)
-    low, high = reductions.min(value, initial=np.inf), reductions.max(value, initial=-np.inf)
-    empty = e.greater(low, high)
-    return e.where(empty, 0, low), e.where(empty, 1, high)
-
-
-@array_function("histogram")
-def histogram(
-    x: ArrayLike,
-    bins: Any = 10,
-    range: Any = None,
-    density: bool | None = None,
-    weights: ArrayLike = None,
-) -> tuple[Value, Value]:
-    """Return the count in each bin, and the edges. `bins` is their number, or the rising edges.
-
-    >>> ts.histogram([0.0, 0.2, 1.0], bins=2)
-    (array([2, 1]), array([0. , 0.5, 1. ]))
-    """
-    value = ravel(x)
-    if isinstance(bins, str):
-        raise ArgumentError(f"bins={bins!r} lets values decide a shape; give a number or the edges")
-    if as_value(bins).ndim:
-        edges = as_value(bins)
-    else:
-        ends = _span(value) if range is None else range
-        low, high, _ = promote_inexact(*ends, value)
-        margin = e.multiply(cast(e.equal(low, high), dtype_of(low)), 0.5)
-        edges = linspace(e.subtract(low, margin), e.add(high, margin), as_int(bins, "bins") + 1)
-    count = shape_of(edges)[0] - 1
-    sizes.require(1, count, lambda: "a histogram needs at least one bin")
-    inside = e.logical_and(
-        e.greater_equal(value, read(edges, 0)), e.less_equal(value, read(edges, -1))
-    )
-    amounts = e.where(inside, 1 if weights is None else ravel(weights), 0)
-    index = clamp(e.subtract(searchsorted(edges, value, "right"), 1), count - 1)
-    totals = scatter(full((count,), 0, dtype_of(amounts)), amounts, index, mode="add")
-    if density:
-        widths = cast(e.subtract(part(edges, 0, 1, None), part(edges, 0, None, -1)), np.float64)
-        totals = e.divide(e.divide(totals, widths), reductions.sum(totals))
-    return totals, edges
-
-
 @array_function("nonzero")
-def nonzero(x: ArrayLike, /) -> tuple[Value, ...]:
-    """Return, for each axis, the indices of the elements that are not zero. `x` must be known.
+def nonzero(x: ArrayLike, /, *, size: Any = None, fill_value: Any = None) -> tuple[Value, ...]:
+    """Return, for each axis, the indices of the elements that are not zero.
+
+    A traced `x` needs the `size` of the result, which is cut to it or padded with `fill_value`:
+    one integer, or one for each axis. The default is 0.
 
     >>> ts.nonzero([0, 3, 4])
     (array([1, 2]),)
+    >>> ts.nonzero([0, 3, 4], size=3, fill_value=-1)
+    (array([ 1,  2, -1]),)
     """
-    check_rank(as_value(x), 1)
-    return np.nonzero(known_values(x, "use ts.where(mask, a, b), ts.count_nonzero or ts.argmax"))
+    value = as_value(x)
+    check_rank(value, 1)
+    if size is None:
+        return np.nonzero(known_values(x, "pass size= to ts.nonzero, or use ts.where(mask, a, b)"))
+    fills = as_tuple(0 if fill_value is None else fill_value)
+    if len(fills) not in (1, value.ndim):
+        raise ArgumentError(f"fill_value has {len(fills)} entries for {value.ndim} axes")
+    found, count = cast(ravel(value), np.bool_), as_count(size, "size")
+    # The zeros go to a slot out of range, where a write is dropped.
+    slots = e.where(found, e.subtract(reductions.cumsum(found), 1), -1)
+    return tuple(
+        scatter(
+            stretch(cast(as_indices(fills[axis % len(fills)]), np.int64), (count,)),
+            ravel(positions(shape_of(value), axis)),
+            slots,
+            mode="set",
+        )
+        for axis in range(value.ndim)
+    )
 
 
 @array_function("flatnonzero")
-def flatnonzero(x: ArrayLike) -> Value:
-    """Return the indices of the elements of the flattened array that are not zero.
+def flatnonzero(x: ArrayLike, *, size: Any = None, fill_value: Any = None) -> Value:
+    """Do what `nonzero` does, for the flattened array.
 
     >>> ts.flatnonzero([[0, 3], [4, 0]])
     array([1, 2])
     """
-    return nonzero(ravel(x))[0]
+    return nonzero(ravel(x), size=size, fill_value=fill_value)[0]
 
 
 @array_function("argwhere")
-def argwhere(x: ArrayLike) -> Value:
-    """Return one row of indices for each element that is not zero.
+def argwhere(x: ArrayLike, *, size: Any = None, fill_value: Any = None) -> Value:
+    """Return one row of indices for each element that is not zero. See `nonzero` for `size`.
 
     >>> ts.argwhere([[0, 3], [0, 0]])
     array([[0, 1]])
     """
-    return stack(nonzero(x), 1)
+    return stack(nonzero(x, size=size, fill_value=fill_value), 1)
 
 
 def _distinct(x: ArrayLike, axis: int | None = None, equal_nan: bool = False) -> UniqueAll:

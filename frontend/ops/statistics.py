@@ -43,12 +43,13 @@ from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.searching import sort
 from tensmith.frontend.ops.subscripts import read
 from tensmith.frontend.primitives import shape as strict
-from tensmith.frontend.primitives.indexing import clamp, gather
+from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.tracing import Value
 
 __all__ = [
     "average", "corrcoef", "cov", "median", "nanargmax", "nanargmin", "nancumsum", "nanmax",
-    "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar", "percentile", "quantile",
+    "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum",
+    "nanvar", "percentile", "quantile",
 ]  # fmt: skip
 
 _PICKS = {"lower": e.floor, "higher": e.ceil, "nearest": e.round}
@@ -116,6 +117,41 @@ def median(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
     return expand_dims(result, axes) if keepdims else result
 
 
+def _at_ranks(ranked: Value, ranks: Value) -> Value:
+    """Read the first axis of `ranked`, at `ranks` whose last axes broadcast to its others."""
+    outer = shape_of(ranks)[: ranks.ndim - ranked.ndim + 1]
+    shape = (*outer, *shape_of(ranked)[1:])
+    columns = [strict.positions(shape, axis) for axis in range(len(outer), len(shape))]
+    return gather(ranked, stretch(cast(ranks, np.int64), shape), *columns)
+
+
+def _at_fractions(ranked: Value, count: ArrayLike, q: ArrayLike, method: str) -> Value:
+    """Return the quantiles of the first `count` elements of each column of `ranked`."""
+    check_option("method", method, ("linear", "midpoint", *_PICKS))
+    fraction = as_value(q, np.float64)
+    if isinstance(fraction, np.ndarray) and not np.all((fraction >= 0) & (fraction <= 1)):
+        raise ArgumentError("q must lie from 0 to 1 for a quantile, or to 100 for a percentile")
+    last = e.subtract(count, 1)
+    place = e.multiply(expand_dims(fraction, range(1 - ranked.ndim, 0)), last)
+    if method in _PICKS:
+        return _at_ranks(ranked, _PICKS[method](place))
+    dtype = inexact_dtype(common_dtype(ranked, q if is_number(q) else fraction))
+    below = e.floor(place)
+    above = e.minimum(e.add(below, 1), last)
+    low, high = (cast(_at_ranks(ranked, ranks), dtype) for ranks in (below, above))
+    share = e.subtract(place, below)
+    share = e.multiply(e.ceil(share), 0.5) if method == "midpoint" else share
+    return e.add(low, e.multiply(e.subtract(high, low), cast(share, dtype)))
+
+
+def _with_axes_kept(quantiles: Value, axes: tuple[int, ...], q: ArrayLike) -> Value:
+    return expand_dims(quantiles, [as_value(q).ndim + axis for axis in axes])
+
+
+def _per_cent(q: ArrayLike) -> ArrayLike:
+    return (q if is_number(q) else as_value(q)) / 100
+
+
 @array_function("quantile")
 def quantile(
     x: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
@@ -127,25 +163,9 @@ def quantile(
     >>> ts.quantile([1, 2, 3, 4], [0.5, 1.0])
     array([2.5, 4. ])
     """
-    check_option("method", method, ("linear", "midpoint", *_PICKS))
-    (ranked, axes), fraction = _ranked(x, axis), as_value(q, np.float64)
-    if isinstance(fraction, np.ndarray) and not np.all((fraction >= 0) & (fraction <= 1)):
-        raise ArgumentError("q must lie from 0 to 1 for a quantile, or to 100 for a percentile")
-    last = shape_of(ranked)[0] - 1
-    place = e.multiply(fraction, last)
-    if method in _PICKS:
-        result = gather(ranked, cast(_PICKS[method](place), np.int64))
-    else:
-        dtype = inexact_dtype(common_dtype(ranked, q if is_number(q) else fraction))
-        below = e.floor(place)
-        index = cast(below, np.int64)
-        low, high = (cast(gather(ranked, i), dtype) for i in (index, clamp(e.add(index, 1), last)))
-        share = e.subtract(place, below)
-        share = e.multiply(e.ceil(share), 0.5) if method == "midpoint" else share
-        share = strict.reshape(cast(share, dtype), shape_of(share) + (1,) * (ranked.ndim - 1))
-        result = e.add(low, e.multiply(e.subtract(high, low), share))
-    result = _or_nan(result, ranked)
-    return expand_dims(result, [fraction.ndim + i for i in axes]) if keepdims else result
+    ranked, axes = _ranked(x, axis)
+    result = _or_nan(_at_fractions(ranked, shape_of(ranked)[0], q, method), ranked)
+    return _with_axes_kept(result, axes, q) if keepdims else result
 
 
 @array_function("percentile")
@@ -157,8 +177,7 @@ def percentile(
     >>> ts.percentile([1, 2, 3, 4], 50)
     array(2.5)
     """
-    fraction = (q if is_number(q) else as_value(q)) / 100
-    return quantile(x, fraction, axis, method=method, keepdims=keepdims)
+    return quantile(x, _per_cent(q), axis, method=method, keepdims=keepdims)
 
 
 @array_function("cov")
@@ -241,6 +260,46 @@ def nanmean(x: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: boo
     array(1.5)
     """
     return r.mean(x, axis, dtype, keepdims=keepdims, where=_present(x))
+
+
+@array_function("nanmedian")
+def nanmedian(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """Return the median of the elements that are not NaN.
+
+    >>> ts.nanmedian([4, np.nan, 1])
+    array(2.5)
+    """
+    ranked, axes = _ranked(x, axis)
+    count = r.count_nonzero(_present(ranked), 0)
+    middle = [_at_ranks(ranked, e.floor_divide(end, 2)) for end in (e.subtract(count, 1), count)]
+    result = e.divide(e.add(*promote_inexact(*middle)), 2)
+    return expand_dims(result, axes) if keepdims else result
+
+
+@array_function("nanquantile")
+def nanquantile(
+    x: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Value:
+    """Do what `quantile` does, with the elements that are not NaN.
+
+    >>> ts.nanquantile([1, np.nan, 3], 0.25)
+    array(1.5)
+    """
+    ranked, axes = _ranked(x, axis)
+    result = _at_fractions(ranked, r.count_nonzero(_present(ranked), 0), q, method)
+    return _with_axes_kept(result, axes, q) if keepdims else result
+
+
+@array_function("nanpercentile")
+def nanpercentile(
+    x: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Value:
+    """Do what `nanquantile` does, with `q` in per cent.
+
+    >>> ts.nanpercentile([1, np.nan, 3], 25)
+    array(1.5)
+    """
+    return nanquantile(x, _per_cent(q), axis, method=method, keepdims=keepdims)
 
 
 @array_function("nanvar")

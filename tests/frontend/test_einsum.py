@@ -127,7 +127,6 @@ def test_threads_give_the_same_bits_on_every_call():
         (("...,...", (2,), (3,)), ts.ShapeError, r"'\.\.\.'.* size 2 in operand 0"),
         (("i,jk", (2,), (3,)), ts.ShapeError, r"operand 1 has the shape \(3,\).*'jk'"),
         (("ij->k", (2, 3)), ArgumentError, "'k' is in no operand"),
-        (("ij->ii", (2, 3)), ArgumentError, "'i' is in the result 2 times"),
         (("i,j", (2,)), ArgumentError, "2 terms for 1 operands"),
         (("i.j", (2, 3)), ArgumentError, r"'\.' in 'i\.j' is not a label"),
         (("i->i->i", (2,)), ArgumentError, "'-' in 'i->i' is not a label"),

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.special
 
 from tests.support.checks import Case, Input
+from tests.support.numpy_cases import HELPERS
 
 V, M, T = Input(("n",)), Input(("n", 3)), Input((2, "n", 3))
 S, ROW, WIDE, SQUARE = Input(()), Input((3,)), Input((3, "n")), Input(("n", "n"))
@@ -576,5 +577,6 @@ TOPICS = {
     "products": PRODUCTS,
     "networks": NETWORKS,
     "creation": CREATION,
+    "helpers": HELPERS,
 }
 CASES = [case for cases in TOPICS.values() for case in cases]
