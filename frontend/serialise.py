@@ -89,7 +89,7 @@ class Writer:
         return {"version": VERSION, "graphs": self.graphs}
 
     def _parameter(self, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, str):
+        if value is None or type(value) in (bool, int) or isinstance(value, str):
             return value
         if isinstance(value, tuple):
             return [self._parameter(item) for item in value]
