@@ -63,7 +63,7 @@ _NAMES = {
     "arguments": "Spec",
     "errors": (
         "ArgumentError ArtifactError CheckError CompileError DTypeError IndexingError InputError "
-        "LimitError ShapeError TensmithError TraceError"
+        "LimitError ShapeError StableHLOError TensmithError TraceError"
     ),
     "exporting": "export export_c",
     "frontend.capture.array": "Array",

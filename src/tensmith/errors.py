@@ -57,5 +57,9 @@ class CompileError(TensmithError, RuntimeError):
     """A program that could not be compiled."""
 
 
+class StableHLOError(TensmithError, ValueError):
+    """StableHLO text that is malformed, or that holds an operation which has no meaning here."""
+
+
 class ArtifactError(TensmithError, RuntimeError):
     """A file that is damaged, foreign, or built for another CPU or runtime."""

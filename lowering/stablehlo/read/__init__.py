@@ -1,0 +1,1 @@
+"""From StableHLO text to a graph. `module.read_module` is the way in."""

@@ -1,0 +1,100 @@
+"""Reading a function of a StableHLO module as a graph.
+
+The rules for what only other producers write are in `foreign`, which is imported when the first
+such operation is met.
+"""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tensmith.errors import StableHLOError, TensmithError
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Graph, Type
+from tensmith.lowering.stablehlo.read import combining, control, elementwise, moving  # noqa: F401
+from tensmith.lowering.stablehlo.read.attributes import read_source
+from tensmith.lowering.stablehlo.read.parsing import Parsed
+from tensmith.lowering.stablehlo.read.rules import Table, reads, reads_composite, reads_custom_call
+from tensmith.lowering.stablehlo.read.walk import Operation, Reader
+
+_FOREIGN = "tensmith.lowering.stablehlo.read.foreign"
+
+
+class Function(NamedTuple):
+    """A function of the text. An input's name is empty if the text gives it none."""
+
+    graph: Graph
+    names: list[str]
+
+
+def _by_any_rule(table: Table, name: str, operation: Operation) -> Any:
+    results = table.apply(name, operation)
+    if results is NotImplemented:
+        importlib.import_module(_FOREIGN)
+        results = table.apply(name, operation)
+    return results
+
+
+def _apply(operation: Operation) -> Any:
+    results = _by_any_rule(reads, operation.name, operation)
+    if results is NotImplemented:
+        known = operation.name in reads.rules
+        raise StableHLOError(f"this {'form of the ' * known}operation is not supported")
+    return results
+
+
+@reads("stablehlo.composite")
+def _composite(operation: Operation) -> Any:
+    results = _by_any_rule(reads_composite, operation.attribute("name"), operation)
+    if results is NotImplemented:
+        return operation.call(operation.attribute("decomposition"), operation.operands)
+    return results
+
+
+@reads("stablehlo.custom_call")
+def _custom_call(operation: Operation) -> Any:
+    target = operation.attribute("call_target_name")
+    results = _by_any_rule(reads_custom_call, target, operation)
+    if results is NotImplemented:
+        raise StableHLOError(f"the custom call @{target} is not supported")
+    return results
+
+
+def declared_inputs(reader: Reader, function: str) -> list[Type]:
+    """Return the types of a function's inputs. Each `?` is a size of its own: d0, d1, ..."""
+    fresh = (sizes.symbol(f"d{i}") for i in itertools.count())
+    declared = map(reader.tensor_type, reader.parameters(function))
+    return [
+        Type([next(fresh) if size is None else size for size in shape], dtype)
+        for shape, dtype in declared
+    ]
+
+
+def read_module(
+    text: str,
+    function: str = "main",
+    *,
+    label: str = "the text",
+    inputs: Callable[[Reader, str], Sequence[Type]] = declared_inputs,
+) -> Function:
+    """Read one function of a module, with all that it calls inlined.
+
+    `label` is what messages call the text, and `inputs` gives the types of the function's inputs.
+    """
+    parsed = Parsed(text, label)
+    if function not in parsed.functions:
+        defined = ", ".join(f"@{name}" for name in itertools.islice(parsed.functions, 10))
+        raise StableHLOError(f"{label} has no function @{function}; it has {defined or 'none'}")
+    reader = Reader(parsed, _apply)
+    try:
+        types = inputs(reader, function)
+        graph, _ = reader.traced(lambda *arguments: reader.call(function, arguments), types)
+    except TensmithError as error:
+        if error.stage is None:
+            place = parsed.place(parsed.functions[function])
+            error.locate(f"@{function}", "reading StableHLO", place)
+        raise
+    return Function(graph, [read_source(x.location).operation for x in reader.parameters(function)])

@@ -1,0 +1,67 @@
+"""What the writer and the reader agree on: the names of types and of operations.
+
+A primitive in `SAME` and its operation mean the same, for the dtypes that the entry lists.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.frontend.graph import DTYPE_NAMES
+
+_IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
+ELEMENT_NAMES: dict[np.dtype[Any], str] = {
+    dtype: _IRREGULAR.get(name, name.replace("u", "ui")) for dtype, name in DTYPE_NAMES.items()
+}
+
+# Our composites, custom calls and attributes have names that start with this.
+PREFIX = "tensmith."
+
+
+class Same(NamedTuple):
+    """An elementwise operation, and the kinds of dtype on which it is a certain primitive."""
+
+    operation: str
+    kinds: str = "biufc"
+
+
+SAME: dict[str, Same] = {
+    **{
+        name: Same(name)
+        for name in "and or xor not floor ceil sqrt log tan tanh real imag complex".split()
+    },
+    "add": Same("add", "iufc"),
+    "sub": Same("subtract"),
+    "mul": Same("multiply", "iufc"),
+    "div": Same("divide", "fc"),
+    "neg": Same("negate"),
+    "max": Same("maximum", "biuf"),
+    "min": Same("minimum", "biuf"),
+    "abs": Same("abs", "ifc"),
+    "sign": Same("sign", "i"),
+    "pow": Same("power"),
+    "round": Same("round_nearest_even"),
+    "cbrt": Same("cbrt", "f"),
+    "exp": Same("exponential"),
+    "expm1": Same("exponential_minus_one"),
+    "log1p": Same("log_plus_one"),
+    "sin": Same("sine"),
+    "cos": Same("cosine"),
+    "atan2": Same("atan2", "f"),
+    "shift_left": Same("shift_left"),
+}
+# The comparisons, by their direction.
+COMPARISONS = {"eq": "EQ", "ne": "NE", "lt": "LT", "le": "LE"}
+# The operation by which each reduction combines two elements.
+COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def identity(op: str, dtype: np.dtype[Any]) -> Any:
+    """Return the element that a reduction starts from."""
+    if op in ("sum", "prod") or dtype.kind == "b":
+        return op in ("prod", "min")
+    if dtype.kind == "f":
+        return np.inf if op == "min" else -np.inf
+    return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
