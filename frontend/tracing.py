@@ -87,7 +87,12 @@ class Primitive:
     is_linear(linear, **params) -> bool. Whether `transpose` applies, given which operands are
         linear. Without it, it always does.
     expansion(node) -> graph. Ordinary operations that lowering puts in place of the node.
-    cost(node) -> number. The work of running it once; see `transforms.costs`.
+    narrow(used, **params) -> (places, parameters), or None. A cheaper way to get only the results
+        at these places, given which are used.
+    planes(*pairs, **params) -> pair or plane. An elementwise primitive on complex operands, in
+        real arithmetic; see `primitives.planes`.
+    cost. The work for each element, where an addition is 1 and a view 0, or else a function from
+        a node to all of its work. Without it, as much as an elementary function.
 
     An `effect` acts outside the graph, where its first operand, a boolean, is true; see
     `Node.has_effect`. It is `multiple`, and may have no results.
@@ -114,7 +119,9 @@ class Primitive:
     _: dataclasses.KW_ONLY
     is_linear: Callable[..., bool] | None = None
     expansion: Callable[[Node], Graph] | None = None
-    cost: Callable[[Node], float] | None = None
+    narrow: Callable[..., tuple[Sequence[int], Mapping[str, Any]] | None] | None = None
+    planes: Callable[..., Any] | None = None
+    cost: float | Callable[[Node], float] | None = None
     effect: bool = False
     runs_bodies: bool = True
     layout: Callable[..., Any] | None = None
@@ -173,8 +180,10 @@ def find_primitive(name: str) -> Primitive:
     return PRIMITIVES[name]
 
 
-constant_p = Primitive("constant", lambda *, value: type_of(value), lambda *, value: value)
-size_p = Primitive("size", lambda *, size: Type((), np.int64), lambda *, size: np.int64(size))
+constant_p = Primitive("constant", lambda *, value: type_of(value), lambda *, value: value, cost=0)
+size_p = Primitive(
+    "size", lambda *, size: Type((), np.int64), lambda *, size: np.int64(size), cost=0
+)
 
 
 def size_value(size: Size) -> Value:

@@ -15,7 +15,7 @@ from tensmith.errors import DTypeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type, Var
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives.definition import ANY, define
+from tensmith.frontend.primitives.definition import ANY, define, identity
 from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.primitives.reduction import argreduce, reduce
 from tensmith.frontend.primitives.shape import (
@@ -60,8 +60,9 @@ _KEEP_ZEROS = frozenset(
 
 # The identity on values that only fill idle lanes. Unlike `stop_gradient` it can be transposed, to
 # zero, since the operands of a branch may themselves be tangents.
-filler_p = define("filler", lambda x: x, ANY, None, lambda cotangent, x: [None])
-filler_p.expansion = lambda node: trace_closed(lambda x: [x], [node.results[0].type])
+filler_p = define(
+    "filler", lambda x: x, ANY, None, lambda cotangent, x: [None], expansion=identity, cost=0
+)
 
 
 def check_types(found: Sequence[Type], expected: Sequence[Type], what: str) -> None:

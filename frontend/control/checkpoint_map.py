@@ -19,6 +19,7 @@ from tensmith.frontend.primitives.shape import Flags, Operands, batch_size, move
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Batched, Primitive, Value, evaluate, trace_closed
 from tensmith.frontend.transforms.batching import stacked, vectorise
+from tensmith.frontend.transforms.costs import estimated_size, graph_cost
 from tensmith.frontend.transforms.effects import is_repeatable
 from tensmith.frontend.transforms.forward import jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
@@ -32,7 +33,9 @@ Bind = Callable[[Graph, list[bool], list[Value]], list[Value]]
 _PER_LANE = 256
 
 # The identity, which keeps what is computed from it apart from what is computed from its operand.
-barrier_p = define("barrier", lambda x: x, ANY, lambda t, *_: t, lambda cotangent, x: [cotangent])
+barrier_p = define(
+    "barrier", lambda x: x, ANY, lambda t, *_: t, lambda cotangent, x: [cotangent], cost=0
+)
 barrier = barrier_p.bind
 
 
@@ -174,6 +177,7 @@ map_p = Primitive(
     expansion=lambda node: whole_batch(**node.params),
     more_consts=lambda count, _, *, batched, **__: {"batched": (False,) * count + batched},
     split=_map_split,
+    cost=lambda node: estimated_size(node.params["size"]) * graph_cost(node.params["body"]),
 )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from tensmith.errors import LimitError
 from tensmith.frontend import sizes
 from tensmith.frontend.control.branch import check_types, cond, padded_lanes
-from tensmith.frontend.graph import Graph, Type, Var
+from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import (
@@ -40,7 +40,7 @@ from tensmith.frontend.tracing import (
 )
 from tensmith.frontend.transforms.batching import add_batch, stacked, vectorise
 from tensmith.frontend.transforms.bodies import Layout, layout_of
-from tensmith.frontend.transforms.costs import elements
+from tensmith.frontend.transforms.costs import OPEN_STEPS, elements, estimated_size, graph_cost
 from tensmith.frontend.transforms.effects import silenced
 from tensmith.frontend.transforms.forward import jvp_graph, or_zeros
 from tensmith.frontend.transforms.lists import (
@@ -198,7 +198,7 @@ def split_scan(
     _, in_consts, in_carry, in_xs = loop.operands(unknown)
     _, const_prices, _, x_prices = loop.operands(prices)
     # A const that an outer loop would have to tape is taped once for all of our steps.
-    share = 1 / sizes.estimate(sizes.maximum(loop.length, 1))
+    share = 1 / estimated_size(sizes.maximum(loop.length, 1))
     prices = [price * share if price == TAPED else INVARIANT for price in const_prices]
     prices += [TAPED] * loop.num_carry + [price or share for price in x_prices]
 
@@ -346,6 +346,12 @@ def _batch(operands: Operands, batched: Flags, **params: Any) -> Batched:
     return Batched(carry + swapped(ys, in_ys), in_carry + in_ys)
 
 
+def _cost(node: Node) -> float:
+    loop = Loop(**node.params)
+    steps = estimated_size(loop.length)
+    return (min(steps, OPEN_STEPS) if loop.counted else steps) * graph_cost(loop.body)
+
+
 scan_p = Primitive(
     "scan",
     _type,
@@ -356,6 +362,7 @@ scan_p = Primitive(
     multiple=True,
     layout=lambda **params: Loop(**params).layout,
     split=split_scan,
+    cost=_cost,
     running=lambda node: layout_of(node).operands(range(len(node.operands)))[1],
 )
 

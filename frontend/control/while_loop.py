@@ -29,6 +29,7 @@ from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Batched, Primitive, Value, evaluate, trace_closed, type_of
 from tensmith.frontend.transforms.batching import add_batch, run_batched, vectorise
 from tensmith.frontend.transforms.bodies import Layout
+from tensmith.frontend.transforms.costs import OPEN_STEPS, graph_cost
 from tensmith.frontend.transforms.effects import silenced, switchable
 from tensmith.frontend.transforms.forward import jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, fixpoint, merge, others, present, spread
@@ -180,6 +181,7 @@ while_p = Primitive(
     multiple=True,
     layout=lambda *, body, num_consts, **_: Layout(0, num_consts, len(body.outputs)),
     split=_split,
+    cost=lambda node: OPEN_STEPS * sum(map(graph_cost, node.bodies())),
 )
 
 

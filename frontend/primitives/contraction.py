@@ -14,8 +14,9 @@ import numpy as np
 
 from tensmith.errors import DTypeError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Type
+from tensmith.frontend.graph import Node, Type
 from tensmith.frontend.primitives import elementwise
+from tensmith.frontend.primitives.costs import estimated_size
 from tensmith.frontend.tracing import Linear, Primitive, Value
 
 Labels: TypeAlias = tuple[int, ...]
@@ -111,7 +112,15 @@ def _batch(
     return dot(a, b, new * batched[0] + a_axes, new * batched[1] + b_axes, new + out_axes)
 
 
-dot_p = Primitive("dot", _type, _numpy, _jvp, _transpose, _batch)
+def _cost(node: Node) -> float:
+    a, b = (var.type.shape for var in node.operands)
+    extents = dict(zip(node.params["a_axes"] + node.params["b_axes"], a + b, strict=True))
+    return estimated_size(sizes.product(extents.values()))
+
+
+dot_p = Primitive(
+    "dot", _type, _numpy, _jvp, _transpose, _batch, is_linear=elementwise.in_one_factor, cost=_cost
+)
 
 
 def dot(

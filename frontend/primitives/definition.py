@@ -9,7 +9,7 @@ import numpy as np
 
 from tensmith.errors import DTypeError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Type
+from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives.shape import (
     same_dtype,
     with_batch,
@@ -40,8 +40,19 @@ def same_shape(types: Sequence[Type]) -> sizes.Shape:
     return shape
 
 
+def identity(node: Node) -> Graph:
+    """The `expansion` of a primitive that only marks its operand for the transforms."""
+    var = Var(node.operands[0].type)
+    return Graph([var], [], [var])
+
+
 def register(
-    name: str, type_rule: Rule, numpy_rule: Rule, tangent: Rule | None, transpose: Rule | None
+    name: str,
+    type_rule: Rule,
+    numpy_rule: Rule,
+    tangent: Rule | None,
+    transpose: Rule | None,
+    **rules: Any,
 ) -> Primitive:
     """Do what `define` does, for a primitive that has a type rule of its own."""
 
@@ -54,7 +65,9 @@ def register(
     def batch(operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
         return primitive.bind(*with_batch(operands, batched), **params)
 
-    primitive = Primitive(name, type_rule, numpy_rule, jvp, transpose, batch, elementwise=True)
+    primitive = Primitive(
+        name, type_rule, numpy_rule, jvp, transpose, batch, elementwise=True, **rules
+    )
     return primitive
 
 
@@ -66,11 +79,13 @@ def define(
     transpose: Rule | None = None,
     *,
     result: Callable[[np.dtype[Any]], Any] | None = None,
+    **rules: Any,
 ) -> Primitive:
     """Define an elementwise primitive whose operands share a dtype of one of `kinds`.
 
     `tangent(*tangents, *operands, result, **params)` gives the result's tangent; without it that
-    is zero. `result` maps the operands' dtype to the result's, where they differ.
+    is zero. `result` maps the operands' dtype to the result's, where they differ. `rules` are
+    further fields of `Primitive`.
     """
 
     def type_rule(*types: Type, **params: Any) -> Type:
@@ -81,4 +96,4 @@ def define(
         dtype = same_dtype(*types)
         return Type(same_shape(types), dtype if result is None else result(dtype))
 
-    return register(name, type_rule, numpy_rule, tangent, transpose)
+    return register(name, type_rule, numpy_rule, tangent, transpose, **rules)

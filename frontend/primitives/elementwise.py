@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensmith.errors import DTypeError
 from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives import complex_formulas as formulas
+from tensmith.frontend.primitives.complex_formulas import power_by_squaring as power_by_squaring
 from tensmith.frontend.primitives.definition import (
     ANY,
     BITS,
@@ -31,6 +33,7 @@ from tensmith.frontend.primitives.definition import (
     register,
     same_shape,
 )
+from tensmith.frontend.primitives.planes import Pair
 from tensmith.frontend.primitives.shape import (
     full_like,
     or_zeros,
@@ -74,9 +77,13 @@ def is_complex(x: Value) -> bool:
     return type_of(x).dtype.kind == "c"
 
 
-def define_unary(name: str, numpy_rule: Rule, slope: Rule, kinds: str = FLOAT) -> Primitive:
+def define_unary(
+    name: str, numpy_rule: Rule, slope: Rule, kinds: str = FLOAT, **rules: Any
+) -> Primitive:
     """Define a function of one operand, whose derivative is `slope(x, result, **params)`."""
-    return define(name, numpy_rule, kinds, lambda t, x, y, **ps: scale(t, slope(x, y, **ps)))
+    return define(
+        name, numpy_rule, kinds, lambda t, x, y, **ps: scale(t, slope(x, y, **ps)), **rules
+    )
 
 
 def _slopes(*slopes: Rule) -> Rule:
@@ -140,6 +147,11 @@ def _product_transpose(cotangent: Value, a: Value, b: Value) -> list[Value | Non
     ]
 
 
+def in_one_factor(linear: Sequence[bool], **_: Any) -> bool:
+    """The `is_linear` rule of a product."""
+    return not all(linear)
+
+
 def _scale_numpy(a: Any, b: Any) -> Any:
     return np.where((a == 0) | (b == 0), a.dtype.type(0), a * b)
 
@@ -157,6 +169,7 @@ add_p = define(
     NUMBER,
     lambda tx, ty, *_: add_tangents(tx, ty),
     lambda c, x, y: [_if_linear(x, lambda: c), _if_linear(y, lambda: c)],
+    cost=1,
 )
 sub_p = define(
     "sub",
@@ -164,15 +177,41 @@ sub_p = define(
     NUMBER,
     lambda tx, ty, *_: _sub_tangents(tx, ty),
     lambda c, x, y: [_if_linear(x, lambda: c), _if_linear(y, lambda: neg(c))],
+    cost=1,
 )
-neg_p = define("neg", np.negative, NUMBER, lambda t, *_: neg(t), lambda c, x: [neg(c)])
+neg_p = define("neg", np.negative, NUMBER, lambda t, *_: neg(t), lambda c, x: [neg(c)], cost=1)
 # The transposes of `mul` and `div` serve tangent rules that users write, so they use `scale` too.
-mul_p = define("mul", np.multiply, NUMBER, _product_tangent, _product_transpose)
-scale_p = define("scale", _scale_numpy, NUMBER, _product_tangent, _product_transpose)
-div_p = define(
-    "div", np.divide, INEXACT, _div_tangent, lambda c, x, y: [scale(c, _over(1, conj(y))), None]
+mul_p = define(
+    "mul",
+    np.multiply,
+    NUMBER,
+    _product_tangent,
+    _product_transpose,
+    is_linear=in_one_factor,
+    planes=formulas.multiply,
+    cost=1,
 )
-floor_divide_p = define("floor_divide", np.floor_divide, REAL)
+scale_p = define(
+    "scale",
+    _scale_numpy,
+    NUMBER,
+    _product_tangent,
+    _product_transpose,
+    is_linear=in_one_factor,
+    planes=formulas.scale,
+    cost=2,
+)
+div_p = define(
+    "div",
+    np.divide,
+    INEXACT,
+    _div_tangent,
+    lambda c, x, y: [scale(c, _over(1, conj(y))), None],
+    is_linear=lambda linear: not linear[1],
+    planes=formulas.divide,
+    cost=6,
+)
+floor_divide_p = define("floor_divide", np.floor_divide, REAL, cost=6)
 remainder_p = define(
     "remainder",
     np.remainder,
@@ -180,6 +219,7 @@ remainder_p = define(
     lambda tx, ty, x, y, z: _sub_tangents(
         tx, None if ty is None else scale(ty, floor_divide(x, y))
     ),
+    cost=6,
 )
 
 
@@ -189,16 +229,6 @@ def _pow_numpy(x: Any, y: Any) -> Any:
     # Only 1 and -1 have a reciprocal that does not truncate to 0.
     power = np.power(x, np.where(y < 0, y & 1, y))
     return np.where((y < 0) & (x != 1) & (x != -1), x.dtype.type(0), power)
-
-
-def power_by_squaring(x: Any, exponent: int, multiply: Callable[[Any, Any], Any]) -> Any:
-    """Return `x` to a positive power, in any arithmetic."""
-    result = x
-    for bit in bin(exponent)[3:]:
-        result = multiply(result, result)
-        if bit == "1":
-            result = multiply(result, x)
-    return result
 
 
 def _integer_pow_numpy(x: Any, *, exponent: int) -> Any:
@@ -226,8 +256,16 @@ pow_p = define(
         lambda x, y, z: scale(y, pow_(x, _plus(y, -1))),
         lambda x, y, z: scale(z, log(one_for_zero(x))),
     ),
+    planes=formulas.power,
 )
-integer_pow_p = define("integer_pow", _integer_pow_numpy, NUMBER, _integer_pow_tangent)
+integer_pow_p = define(
+    "integer_pow",
+    _integer_pow_numpy,
+    NUMBER,
+    _integer_pow_tangent,
+    planes=formulas.integer_power,
+    cost=2,
+)
 
 
 def _share(loser: Value, winner: Value) -> Value:
@@ -237,10 +275,18 @@ def _share(loser: Value, winner: Value) -> Value:
 
 
 max_p = define(
-    "max", np.maximum, ORDERED, _slopes(lambda x, y, z: _share(y, x), lambda x, y, z: _share(x, y))
+    "max",
+    np.maximum,
+    ORDERED,
+    _slopes(lambda x, y, z: _share(y, x), lambda x, y, z: _share(x, y)),
+    cost=2,
 )
 min_p = define(
-    "min", np.minimum, ORDERED, _slopes(lambda x, y, z: _share(x, y), lambda x, y, z: _share(y, x))
+    "min",
+    np.minimum,
+    ORDERED,
+    _slopes(lambda x, y, z: _share(x, y), lambda x, y, z: _share(y, x)),
+    cost=2,
 )
 
 _hypot_tangent = _slopes(
@@ -254,19 +300,22 @@ def _abs_tangent(t: Value, x: Value, y: Value) -> Value:
     return scale(t, sign(x))
 
 
-abs_p = define("abs", np.abs, NUMBER, _abs_tangent, result=real_dtype)
-sign_p = define("sign", np.sign, REAL)
+abs_p = define(
+    "abs", np.abs, NUMBER, _abs_tangent, result=real_dtype, planes=formulas.absolute, cost=1
+)
+sign_p = define("sign", np.sign, REAL, cost=3)
 copysign_p = define(
     "copysign",
     np.copysign,
     FLOAT,
     lambda tx, ty, x, y, z: None if tx is None else scale(tx, mul(sign(x), sign(z))),
+    cost=1,
 )
 nextafter_p = define("nextafter", np.nextafter, FLOAT, lambda tx, *_: tx)
-floor_p = define("floor", np.floor, FLOAT)
-ceil_p = define("ceil", np.ceil, FLOAT)
-trunc_p = define("trunc", np.trunc, FLOAT)
-round_p = define("round", np.rint, FLOAT)
+floor_p = define("floor", np.floor, FLOAT, cost=1)
+ceil_p = define("ceil", np.ceil, FLOAT, cost=1)
+trunc_p = define("trunc", np.trunc, FLOAT, cost=1)
+round_p = define("round", np.rint, FLOAT, cost=1)
 
 # Elementary functions.
 
@@ -306,33 +355,57 @@ def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
     return div(div(numerator, radius), radius)
 
 
-sqrt_p = define_unary("sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT)
+sqrt_p = define_unary(
+    "sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT, planes=formulas.sqrt, cost=8
+)
 cbrt_p = define_unary("cbrt", np.cbrt, lambda x, y: _over(1 / 3, mul(y, y)))
-exp_p = define_unary("exp", np.exp, lambda x, y: y, INEXACT)
-exp2_p = define_unary("exp2", np.exp2, lambda x, y: times(y, math.log(2)), INEXACT)
-expm1_p = define_unary("expm1", np.expm1, lambda x, y: exp(x), INEXACT)
-log_p = define_unary("log", np.log, lambda x, y: _over(1, x), INEXACT)
-log2_p = define_unary("log2", np.log2, lambda x, y: _over(math.log2(math.e), x), INEXACT)
-log10_p = define_unary("log10", np.log10, lambda x, y: _over(math.log10(math.e), x), INEXACT)
-log1p_p = define_unary("log1p", _log1p_numpy, lambda x, y: _over(1, _plus(x, 1)), INEXACT)
-sin_p = define_unary("sin", np.sin, lambda x, y: cos(x), INEXACT)
-cos_p = define_unary("cos", np.cos, lambda x, y: neg(sin(x)), INEXACT)
-tan_p = define_unary("tan", np.tan, lambda x, y: _plus(mul(y, y), 1), INEXACT)
+exp_p = define_unary("exp", np.exp, lambda x, y: y, INEXACT, planes=formulas.exp)
+exp2_p = define_unary(
+    "exp2", np.exp2, lambda x, y: times(y, math.log(2)), INEXACT, planes=formulas.exp2
+)
+expm1_p = define_unary("expm1", np.expm1, lambda x, y: exp(x), INEXACT, planes=formulas.expm1)
+log_p = define_unary("log", np.log, lambda x, y: _over(1, x), INEXACT, planes=formulas.log)
+log2_p = define_unary(
+    "log2", np.log2, lambda x, y: _over(math.log2(math.e), x), INEXACT, planes=formulas.log2
+)
+log10_p = define_unary(
+    "log10", np.log10, lambda x, y: _over(math.log10(math.e), x), INEXACT, planes=formulas.log10
+)
+log1p_p = define_unary(
+    "log1p", _log1p_numpy, lambda x, y: _over(1, _plus(x, 1)), INEXACT, planes=formulas.log1p
+)
+sin_p = define_unary("sin", np.sin, lambda x, y: cos(x), INEXACT, planes=formulas.sin)
+cos_p = define_unary("cos", np.cos, lambda x, y: neg(sin(x)), INEXACT, planes=formulas.cos)
+tan_p = define_unary("tan", np.tan, lambda x, y: _plus(mul(y, y), 1), INEXACT, planes=formulas.tan)
 asin_p = define_unary(
-    "asin", np.arcsin, lambda x, y: _over(1, _root_of_one_minus_square(x)), INEXACT
+    "asin",
+    np.arcsin,
+    lambda x, y: _over(1, _root_of_one_minus_square(x)),
+    INEXACT,
+    planes=formulas.asin,
 )
 acos_p = define_unary(
-    "acos", np.arccos, lambda x, y: _over(-1, _root_of_one_minus_square(x)), INEXACT
+    "acos",
+    np.arccos,
+    lambda x, y: _over(-1, _root_of_one_minus_square(x)),
+    INEXACT,
+    planes=formulas.acos,
 )
-atan_p = define_unary("atan", np.arctan, _atan_slope, INEXACT)
-sinh_p = define_unary("sinh", np.sinh, lambda x, y: cosh(x), INEXACT)
-cosh_p = define_unary("cosh", np.cosh, lambda x, y: sinh(x), INEXACT)
-tanh_p = define_unary("tanh", np.tanh, lambda x, y: _one_minus(mul(y, y)), INEXACT)
-asinh_p = define_unary("asinh", np.arcsinh, _asinh_slope, INEXACT)
+atan_p = define_unary("atan", np.arctan, _atan_slope, INEXACT, planes=formulas.atan)
+sinh_p = define_unary("sinh", np.sinh, lambda x, y: cosh(x), INEXACT, planes=formulas.sinh)
+cosh_p = define_unary("cosh", np.cosh, lambda x, y: sinh(x), INEXACT, planes=formulas.cosh)
+tanh_p = define_unary(
+    "tanh", np.tanh, lambda x, y: _one_minus(mul(y, y)), INEXACT, planes=formulas.tanh
+)
+asinh_p = define_unary("asinh", np.arcsinh, _asinh_slope, INEXACT, planes=formulas.asinh)
 acosh_p = define_unary(
-    "acosh", np.arccosh, lambda x, y: _over(1, mul(sqrt(_plus(x, -1)), sqrt(_plus(x, 1)))), INEXACT
+    "acosh",
+    np.arccosh,
+    lambda x, y: _over(1, mul(sqrt(_plus(x, -1)), sqrt(_plus(x, 1)))),
+    INEXACT,
+    planes=formulas.acosh,
 )
-atanh_p = define_unary("atanh", np.arctanh, _atanh_slope, INEXACT)
+atanh_p = define_unary("atanh", np.arctanh, _atanh_slope, INEXACT, planes=formulas.atanh)
 atan2_p = define(
     "atan2",
     np.arctan2,
@@ -346,16 +419,16 @@ hypot_p = define("hypot", np.hypot, FLOAT, _hypot_tangent)
 
 # Comparisons and bits.
 
-eq_p = define("eq", np.equal, ANY, result=lambda _: np.bool_)
-ne_p = define("ne", np.not_equal, ANY, result=lambda _: np.bool_)
-lt_p = define("lt", np.less, ORDERED, result=lambda _: np.bool_)
-le_p = define("le", np.less_equal, ORDERED, result=lambda _: np.bool_)
-and_p = define("and", np.bitwise_and, BITS)
-or_p = define("or", np.bitwise_or, BITS)
-xor_p = define("xor", np.bitwise_xor, BITS)
-not_p = define("not", np.invert, BITS)
-shift_left_p = define("shift_left", np.left_shift, INTEGER)
-shift_right_p = define("shift_right", np.right_shift, INTEGER)
+eq_p = define("eq", np.equal, ANY, result=lambda _: np.bool_, planes=formulas.equal, cost=1)
+ne_p = define("ne", np.not_equal, ANY, result=lambda _: np.bool_, planes=formulas.not_equal, cost=1)
+lt_p = define("lt", np.less, ORDERED, result=lambda _: np.bool_, cost=1)
+le_p = define("le", np.less_equal, ORDERED, result=lambda _: np.bool_, cost=1)
+and_p = define("and", np.bitwise_and, BITS, cost=1)
+or_p = define("or", np.bitwise_or, BITS, cost=1)
+xor_p = define("xor", np.bitwise_xor, BITS, cost=1)
+not_p = define("not", np.invert, BITS, cost=1)
+shift_left_p = define("shift_left", np.left_shift, INTEGER, cost=1)
+shift_right_p = define("shift_right", np.right_shift, INTEGER, cost=1)
 
 # Selection and changes of dtype.
 
@@ -397,6 +470,7 @@ select_p = register(
         _if_linear(x, lambda: masked(pred, c)),
         _if_linear(y, lambda: select(pred, full_like(c, 0), c)),
     ],
+    cost=1,
 )
 convert_p = register(
     "convert",
@@ -404,8 +478,11 @@ convert_p = register(
     lambda x, *, dtype: x.astype(dtype),
     lambda t, x, y, *, dtype: convert(t, dtype),
     _convert_transpose,
+    cost=1,
 )
-bitcast_p = register("bitcast", _bitcast_type, lambda x, *, dtype: x.view(dtype), None, None)
+bitcast_p = register(
+    "bitcast", _bitcast_type, lambda x, *, dtype: x.view(dtype), None, None, cost=1
+)
 real_p = define(
     "real",
     np.real,
@@ -413,6 +490,8 @@ real_p = define(
     lambda t, *_: real(t),
     lambda c, x: [complex_(c, full_like(c, 0))],
     result=real_dtype,
+    planes=lambda z: z.re,
+    cost=0,
 )
 imag_p = define(
     "imag",
@@ -421,8 +500,18 @@ imag_p = define(
     lambda t, *_: imag(t),
     lambda c, x: [complex_(full_like(c, 0), c)],
     result=real_dtype,
+    planes=lambda z: z.im,
+    cost=0,
 )
-conj_p = define("conj", np.conj, "c", lambda t, *_: conj(t), lambda c, x: [conj(c)])
+conj_p = define(
+    "conj",
+    np.conj,
+    "c",
+    lambda t, *_: conj(t),
+    lambda c, x: [conj(c)],
+    planes=lambda z: Pair(z.re, -z.im),
+    cost=1,
+)
 complex_p = define(
     "complex",
     _complex_numpy,
@@ -430,8 +519,9 @@ complex_p = define(
     lambda tx, ty, x, y, z: complex_(or_zeros(tx, x), or_zeros(ty, y)),
     lambda c, x, y: [_if_linear(x, lambda: real(c)), _if_linear(y, lambda: imag(c))],
     result=complex_dtype,
+    cost=1,
 )
-stop_gradient_p = define("stop_gradient", lambda x: x, ANY)
+stop_gradient_p = define("stop_gradient", lambda x: x, ANY, cost=0)
 
 # The strict functions.
 

@@ -15,6 +15,7 @@ from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.costs import one_pass
 from tensmith.frontend.primitives.definition import ANY, NUMBER, ORDERED, check_kind
 from tensmith.frontend.primitives.reduction import UFUNCS, delayed, mean_of_ties, recurrence
 from tensmith.frontend.primitives.shape import (
@@ -136,6 +137,7 @@ dynamic_slice_p: Primitive = Primitive(
         *[None] * len(starts),
     ],
     _dynamic_slice_batch,
+    cost=1,
 )
 
 
@@ -188,6 +190,7 @@ dynamic_update_slice_p: Primitive = Primitive(
     linear_jvp(lambda: dynamic_update_slice_p, 2),
     _dynamic_update_slice_transpose,
     _dynamic_update_slice_batch,
+    cost=one_pass,
 )
 
 
@@ -243,6 +246,7 @@ gather_p: Primitive = Primitive(
     linear_jvp(lambda: gather_p, 1),
     _gather_transpose,
     _gather_batch,
+    cost=6,
 )
 
 
@@ -350,7 +354,6 @@ def _surviving(indices: Operands, shape: Shape, mode: str) -> Value:
 def _scatter_transpose(
     cotangent: Value, x: Value, updates: Value, *indices: Value, mode: str
 ) -> list[Value | None]:
-    assert mode in ("set", "add"), mode
     shape, type = type_of(cotangent).shape, operand_type(updates)
     results: list[Value | None] = [None] * (2 + len(indices))
     if isinstance(x, Linear):
@@ -373,7 +376,14 @@ def _scatter_batch(operands: Operands, batched: Flags, *, mode: str) -> Value:
 
 
 scatter_p = Primitive(
-    "scatter", _scatter_type, _scatter_numpy, _scatter_jvp, _scatter_transpose, _scatter_batch
+    "scatter",
+    _scatter_type,
+    _scatter_numpy,
+    _scatter_jvp,
+    _scatter_transpose,
+    _scatter_batch,
+    is_linear=lambda _, *, mode: mode in ("set", "add"),
+    cost=one_pass,
 )
 
 

@@ -15,6 +15,7 @@ from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.costs import one_pass
 from tensmith.frontend.primitives.definition import INEXACT, NUMBER, ORDERED, check_kind
 from tensmith.frontend.primitives.shape import (
     Operands,
@@ -131,8 +132,11 @@ def _reduce_jvp(
 
 
 def _reduce_transpose(cotangent: Value, x: Linear, *, op: str, axes: Any) -> list[Value]:
-    assert op == "sum", op
     return [broadcast(cotangent, x.type.shape, other_axes(x.type.ndim, axes))]
+
+
+def _is_sum(linear: Sequence[bool], *, op: str, **_: Any) -> bool:
+    return op == "sum"
 
 
 reduce_p = Primitive(
@@ -142,6 +146,8 @@ reduce_p = Primitive(
     _reduce_jvp,
     _reduce_transpose,
     lambda xs, batched, *, op, axes: reduce(xs[0], op, shifted(axes)),
+    is_linear=_is_sum,
+    cost=one_pass,
 )
 
 
@@ -170,6 +176,7 @@ argreduce_p = Primitive(
     _argreduce_numpy,
     lambda xs, ts, *, op, axis: (argreduce(xs[0], op, axis), None),
     batch=lambda xs, batched, *, op, axis: argreduce(xs[0], op, axis + 1),
+    cost=one_pass,
 )
 
 
@@ -227,7 +234,6 @@ def _cumulative_jvp(
 def _cumulative_transpose(
     cotangent: Value, x: Linear, *, op: str, axis: int, reverse: bool
 ) -> list[Value]:
-    assert op == "sum", op
     return [cumulative(cotangent, op, axis, not reverse)]
 
 
@@ -238,6 +244,8 @@ cumulative_p = Primitive(
     _cumulative_jvp,
     _cumulative_transpose,
     lambda xs, batched, *, op, axis, reverse: cumulative(xs[0], op, axis + 1, reverse),
+    is_linear=_is_sum,
+    cost=one_pass,
 )
 
 

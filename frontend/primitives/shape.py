@@ -151,6 +151,7 @@ iota_p = Primitive(
     "iota",
     lambda *, size: checked_type((size,), np.int64),
     lambda *, size: np.arange(size, dtype=np.int64),
+    cost=0,
 )
 
 
@@ -188,6 +189,7 @@ broadcast_p: Primitive = Primitive(
     lambda xs, batched, *, shape, axes: broadcast(
         xs[0], (batch_size(xs, batched), *shape), (0, *shifted(axes))
     ),
+    cost=0,
 )
 
 
@@ -217,6 +219,7 @@ reshape_p: Primitive = Primitive(
     linear_jvp(lambda: reshape_p),
     lambda cotangent, x, *, shape: [reshape(cotangent, x.type.shape)],
     lambda xs, batched, *, shape: reshape(xs[0], (batch_size(xs, batched), *shape)),
+    cost=0,
 )
 
 
@@ -244,6 +247,7 @@ transpose_p: Primitive = Primitive(
     linear_jvp(lambda: transpose_p),
     lambda cotangent, x, *, permutation: [transpose(cotangent, inverse_permutation(permutation))],
     lambda xs, batched, *, permutation: transpose(xs[0], (0, *shifted(permutation))),
+    cost=0,
 )
 
 
@@ -301,6 +305,7 @@ slice_p: Primitive = Primitive(
     lambda xs, batched, *, starts, shape, steps: slice(
         xs[0], (0, *starts), (batch_size(xs, batched), *shape), (1, *steps)
     ),
+    cost=0,
 )
 
 
@@ -366,6 +371,7 @@ update_slice_p: Primitive = Primitive(
     linear_jvp(lambda: update_slice_p),
     _update_slice_transpose,
     _update_slice_batch,
+    cost=1,
 )
 
 
@@ -415,6 +421,7 @@ concatenate_p: Primitive = Primitive(
     linear_jvp(lambda: concatenate_p),
     _concatenate_transpose,
     lambda xs, batched, *, axis: concatenate(with_batch(xs, batched), axis + 1),
+    cost=1,
 )
 
 

@@ -1,32 +1,28 @@
-"""Rough costs of nodes, in units of one addition. They steer choices and never affect a result."""
+"""The cost model, in units of one addition. It steers choices and never affects a result.
+
+Each primitive states its own `cost`.
+"""
 
 from __future__ import annotations
 
-from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Var
+from tensmith.frontend.graph import Graph, Node
+from tensmith.frontend.primitives.costs import elements, estimated_size, one_pass
+from tensmith.frontend.tracing import Primitive
 
-_FREE = frozenset(
-    "constant size iota broadcast reshape transpose slice real imag stop_gradient filler "
-    "barrier".split()
-)
-_PER_ELEMENT = {
-    **dict.fromkeys(
-        "add sub mul neg scale max min abs sign copysign floor ceil trunc round eq ne lt le and or "
-        "xor not shift_left shift_right select convert bitcast conj complex integer_pow "
-        "concatenate update_slice dynamic_slice".split(),
-        1,
-    ),
-    **dict.fromkeys(("div", "sqrt", "gather", "floor_divide", "remainder"), 6),
-}
-_ONE_PASS = frozenset(("reduce", "argreduce", "cumulative", "scatter", "dynamic_update_slice"))
-_ELEMENTARY = 30
+__all__ = [
+    "ELEMENTARY", "OPEN_STEPS", "element_cost", "elements", "estimated_size", "graph_cost",
+    "node_cost",
+]  # fmt: skip
+
+# One element of a function such as `exp`, and of any primitive that states no cost.
+ELEMENTARY = 30
 # A loop that stops by itself is taken to run this many steps.
-_STEPS = 16
+OPEN_STEPS = 100
 
 
-def elements(var: Var) -> int:
-    """Estimate the number of elements."""
-    return sizes.estimate(var.type.size)
+def element_cost(primitive: Primitive) -> float:
+    """Estimate the cost of one element of an elementwise primitive."""
+    return ELEMENTARY if primitive.cost is None or callable(primitive.cost) else primitive.cost
 
 
 def graph_cost(graph: Graph) -> float:
@@ -35,20 +31,12 @@ def graph_cost(graph: Graph) -> float:
 
 
 def node_cost(node: Node) -> float:
-    """Estimate the cost of running a node once."""
-    name, params = node.primitive.name, node.params
-    if name in _FREE:
-        return 0
-    if bodies := [graph_cost(body) for body in node.bodies()]:
-        if name == "while" or params.get("counted"):
-            return _STEPS * sum(bodies)
-        return sizes.estimate(params.get("length", params.get("size", 1))) * max(bodies)
-    size = max(map(elements, node.results), default=1)
-    if name in _PER_ELEMENT or node.primitive.elementwise:
-        return size * _PER_ELEMENT.get(name, _ELEMENTARY)
-    if name == "dot":
-        a, b = (var.type.shape for var in node.operands)
-        extents = dict(zip(params["a_axes"] + params["b_axes"], a + b, strict=True))
-        return sizes.estimate(sizes.product(extents.values()))
-    size = max([size, *map(elements, node.operands)])
-    return size if name in _ONE_PASS else size * _ELEMENTARY
+    """Estimate the cost of running a node once. Without a rule, it runs one of its bodies."""
+    cost = node.primitive.cost
+    if callable(cost):
+        return cost(node)
+    if cost is not None:
+        return cost and cost * max(map(elements, node.results), default=1)
+    if bodies := list(node.bodies()):
+        return max(map(graph_cost, bodies))
+    return ELEMENTARY * one_pass(node)

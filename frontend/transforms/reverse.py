@@ -6,8 +6,7 @@ A cotangent that is known to be zero is None. Transposes are adjoints under `rea
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tensmith.errors import TensmithError, TraceError
 from tensmith.frontend import source
@@ -70,24 +69,14 @@ def nonlinear_use(name: str) -> NonlinearError:
     )
 
 
-# When a primitive that has a transpose rule is linear, from its linear operands and parameters.
-_LINEAR_IF: dict[str, Callable[[list[bool], Mapping[str, Any]], bool]] = {
-    **dict.fromkeys(("mul", "scale", "dot"), lambda linear, _: not all(linear)),
-    **dict.fromkeys(("triangular_solve", "solve"), lambda linear, _: not any(linear[:-1])),
-    **dict.fromkeys(("reduce", "cumulative"), lambda _, params: params["op"] == "sum"),
-    "div": lambda linear, _: not linear[1],
-    "scatter": lambda _, params: params["mode"] in ("set", "add"),
-}
-
-
 def _transpose(
     node: Node, cotangents: list[Value | None], operands: list[Value | Linear]
 ) -> Sequence[Value | None]:
     primitive = node.primitive
-    rule = _LINEAR_IF.get(primitive.name)
+    rule = primitive.is_linear
     if (
         primitive.transpose is None
-        or (rule is not None and not rule(is_linear(operands), node.params))
+        or (rule is not None and not rule(is_linear(operands), **node.params))
         or any(isinstance(x, Linear) and not is_inexact(x.type) for x in operands)
     ):
         raise nonlinear_use(node.source.operation or primitive.name)

@@ -1,4 +1,4 @@
-"""The table of kernels: native code for the primitives that are not fused element by element.
+"""The tables of kernels: native code for whole arrays, and for the elements of fused functions.
 
 Every module under `lowering/kernels` is imported, so a rule only has to be defined there.
 """
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., None])
+G = TypeVar("G", bound=Callable[..., Any])
 
 
 class Rule(NamedTuple):
@@ -34,6 +35,23 @@ def kernel_rule(primitive: str, *, strided: bool = False) -> Callable[[F], F]:
 
     def register(write: F) -> F:
         _RULES[primitive] = Rule(write, strided)
+        return write
+
+    return register
+
+
+# `f(k, *operands, **params) -> result`, by the primitive's name.
+ELEMENTARY_RULES: dict[str, Callable[..., Any]] = {}
+
+
+def elementary_rule(primitive: str) -> Callable[[G], G]:
+    """Register the code of an elementwise primitive on floats, which fuses with its neighbours.
+
+    It takes and gives float32 or float64 values of any number of lanes.
+    """
+
+    def register(write: G) -> G:
+        ELEMENTARY_RULES[primitive] = write
         return write
 
     return register

@@ -16,11 +16,11 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
 from tensmith.lowering.passes.rewrites import (
     FOLD_READ_LIMIT,
-    UPDATES,
     Builder,
     Rule,
     constant_of,
     full,
+    is_update,
     made_by,
     rewrite_rule,
     splat,
@@ -33,7 +33,7 @@ MAX_FLOAT_EXPONENT = 4
 def _add_part(b: Builder, name: str, x: Var, part: Var) -> Var | None:
     """Turn `x + update(zeros, u)` into an update of `x`, which can then happen in place."""
     node = part.node
-    if node is None or node.primitive.name not in UPDATES or splat(node.operands[0]) != 0:
+    if node is None or not is_update(node) or splat(node.operands[0]) != 0:
         return None
     _, update, *indices = node.operands
 
@@ -41,13 +41,13 @@ def _add_part(b: Builder, name: str, x: Var, part: Var) -> Var | None:
         return update if name == "add" and splat(old) == 0 else b.emit(name, old, update)
 
     written, whole = sizes.estimate(update.type.size), sizes.estimate(x.type.size)
-    if node.primitive.name == "update_slice":
+    if made_by(part, "update_slice"):
         # Windows that cover most of an array, as a stencil's do, are better added in one pass.
         if 2 * written > whole:
             return None
         old = b.emit("slice", x, shape=update.type.shape, **node.params)
         return b.emit("update_slice", x, combined(old), **node.params)
-    if node.primitive.name == "dynamic_update_slice":
+    if made_by(part, "dynamic_update_slice"):
         old = b.emit("dynamic_slice", x, *indices, shape=update.type.shape)
         return b.emit("dynamic_update_slice", x, combined(old), *indices)
     # Many small updates keep their accuracy only if they are summed before they meet `x`.

@@ -19,10 +19,11 @@ from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.indexing import clamp
 from tensmith.frontend.primitives.shape import zeros
 from tensmith.frontend.tracing import Primitive, Value
+from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.subgraphs import extract
 from tensmith.lowering.passes.loop_analysis import Params, Replacement, rewrite_control
-from tensmith.lowering.passes.rewrites import UPDATES
+from tensmith.lowering.passes.rewrites import is_update
 
 # Copying an array of this size costs about as much as a branch does.
 _SMALL = 64
@@ -31,11 +32,12 @@ _SMALL = 64
 def _origin(var: Var) -> Var:
     """Follow a chain of updates and loops back to the array that it started from."""
     while (node := var.node) is not None:
-        name, place = node.primitive.name, node.results.index(var)
-        if name in UPDATES:
+        place = node.results.index(var)
+        carry = layout_of(node).operands(node.operands)[2]
+        if is_update(node):
             var = node.operands[0]
-        elif name in ("scan", "while") and place < node.params.get("num_carry", place + 1):
-            var = node.operands[node.params.get("counted", 0) + node.params["num_consts"] + place]
+        elif place < len(carry):
+            var = carry[place]
         else:
             break
     return var

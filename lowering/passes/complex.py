@@ -11,12 +11,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import MAX_RANK, Graph, Node, Type, Var, map_params
+from tensmith.frontend.graph import MAX_RANK, Graph, Node, Type, Var, map_bodies
+from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
-from tensmith.frontend.primitives.elementwise import complex_, convert, imag, real, real_dtype
+from tensmith.frontend.primitives.planes import Pair, Plane
 from tensmith.frontend.primitives.reduction import cumulative
-from tensmith.frontend.tracing import Value, interpret, replay, stage, trace_closed, type_of
-from tensmith.lowering.passes.complex_formulas import FORMULAS, Pair, Plane
+from tensmith.frontend.tracing import (
+    Value,
+    constant_p,
+    interpret,
+    replay,
+    stage,
+    trace_closed,
+    type_of,
+)
+from tensmith.frontend.transforms.bodies import layout_of, resized
 
 # What stands for a value while a graph is walked: a `Pair` if it is complex, or else a `Value`.
 Split: TypeAlias = Any
@@ -60,7 +69,7 @@ def _has_complex(graph: Graph) -> bool:
 
 
 def _plane_type(type: Type) -> Type:
-    return Type(type.shape, real_dtype(type.dtype))
+    return Type(type.shape, e.real_dtype(type.dtype))
 
 
 def _column(x: Value, index: sizes.Size) -> Value:
@@ -76,7 +85,7 @@ def _deinterleave(x: Value) -> Pair:
 def _interleave(z: Pair, var: Var) -> Value:
     """Join the planes of `var` before its last reshapes, which fusion may not see through."""
     source = var
-    while source.node and source.node.primitive.name == "reshape":
+    while source.node and source.node.primitive is shapes.reshape_p:
         source = source.node.operands[0]
     shape = (source if source.type.ndim < MAX_RANK else var).type.shape
     columns = [shapes.reshape(plane.value, (*shape, 1)) for plane in z]
@@ -109,12 +118,9 @@ def _split_body(body: Graph) -> Graph:
 
 
 def _control(node: Node, operands: Sequence[Split]) -> list[Split]:
-    params = map_params(node.params, lambda x: _split_body(x) if isinstance(x, Graph) else x)
-    start = int(params.get("counted", False))
-    for name in ("num_consts", "num_carry"):
-        if name in params:
-            stop = start + params[name]
-            params[name], start = len(_flatten(operands[start:stop])), stop
+    _, consts, carry, _ = layout_of(node).operands(operands)
+    params = map_bodies(node.params, _split_body)
+    params = resized(params, len(_flatten(consts)), len(_flatten(carry)))
     return _regroup(node.results, node.primitive.apply(_flatten(operands), params))
 
 
@@ -127,11 +133,11 @@ def _planewise(node: Node, operands: Sequence[Split]) -> Pair:
 
 
 def _join(z: Split) -> Value:
-    return complex_(z.re.value, z.im.value) if isinstance(z, Pair) else z
+    return e.complex_(z.re.value, z.im.value) if isinstance(z, Pair) else z
 
 
 def _separate(z: Value) -> Split:
-    return Pair(Plane(real(z)), Plane(imag(z))) if type_of(z).dtype.kind == "c" else z
+    return Pair(Plane(e.real(z)), Plane(e.imag(z))) if type_of(z).dtype.kind == "c" else z
 
 
 def _constant(node: Node, operands: Sequence[Split]) -> Pair:
@@ -143,7 +149,7 @@ def _convert(node: Node, operands: Sequence[Split]) -> Pair:
     (x,), dtype = operands, _plane_type(node.results[0].type).dtype
     if isinstance(x, Pair):
         return x.converted(dtype)
-    re = Plane(convert(x, dtype))
+    re = Plane(e.convert(x, dtype))
     return Pair(re, re.like(0.0))
 
 
@@ -173,9 +179,10 @@ def _half_real_dot(node: Node, operands: Sequence[Split]) -> Pair | None:
 
 
 def _was_real(var: Var) -> bool:
-    while var.node and var.node.primitive.name in ("reshape", "transpose", "convert", "conj"):
+    keep_real = shapes.reshape_p, shapes.transpose_p, e.convert_p, e.conj_p
+    while var.node and var.node.primitive in keep_real:
         var = var.node.operands[0]
-    if var.node and var.node.primitive.name == "constant":
+    if var.node and var.node.primitive is constant_p:
         return not var.node.params["value"].imag.any()
     return not _is_complex(var)
 
@@ -195,15 +202,14 @@ _RULES: dict[tuple[str, str | None], Callable[[Node, Sequence[Split]], Pair | No
 
 
 def _step(node: Node, operands: list[Split]) -> Sequence[Split]:
-    name = node.primitive.name
     if any(node.bodies()):
         return _control(node, operands)
     if not any(map(_is_complex, (*node.operands, *node.results))):
         return replay(node, operands)
-    if name in FORMULAS:
-        result = FORMULAS[name](*operands, **node.params)
+    if node.primitive.planes:
+        result = node.primitive.planes(*operands, **node.params)
         return [result.value if isinstance(result, Plane) else result]
-    rule = _RULES.get((name, node.params.get("op", node.params.get("mode"))))
+    rule = _RULES.get((node.primitive.name, node.params.get("op", node.params.get("mode"))))
     if rule and (pair := rule(node, operands)):
         return [pair]
     return [_separate(z) for z in replay(node, [_join(z) for z in operands])]

@@ -26,7 +26,7 @@ _LANES = 16
 _FEW_GROUPS = 4
 # The most elements in a value of a group, so that a step stays in the first-level cache.
 _GROUP_ELEMENTS = 1024
-# A lane with values of this size has work for threads by itself, which a small batch leaves idle.
+# Threads can share a value of this size. A small batch of such lanes is better run whole.
 _THREADED = 1 << 15
 
 

@@ -2,7 +2,7 @@
 
 Batching puts the lanes first, where a register would have to gather them with a stride. This pass
 wraps each node in transposes that put them last, and `simplify` cancels the transposes that meet.
-Only layouts change, so an axis that merely has as many elements as there are lanes does no harm.
+Any first axis of the right size is taken for the lanes. A wrong guess changes only a layout.
 """
 
 from __future__ import annotations
@@ -10,10 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensmith.frontend.control.scan import Loop
-from tensmith.frontend.graph import Graph, Node, Type
-from tensmith.frontend.primitives.shape import moveaxis
-from tensmith.frontend.tracing import Value, interpret, replay, trace_closed
+from tensmith.frontend.control.branch import cond_p
+from tensmith.frontend.control.scan import Loop, scan_p
+from tensmith.frontend.control.while_loop import while_p
+from tensmith.frontend.graph import Graph, Node, Type, map_bodies
+from tensmith.frontend.primitives import reduction, shape
+from tensmith.frontend.primitives.contraction import dot_p
+from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
 
 
 def _rolled(items: Sequence[Any]) -> tuple[Any, ...]:
@@ -25,10 +28,10 @@ def _rolling(*names: str) -> Callable[[Node], dict[str, Any]]:
 
 
 def _broadcast(node: Node) -> dict[str, Any] | None:
-    shape, axes = node.params["shape"], node.params["axes"]
+    result, axes = node.params["shape"], node.params["axes"]
     if axes[:1] != (0,):
         return None
-    return {"shape": _rolled(shape), "axes": (*(axis - 1 for axis in axes[1:]), len(shape) - 1)}
+    return {"shape": _rolled(result), "axes": (*(axis - 1 for axis in axes[1:]), len(result) - 1)}
 
 
 def _transpose(node: Node) -> dict[str, Any] | None:
@@ -46,15 +49,15 @@ def _reduce(node: Node) -> dict[str, Any] | None:
 
 
 # The parameters with which a node does its work when all that it reads and makes has lanes last.
-_PARAMETERS: dict[str, Callable[[Node], dict[str, Any] | None]] = {
-    "reshape": _rolling("shape"),
-    "slice": _rolling("starts", "shape", "steps"),
-    "update_slice": _rolling("starts", "steps"),
-    "broadcast": _broadcast,
-    "transpose": _transpose,
-    "concatenate": _along_axis,
-    "argreduce": _along_axis,
-    "reduce": _reduce,
+_PARAMETERS: dict[Primitive, Callable[[Node], dict[str, Any] | None]] = {
+    shape.reshape_p: _rolling("shape"),
+    shape.slice_p: _rolling("starts", "shape", "steps"),
+    shape.update_slice_p: _rolling("starts", "steps"),
+    shape.broadcast_p: _broadcast,
+    shape.transpose_p: _transpose,
+    shape.concatenate_p: _along_axis,
+    reduction.argreduce_p: _along_axis,
+    reduction.reduce_p: _reduce,
 }
 
 
@@ -66,7 +69,7 @@ def lanes_last(graph: Graph, lanes: int, *, body: bool = False) -> Graph:
 
     def turn(values: Sequence[Value], types: Sequence[Type], start: int, end: int) -> list[Value]:
         pairs = zip(values, types, strict=True)
-        return [moveaxis(x, start, end) if has_lanes(type) else x for x, type in pairs]
+        return [shape.moveaxis(x, start, end) if has_lanes(type) else x for x, type in pairs]
 
     def inner(nested: Graph) -> Graph:
         return lanes_last(nested, lanes, body=True)
@@ -80,23 +83,21 @@ def lanes_last(graph: Graph, lanes: int, *, body: bool = False) -> Graph:
         return turn(results[0], carry, -1, 0) + turn(results[1], ys, -1, 1)
 
     def step(node: Node, operands: list[Value]) -> list[Value]:
-        name, params = node.primitive.name, node.params
+        primitive, params = node.primitive, node.params
         before, after = [v.type for v in node.operands], [v.type for v in node.results]
         changed: dict[str, Any] | None = None
-        if name == "scan":
+        if primitive is scan_p:
             return scan(node, operands)
-        if name == "while":
-            changed = {"cond": inner(params["cond"]), "body": inner(params["body"])}
-        elif name == "cond":
-            changed = {"branches": tuple(map(inner, params["branches"]))}
-        elif name == "dot":
+        if primitive in (while_p, cond_p):
+            changed = map_bodies(params, inner)
+        elif primitive is dot_p:
             rows = zip(("a_axes", "b_axes", "out_axes"), before + after, strict=True)
             changed = {key: _rolled(params[key]) for key, type in rows if has_lanes(type)}
         elif all(map(has_lanes, before + after)):
             if node.primitive.elementwise:
                 changed = {}
-            elif name in _PARAMETERS:
-                changed = _PARAMETERS[name](node)
+            elif primitive in _PARAMETERS:
+                changed = _PARAMETERS[primitive](node)
         if changed is None:
             return replay(node, operands)
         results = node.primitive.apply(turn(operands, before, 0, -1), {**params, **changed})

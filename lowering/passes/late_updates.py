@@ -8,31 +8,35 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensmith.frontend.graph import Graph, Node, Var, map_params
+from tensmith.frontend.control.checkpoint_map import barrier_p
+from tensmith.frontend.graph import Graph, Node, Var, map_bodies
+from tensmith.frontend.primitives.shape import broadcast_p, reshape_p, transpose_p
 from tensmith.frontend.tracing import interpret, trace_closed
 from tensmith.frontend.transforms.costs import elements
-from tensmith.lowering.passes.rewrites import UPDATES
+from tensmith.lowering.passes.rewrites import is_update
 
-_ALIASES = frozenset(["reshape", "transpose", "barrier"])
+# Reading the result of one of these reads the memory of its operand.
+_ALIASES = reshape_p, transpose_p, barrier_p
 # An array this small lives in registers, where there is nothing to copy.
 _SMALL = 16
 
 
 def _reordered(graph: Graph) -> list[Node]:
+    """Sort the nodes by their turn: their position, unless they wait for a later node."""
     base: dict[Var, Var] = {}
     last_read: dict[Var, int] = {}
     for position, node in enumerate(graph.nodes):
         last_read.update({base.get(var, var): position for var in node.operands})
-        if node.primitive.name in _ALIASES:
+        if node.primitive in _ALIASES:
             base[node.results[0]] = base.get(node.operands[0], node.operands[0])
     turn: dict[Node | None, float] = {None: 0}
     last_effect = 0.0
     for position, node in enumerate(graph.nodes):
         turn[node] = max([position, last_effect, *(turn[var.node] for var in node.operands)])
-        if node.primitive.name in UPDATES and elements(node.results[0]) > _SMALL:
+        if is_update(node) and elements(node.results[0]) > _SMALL:
             old = base.get(node.operands[0], node.operands[0])
-            # A broadcast is in no memory that the update could take over.
-            if old.node is None or old.node.primitive.name != "broadcast":
+            # A broadcast has no memory of its own, so updating one is never in place.
+            if old.node is None or old.node.primitive is not broadcast_p:
                 turn[node] = max(turn[node], last_read[old] + 0.5)
         if node.has_effect:
             # Nothing overtakes an effect: a loop after a failed check might never end.
@@ -42,12 +46,8 @@ def _reordered(graph: Graph) -> list[Node]:
 
 def delay_updates(graph: Graph) -> Graph:
     """Return the same nodes in a better order, or `graph` if there is none."""
-
-    def within(item: Any) -> Any:
-        return delay_updates(item) if isinstance(item, Graph) else item
-
     nodes = _reordered(graph)
-    params = {node: map_params(node.params, within) for node in nodes if any(node.bodies())}
+    params = {node: map_bodies(node.params, delay_updates) for node in nodes if any(node.bodies())}
     if tuple(nodes) == graph.nodes and all(node.params == new for node, new in params.items()):
         return graph
 

@@ -14,21 +14,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import MAX_RANK, Graph, Node, Var, map_params
+from tensmith.frontend.control.scan import scan_p
+from tensmith.frontend.control.while_loop import while_p
+from tensmith.frontend.graph import MAX_RANK, Graph, Node, Var, map_bodies
 from tensmith.frontend.primitives.contraction import Labels, dot, dot_p, roles
-from tensmith.frontend.primitives.elementwise import mul
+from tensmith.frontend.primitives.elementwise import conj_p, mul
 from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import broadcast, transpose
+from tensmith.frontend.primitives.shape import broadcast, transpose, transpose_p
 from tensmith.frontend.tracing import Value, interpret, replay, trace_closed, type_of
 from tensmith.lowering.kernels.products.contraction import estimate
 from tensmith.lowering.kernels.products.plan import LINE_BYTES
 from tensmith.lowering.target import TARGETS, Target
 
-# Fused code is compiled for each product, and a kernel for each kind, so only so many are fused.
+# Each fused product is compiled anew, while products share a kernel. This bounds compile time.
 _MOST_FUSED = 48
 # Up to this many multiply-adds, a kernel does not make up for the cost of its call.
 _TINY, _TINY_BY_VECTOR = 512, 4096
-# Layouts are searched for products of at least this effort, and this fraction of the program's.
+# A register tile does not pay for a product whose shortest side times its sum is at most this...
+_THIN = 9
+# ...nor for a batch of products with at most this many multiply-adds each.
+_SMALL, _SMALL_BY_VECTOR = 64, 256
+# A fused product is a loop nest with one loop for each label. Deeper ones go to the kernel.
+_MOST_LABELS = 5
+# The best layout is searched for only where a product has at least this effort, and at least one
+# part in `_MOST_SEARCHES` of the whole program's.
 _WORTH_SEARCHING, _MOST_SEARCHES = 100_000, 200
 
 
@@ -37,7 +46,7 @@ def choose_layouts(graph: Graph, target: Target = TARGETS["x86-64-v3"]) -> Graph
     products = list(_with_depth(graph, 0))
     fusible = [item for item in products if _is_better_fused(item[0])]
     if len(fusible) > _MOST_FUSED:
-        # The overhead of a call counts only where it is repeated.
+        # Keep those that gain most: large ones, and those in loops, which repeat a call.
         fusible = [item for item in fusible if item[1] or _work(item[0]) > _WORTH_SEARCHING]
         fusible.sort(key=lambda item: (-item[1], -_work(item[0])))
     total = sum(_effort(node) for node, _ in products)
@@ -50,7 +59,7 @@ def _with_depth(graph: Graph, depth: int) -> Iterator[tuple[Node, int]]:
         if node.primitive is dot_p:
             yield node, depth
         for body in node.bodies():
-            yield from _with_depth(body, depth + (node.primitive.name != "cond"))
+            yield from _with_depth(body, depth + (node.primitive in (scan_p, while_p)))
 
 
 def _axes(node: Node) -> tuple[Labels, Labels, Labels]:
@@ -83,18 +92,22 @@ def _is_better_fused(node: Node) -> bool:
     each = few * many * summed
     if known and batch * each <= (_TINY_BY_VECTOR if few == 1 else _TINY):
         return len(extent) <= MAX_RANK
-    plain = many == 1 or summed == 1 or few * summed <= 9 or each <= (256 if few == 1 else 64)
-    return plain and len(extent) <= 5 or not known and _adds_up_rows(node)
+    is_small = each <= (_SMALL_BY_VECTOR if few == 1 else _SMALL)
+    reuses_little = many == 1 or summed == 1 or few * summed <= _THIN or is_small
+    return (reuses_little and len(extent) <= _MOST_LABELS) or (not known and _adds_up_rows(node))
 
 
 def _adds_up_rows(node: Node) -> bool:
-    """Tell a vector by a real matrix, for which no register tile suits every run-time width."""
+    """Tell whether a product is a weighted sum of the rows of a real matrix, as `v @ m` is.
+
+    When the width of those rows is known only at run time, no one register tile suits it.
+    """
     *operand_axes, out = _axes(node)
     pairs = zip(node.operands, operand_axes, strict=True)
     (_, vector), (matrix, axes) = sorted(pairs, key=lambda pair: len(pair[1]))
     if (len(vector), len(axes), len(out)) != (1, 2, 1) or matrix.type.dtype.kind != "f":
         return False
-    transposed = matrix.node is not None and matrix.node.primitive.name == "transpose"
+    transposed = matrix.node is not None and matrix.node.primitive is transpose_p
     return axes[0 if transposed else 1] in out
 
 
@@ -157,7 +170,7 @@ class _Product(NamedTuple):
         orders = [batch + first + second, batch + second + first]
         if large[-1:] == batch[-1:] != () and self.size(batch[-1:]) >= 8:
             return [first + second + batch, *orders]
-        # Vectors run along the result's last axes, and load best from an operand that ends so too.
+        # SIMD lanes run along the result's last axis, and load fastest if an operand ends with it.
         along_large = (large[-1:] == second[-1:] and self.size(second) > 1) or self.size(first) < 4
         return orders if along_large else orders[::-1]
 
@@ -182,15 +195,13 @@ class _Pass:
         def step(node: Node, operands: list[_Stored]) -> list[_Stored]:
             if node.primitive is dot_p:
                 result = self.product(node, operands, readers, orders)
-            elif node.primitive.name == "transpose":
+            elif node.primitive is transpose_p:
                 (x,), permutation = operands, node.params["permutation"]
                 result = _Stored(x.value, tuple(map(permutation.index, x.order)))
-            elif node.primitive.name == "conj":
+            elif node.primitive is conj_p:
                 result = _Stored(replay(node, [operands[0].value])[0], operands[0].order)
             else:
-                params = map_params(
-                    node.params, lambda x: self.run(x) if isinstance(x, Graph) else x
-                )
+                params = map_bodies(node.params, self.run)
                 results = node.primitive.apply([x.restored() for x in operands], params)
                 return list(map(_Stored.of, results))
             orders[node.results[0]] = result.order
@@ -267,7 +278,7 @@ def _uses(
     while pending:
         var, labels = pending.pop()
         for node in readers.get(var, ()):
-            if node is not None and node.primitive.name in ("transpose", "conj"):
+            if node is not None and node.primitive in (transpose_p, conj_p):
                 order = node.params.get("permutation", range(len(labels)))
                 pending.append((node.results[0], tuple(labels[i] for i in order)))
             else:

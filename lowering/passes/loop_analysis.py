@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.control.scan import Loop, scan_p
-from tensmith.frontend.graph import Graph, Node, Var, map_params
+from tensmith.frontend.graph import Graph, Node, Var, map_bodies
 from tensmith.frontend.primitives.elementwise import add_p
 from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
 from tensmith.frontend.transforms.costs import elements
@@ -18,11 +18,15 @@ Params = dict[str, Any]
 Replacement = Callable[[list[Value]], list[Value]]
 # rewrite(consts, carry, xs) -> the results of the scan
 Rewrite = Callable[[list[Value], list[Value], list[Value]], list[Value]]
+# What any loop may store in all, however little it stores already.
 _SPARE_ELEMENTS = 1 << 22
 
 
 def room(loop: Loop) -> int:
-    """Return how many more elements a step may stack: as many as it does, or a bounded total."""
+    """Return how many more elements each step may store, for work that moves out of the loop.
+
+    That is as many as its xs and ys hold already, or its share of a fixed allowance.
+    """
     rows = loop.groups(loop.body.inputs)[2] + loop.results(loop.body.outputs)[1]
     spare = _SPARE_ELEMENTS // loop.length if isinstance(loop.length, int) else 0
     return max(sum(map(elements, rows)), spare)
@@ -76,14 +80,10 @@ def rewrite_control(graph: Graph, plan: Callable[[Primitive, Params], Replacemen
 
     If it has none, return `graph` itself.
     """
-
-    def within(item: Any) -> Any:
-        return rewrite_control(item, plan) if isinstance(item, Graph) else item
-
     changed: dict[Node, Replacement] = {}
     for node in graph.nodes:
         if any(node.bodies()):
-            params = map_params(node.params, within)
+            params = map_bodies(node.params, lambda body: rewrite_control(body, plan))
             if replacement := plan(node.primitive, params):
                 changed[node] = replacement
             elif params != node.params:
@@ -104,7 +104,8 @@ def rewrite_scans(graph: Graph, plan: Callable[[Loop], Rewrite | None], least_st
         if primitive is not scan_p:
             return None
         loop = Loop(**params)
-        # A counted scan's unvisited rows hold anything, and one with no carry runs on threads.
+        # The rows that a counted scan skips hold garbage, which work on all rows would read.
+        # A scan with no carry runs on threads as it is.
         if loop.counted or not loop.num_carry or sizes.known(loop.length, least_steps - 1):
             return None
         rewrite = None if loop.body.has_effect else plan(loop)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Type, Var, map_params
+from tensmith.frontend.primitives.shape import broadcast_p, iota_p
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Primitive, constant_p
 
@@ -22,6 +23,13 @@ FOLD_LIMIT = 256
 FOLD_READ_LIMIT = 1 << 16
 # The primitives that give their first operand with a part changed.
 UPDATES = ("update_slice", "dynamic_update_slice", "scatter")
+# What constants are written with. Folding reads these, and leaves them as they are.
+_LITERALS = constant_p, broadcast_p, iota_p
+
+
+def is_update(node: Node) -> bool:
+    """Tell whether a node gives its first operand with a part changed."""
+    return node.primitive.name in UPDATES
 
 
 class Builder(Protocol):
@@ -112,7 +120,7 @@ def is_concrete(shape: Sequence[Size]) -> bool:
 def _known(var: Var) -> Any:
     """Return the value of `var`, if that takes little work."""
     node = var.node
-    if node is None or node.primitive.name not in ("constant", "broadcast", "iota"):
+    if node is None or node.primitive not in _LITERALS:
         return None
     shape: Any = var.type.shape
     if not is_concrete(shape) or math.prod(shape) > FOLD_READ_LIMIT:
@@ -158,7 +166,7 @@ def _folded(
     params: Mapping[str, Any],
     types: Sequence[Type],
 ) -> list[Var] | None:
-    if primitive.name in ("constant", "broadcast", "iota"):
+    if primitive in _LITERALS:
         return None
     arrays = []
     for operand in operands:
@@ -199,7 +207,7 @@ def _constant(b: Builder, result: Type, *, value: Any) -> Var | None:
 def _at_small_shape(
     b: Builder, name: str, operands: Sequence[Var], params: Mapping[str, Any], result: Type
 ) -> Var | None:
-    """Compute on broadcasts before they are broadcast."""
+    """Where every operand is a broadcast, compute on the small arrays and broadcast the result."""
     nodes = []
     for operand in operands:
         node = made_by(operand, "broadcast")

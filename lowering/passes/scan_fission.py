@@ -11,8 +11,9 @@ from tensmith.frontend import sizes
 from tensmith.frontend.control.scan import COUNTER, Loop
 from tensmith.frontend.graph import Graph, Node, Var, ancestors
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import broadcast, iota, slice_axis
+from tensmith.frontend.primitives.indexing import gather_p
+from tensmith.frontend.primitives.reduction import reduce, reduce_p
+from tensmith.frontend.primitives.shape import broadcast, concatenate_p, iota, slice_axis
 from tensmith.frontend.tracing import Value, constant_p
 from tensmith.frontend.transforms.batching import add_batch, run_batched
 from tensmith.frontend.transforms.costs import elements, graph_cost, node_cost
@@ -22,26 +23,28 @@ from tensmith.frontend.transforms.subgraphs import dependents, extract, frontier
 from tensmith.lowering.passes.loop_analysis import Rewrite, rewrite_scans, room, summands, without
 
 _LEAST_STEPS = 64
-# A value with more elements fills registers where it is.
+# A value with more elements than this fills SIMD registers inside the loop already.
 _NARROW = 7
 # In the units of `node_cost`: to store and load an element, and the least gain worth a new loop.
 _STACKING = 6
 _LEAST_GAIN = 16
-# How long an operation makes its successor wait, in the same units: at least, and for its cost.
+# The latency of an operation, in the same units: a fixed part, and a part for each unit of cost.
 _WAIT, _WAIT_PER_UNIT = 4, 2
-# What may move besides elementwise work.
-_MOVABLE = frozenset(
-    "constant size iota broadcast reshape transpose slice concatenate reduce gather".split()
-)
+# What may move besides elementwise work and views.
+_MOVABLE = concatenate_p, reduce_p, gather_p
 
 
 def _is_movable(node: Node) -> bool:
     small = all(sizes.known(var.type.size, _NARROW) for var in node.results)
-    return small and (node.primitive.elementwise or node.primitive.name in _MOVABLE)
+    primitive = node.primitive
+    return small and (primitive.elementwise or primitive.cost == 0 or primitive in _MOVABLE)
 
 
 def _waits_anyway(loop: Loop) -> bool:
-    """Tell whether a step's chain of dependent operations is long enough to hide its other work."""
+    """Tell whether moving work out would gain nothing.
+
+    While a step waits for its chain of dependent operations, the CPU does its other work for free.
+    """
     carry = loop.groups(loop.body.inputs)[1]
     terms = summands(loop)
     ready = dict.fromkeys([var for i, var in enumerate(carry) if i not in terms], 0.0)
@@ -71,6 +74,7 @@ def _is_counter(var: Var, result: Var) -> bool:
 
 
 def _before(loop: Loop) -> Rewrite | None:
+    """Plan to compute before the loop what depends on the xs and on counters alone."""
     body = loop.body
     consts, carry, xs = loop.groups(body.inputs)
     counts = list(map(_is_counter, carry, body.outputs))
@@ -107,6 +111,7 @@ def _before(loop: Loop) -> Rewrite | None:
 
 
 def _after(loop: Loop) -> Rewrite | None:
+    """Plan to compute after the loop what only the ys and the running sums need."""
     body = loop.body
     consts, _, xs = loop.groups(body.inputs)
     last, ys = loop.results(body.outputs)

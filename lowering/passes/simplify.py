@@ -15,17 +15,24 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import ShapeError
+from tensmith.frontend.control.branch import cond_p
+from tensmith.frontend.control.scan import Loop, scan_p
+from tensmith.frontend.control.while_loop import while_p
 from tensmith.frontend.graph import Graph, Node, Source, Type, Var, ancestors
-from tensmith.frontend.tracing import Primitive, find_primitive
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.shape import broadcast_p, iota_p, reshape_p
+from tensmith.frontend.tracing import Primitive, constant_p, find_primitive, size_p
+from tensmith.frontend.transforms.bodies import layout_of, resized
 from tensmith.lowering.passes import algebra, rewrites, view_rewrites  # noqa: F401
 from tensmith.lowering.passes.dead_code import remove_dead_code
 
 # Rewrites call rewrites. This bounds how far they follow a chain, which keeps the pass linear.
 MAX_REWRITE_DEPTH = 24
-# These cost nothing where they are used, but would cost memory as an operand of a body.
-_REPEATED_IN_BODIES = frozenset(["constant", "size", "iota", "broadcast", "reshape", "complex"])
-_FREE = _REPEATED_IN_BODIES | {"real", "imag"}
-_COMMUTATIVE = frozenset(["add", "mul", "scale", "and", "or", "xor", "eq", "ne"])
+# A body makes these again instead of taking them as operands, which would have to be stored.
+_REPEATED_IN_BODIES = constant_p, size_p, iota_p, broadcast_p, reshape_p, e.complex_p
+# These do no work, so they may even leave a branch that is not taken.
+_FREE = *_REPEATED_IN_BODIES, e.real_p, e.imag_p
+_COMMUTATIVE = e.add_p, e.mul_p, e.scale_p, e.and_p, e.or_p, e.xor_p, e.eq_p, e.ne_p
 
 
 def simplify(graph: Graph) -> Graph:
@@ -47,10 +54,11 @@ class _Block:
         self.seen: dict[Hashable, Sequence[Var]] = {}
 
 
-def _key(name: str, operands: Sequence[Var], params: Mapping[str, Any]) -> Hashable:
+def _key(primitive: Primitive, operands: Sequence[Var], params: Mapping[str, Any]) -> Hashable:
     if not params:
-        return name, frozenset(operands) if name in _COMMUTATIVE else tuple(operands)
-    return name, tuple(operands), *[(key, _parameter_key(params[key])) for key in sorted(params)]
+        return primitive, frozenset(operands) if primitive in _COMMUTATIVE else tuple(operands)
+    named = [(key, _parameter_key(params[key])) for key in sorted(params)]
+    return primitive, tuple(operands), *named
 
 
 def _parameter_key(value: Any) -> Hashable:
@@ -63,14 +71,14 @@ def _parameter_key(value: Any) -> Hashable:
 
 def _may_not_end(node: Node) -> bool:
     inner = (n for body in node.bodies() for n in body.walk())
-    return node.primitive.name == "while" or any(n.primitive.name == "while" for n in inner)
+    return node.primitive is while_p or any(n.primitive is while_p for n in inner)
 
 
 def _is_repeated(var: Var) -> bool:
     node = var.node
-    if node is None or node.primitive.name not in _REPEATED_IN_BODIES:
+    if node is None or node.primitive not in _REPEATED_IN_BODIES:
         return False
-    return node.primitive.name != "constant" or node.params["value"].size <= rewrites.FOLD_LIMIT
+    return node.primitive is not constant_p or node.params["value"].size <= rewrites.FOLD_LIMIT
 
 
 class _Simplifier:
@@ -93,7 +101,7 @@ class _Simplifier:
         for node in graph.pruned().nodes:
             self.source = node.source
             operands = [values[var] for var in node.operands]
-            control = _CONTROL.get(node.primitive.name)
+            control = _CONTROL.get(node.primitive)
             if node.primitive.effect:
                 results = self.effect(node, operands)
             elif control is None:
@@ -102,7 +110,7 @@ class _Simplifier:
             elif node.has_effect:
                 results = control(self, node, operands)
             else:
-                seen, key = self.blocks[-1].seen, _key(node.primitive.name, operands, node.params)
+                seen, key = self.blocks[-1].seen, _key(node.primitive, operands, node.params)
                 if key not in seen:
                     seen[key] = control(self, node, operands)
                 results = seen[key]
@@ -134,7 +142,7 @@ class _Simplifier:
             try:
                 results = rewrites.rewrite(self, primitive, operands, params, types)
             except ShapeError:
-                # Sizes that each agree with a third need not be allowed to meet each other.
+                # Two symbolic sizes may each agree with a third, and yet not with each other.
                 results = None
             finally:
                 self.depth -= 1
@@ -150,13 +158,13 @@ class _Simplifier:
         types: Sequence[Type],
     ) -> Sequence[Var]:
         """Find a node that is the same, or else add this one as far out as it may go."""
-        key = _key(primitive.name, operands, params)
+        key = _key(primitive, operands, params)
         level = max([self.level[var] for var in operands], default=0)
         for block in self.blocks[level:]:
             if key in block.seen:
                 return block.seen[key]
         node = Node(primitive, operands, params, types, self.source)
-        if primitive.name not in _FREE:
+        if primitive not in _FREE:
             level = max(level, self.blocks[-1].floor)
         if level < len(self.blocks) - 1 and (node.has_effect or _may_not_end(node)):
             level = len(self.blocks) - 1
@@ -226,74 +234,73 @@ class _Simplifier:
                 results[i] = outputs[0]
         return results
 
+    def open_loop(self, node: Node, operands: Sequence[Var]) -> tuple[list[Var], dict[int, Var]]:
+        """Open a body. Return its consts and carry, and new inputs for the carries that change."""
+        layout, body = layout_of(node), node.params["body"]
+        _, consts, carry, _ = layout.operands(operands)
+        steps = zip(layout.inputs(body.inputs)[1], body.outputs, strict=False)
+        self.open()
+        moving = {
+            i: self.argument(old.type) for i, (old, new) in enumerate(steps) if new is not old
+        }
+        return consts + [moving.get(i, var) for i, var in enumerate(carry)], moving
+
     def while_(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
-        body, start = node.params["body"], node.params["num_consts"]
-        moving = [i for i, var in enumerate(body.outputs) if var is not body.inputs[start + i]]
-        graphs: list[Graph] = []
-        for graph in (node.params["cond"], body):
-            self.open()
-            arguments = list(operands)
-            for i in moving:
-                arguments[start + i] = self.argument(graph.inputs[start + i].type)
-            outputs = self.bound(graph, arguments)
-            outputs = [outputs[i] for i in moving] if graphs else outputs
-            graphs.append(self.finish([arguments[start + i] for i in moving], outputs))
-        captured, (cond, body) = self.close(graphs)
+        arguments, moving = self.open_loop(node, operands)
+        cond = self.finish(moving.values(), self.bound(node.params["cond"], arguments))
+        arguments, moving = self.open_loop(node, operands)
+        outputs = self.bound(node.params["body"], arguments)
+        body = self.finish(moving.values(), [outputs[i] for i in moving])
+
+        captured, (cond, body) = self.close([cond, body])
         self.source = node.source
         params = {**node.params, "cond": cond, "body": body, "num_consts": len(captured)}
-        types = [var.type for var in node.results]
-        results = list(map(self.as_type, operands[start:], types))
-        initial = [operands[start + i] for i in moving]
+        carry, types = layout_of(node).operands(operands)[2], [var.type for var in node.results]
+        results = list(map(self.as_type, carry, types))
+        initial = [carry[i] for i in moving]
         final = self.place(node.primitive, captured + initial, params, [types[i] for i in moving])
         for i, var in zip(moving, final, strict=True):
             results[i] = var
         return results
 
     def scan(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
-        params, body = node.params, node.params["body"]
-        count, operands = operands[: params["counted"]], operands[params["counted"] :]
-        start, carries = params["num_consts"], params["num_carry"]
-        types = [var.type for var in node.results]
-        results = list(map(self.as_type, operands[start : start + carries], types))
-        if params["length"] == 0:
-            return results + [rewrites.full(self, type, 0) for type in types[carries:]]
-        moving = [i for i in range(carries) if body.outputs[i] is not body.inputs[start + i]]
+        loop = Loop(**node.params)
+        count, _, carry, xs = loop.operands(operands)
+        carry_types, y_types = loop.results([var.type for var in node.results])
+        results = list(map(self.as_type, carry, carry_types))
+        if loop.length == 0:
+            return results + [rewrites.full(self, type, 0) for type in y_types]
 
-        self.open()
-        arguments = list(operands)
-        for i in moving:
-            arguments[start + i] = self.argument(body.inputs[start + i].type)
+        arguments, moving = self.open_loop(node, operands)
         rows: dict[Var, Var] = {}
-        for i in range(start + carries, len(operands)):
-            row = rewrites.repeated_row(self, operands[i]) or rows.get(operands[i])
+        for x, own in zip(xs, loop.groups(loop.body.inputs)[2], strict=True):
+            row = rewrites.repeated_row(self, x) or rows.get(x)
             if row is None:
-                row = rows[operands[i]] = self.argument(body.inputs[i].type)
-            arguments[i] = row
-        outputs = self.bound(body, arguments)
-        inputs = [*(arguments[start + i] for i in moving), *rows.values()]
-        stacked = {row: whole for whole, row in rows.items()}
-        ys = dict(zip(outputs[carries:], types[carries:], strict=True))
-        same = [y for y in ys if self.level[y] < len(self.blocks) - 1 and not params["counted"]]
-        fresh = [y for y in ys if y not in stacked and y not in same]
-        graph = self.finish(inputs, [*(outputs[i] for i in moving), *fresh])
+                row = rows[x] = self.argument(own.type)
+            arguments.append(row)
+        after, ys = loop.results(self.bound(loop.body, arguments))
+        # A y that is a row of an x is that x, and one that never changes is a broadcast.
+        stacked = {row: x for x, row in rows.items()}
+        types = dict(zip(ys, y_types, strict=True))
+        same = [y for y in types if self.level[y] < len(self.blocks) - 1 and not loop.counted]
+        fresh = [y for y in types if y not in stacked and y not in same]
+        body = self.finish([*moving.values(), *rows.values()], [after[i] for i in moving] + fresh)
 
-        captured, (body,) = self.close([graph])
+        captured, (body,) = self.close([body])
         self.source = node.source
         final = self.place(
             node.primitive,
-            [*count, *captured, *(operands[start + i] for i in moving), *rows],
-            {**params, "body": body, "num_consts": len(captured), "num_carry": len(moving)},
-            [*(types[i] for i in moving), *(ys[y] for y in fresh)],
+            [*count, *captured, *(carry[i] for i in moving), *rows],
+            resized({**node.params, "body": body}, len(captured), len(moving)),
+            [*(carry_types[i] for i in moving), *(types[y] for y in fresh)],
         )
         for i, var in zip(moving, final, strict=False):
             results[i] = var
         stacked.update(zip(fresh, final[len(moving) :], strict=True))
         for y in same:
-            axes = tuple(range(1, ys[y].ndim))
-            stacked[y] = self.emit("broadcast", y, shape=ys[y].shape, axes=axes)
-        return results + list(
-            map(self.as_type, [stacked[y] for y in outputs[carries:]], types[carries:])
-        )
+            axes = tuple(range(1, types[y].ndim))
+            stacked[y] = self.emit("broadcast", y, shape=types[y].shape, axes=axes)
+        return results + list(map(self.as_type, [stacked[y] for y in ys], y_types))
 
 
-_CONTROL = {"cond": _Simplifier.cond, "while": _Simplifier.while_, "scan": _Simplifier.scan}
+_CONTROL = {cond_p: _Simplifier.cond, while_p: _Simplifier.while_, scan_p: _Simplifier.scan}

@@ -102,18 +102,23 @@ def _eig_jvp(primals: Results, tangents: Results, *, vectors: bool) -> tuple[Res
     return results[: 1 + vectors], eig_tangents(tangents[0], *results)[: 1 + vectors]
 
 
-def _primitive(name: str, *rules: Callable[..., Any]) -> Primitive:
+def _primitive(name: str, *rules: Callable[..., Any], no_vectors: bool | str) -> Primitive:
     def batch(operands: Results, batched: Sequence[bool], **params: Any) -> Results:
         return primitive.apply(operands, params)
 
+    def narrow(used: list[bool], **_: Any) -> tuple[list[int], dict[str, Any]] | None:
+        return None if any(used[1:]) else ([0], {"vectors": no_vectors})
+
     type_rule, numpy_rule, jvp = rules
-    primitive = Primitive(name, type_rule, numpy_rule, jvp, batch=batch, multiple=True)
+    primitive = Primitive(
+        name, type_rule, numpy_rule, jvp, batch=batch, multiple=True, narrow=narrow
+    )
     return primitive
 
 
-eigh_p = _primitive("eigh", _eigh_type, _eigh_numpy, _eigh_jvp)
-svd_p = _primitive("svd", _svd_type, _svd_numpy, _svd_jvp)
-eig_p = _primitive("eig", _eig_type, _eig_numpy, _eig_jvp)
+eigh_p = _primitive("eigh", _eigh_type, _eigh_numpy, _eigh_jvp, no_vectors=False)
+svd_p = _primitive("svd", _svd_type, _svd_numpy, _svd_jvp, no_vectors="none")
+eig_p = _primitive("eig", _eig_type, _eig_numpy, _eig_jvp, no_vectors=False)
 
 
 def eigh(a: Value, vectors: bool, ties: str = "nan") -> Results:

@@ -337,6 +337,14 @@ def _qr_jvp(primals: Sequence[Value], tangents: Sequence[Value], *, mode: str) -
     return [q, r], [dq, dr]
 
 
+def _in_right_side(linear: Sequence[bool], **_: Any) -> bool:
+    return not any(linear[:-1])
+
+
+def _qr_narrow(used: list[bool], *, mode: str) -> tuple[list[int], dict[str, Any]] | None:
+    return ([1], {"mode": "r"}) if used == [False, True] and mode != "complete" else None
+
+
 cholesky_p = Primitive(
     "cholesky", _square_type, lapack.cholesky, _cholesky_jvp, batch=_batch_factorisation("cholesky")
 )
@@ -347,6 +355,7 @@ triangular_solve_p = Primitive(
     _triangular_solve_jvp,
     _triangular_solve_transpose,
     _batch_solve("triangular_solve"),
+    is_linear=_in_right_side,
 )
 lu_p = Primitive(
     "lu", _lu_type, lapack.lu, _lu_jvp, batch=_batch_factorisation("lu"), multiple=True
@@ -363,8 +372,20 @@ pivot_rows_p = Primitive(
     "pivot_rows", _pivot_rows_type, lapack.pivot_rows, batch=_batch_factorisation("pivot_rows")
 )
 solve_p = Primitive(
-    "solve", _solve_type, lapack.solve, _solve_jvp, _solve_transpose, _batch_solve("solve")
+    "solve",
+    _solve_type,
+    lapack.solve,
+    _solve_jvp,
+    _solve_transpose,
+    _batch_solve("solve"),
+    is_linear=_in_right_side,
 )
 qr_p = Primitive(
-    "qr", _qr_type, lapack.qr, _qr_jvp, batch=_batch_factorisation("qr"), multiple=True
+    "qr",
+    _qr_type,
+    lapack.qr,
+    _qr_jvp,
+    batch=_batch_factorisation("qr"),
+    multiple=True,
+    narrow=_qr_narrow,
 )

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Builder, Number
+from tensmith.lowering.codegen.rules import elementary_rule
 from tensmith.lowering.kernels.elementary.coefficients import LN2
 from tensmith.lowering.kernels.elementary.floats import (
     at_most,
@@ -68,6 +69,7 @@ def _small_expm1(r: Number) -> Number:
     return r.k.fma(r * r, fitted("exp", r), r)
 
 
+@elementary_rule("exp")
 @function
 def exp(k: Builder, x: Number) -> Number:
     f = format_of(x)
@@ -84,6 +86,7 @@ def exp(k: Builder, x: Number) -> Number:
     return result.value
 
 
+@elementary_rule("exp2")
 @function
 def exp2(k: Builder, x: Number) -> Number:
     x = _within_range(x, math.log(2))
@@ -117,6 +120,7 @@ def moderate_expm1(x: Number, shift: int = 0) -> Number:
     return x.k.fma(power, _small_expm1(r), power - 0.5**shift)
 
 
+@elementary_rule("expm1")
 @function
 def expm1(k: Builder, x: Number) -> Number:
     f = format_of(x)
@@ -135,16 +139,19 @@ def _hyperbolic(x: Number, *, sine: bool) -> Number:
     return (same + k.fma(other, odd_series("sinh", r), same * square * fitted("cosh", square))) * 4
 
 
+@elementary_rule("sinh")
 @function
 def sinh(k: Builder, x: Number) -> Number:
     return k.select(abs(x) < format_of(x).eps, x, with_sign(_hyperbolic(x, sine=True), x))
 
 
+@elementary_rule("cosh")
 @function
 def cosh(k: Builder, x: Number) -> Number:
     return _hyperbolic(x, sine=False)
 
 
+@elementary_rule("tanh")
 @function
 def tanh(k: Builder, x: Number) -> Number:
     """Apply the addition formula, where `tanh(n log(2) / 2) = (2^n - 1) / (2^n + 1)`."""

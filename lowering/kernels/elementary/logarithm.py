@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Builder, Number, kernel
+from tensmith.lowering.codegen.rules import elementary_rule
 from tensmith.lowering.kernels.elementary.coefficients import LOG10_2
 from tensmith.lowering.kernels.elementary.exponential import exp_of_sum, ln2_pieces, short_exp2
 from tensmith.lowering.kernels.elementary.floats import (
@@ -76,18 +77,21 @@ def _guarded(result: Number, x: Number) -> Number:
     )
 
 
+@elementary_rule("log")
 @function
 def log(k: Builder, x: Number) -> Number:
     n, m, _ = _decompose(x)
     return _guarded(_assemble(n, m - 1, m + 1), x)
 
 
+@elementary_rule("log2")
 @function
 def log2(k: Builder, x: Number) -> Number:
     n, m, _ = _decompose(x)
     return _guarded(k.fma(_small_log(m - 1, m + 1, m - 1), math.log2(math.e), n), x)
 
 
+@elementary_rule("log10")
 @function
 def log10(k: Builder, x: Number) -> Number:
     f, (n, m, _) = format_of(x), _decompose(x)
@@ -109,6 +113,7 @@ def log_of_sum(base: Any, x: Number, doublings: Number | None = None) -> Number:
     return _guarded(_assemble(n, fraction, fraction + 2), total)
 
 
+@elementary_rule("log1p")
 @function
 def log1p(k: Builder, x: Number) -> Number:
     return k.select(abs(x) < format_of(x).eps / 4, x, log_of_sum(1.0, x))
@@ -120,6 +125,7 @@ def _log_of_root_sum(x: Number, near: Number) -> Number:
     return log_of_sum(1.0, k.select(far, x, near), k.select(far, k.constant(1, x.dtype), 0.0))
 
 
+@elementary_rule("asinh")
 @function
 def asinh(k: Builder, x: Number) -> Number:
     size, square = abs(x), x * x
@@ -127,12 +133,14 @@ def asinh(k: Builder, x: Number) -> Number:
     return k.select(size < format_of(x).eps, x, with_sign(result, x))
 
 
+@elementary_rule("acosh")
 @function
 def acosh(k: Builder, x: Number) -> Number:
     t = k.select(x < 1, math.nan, x - 1)
     return _log_of_root_sum(x, t + k.fma(t, t, t + t).sqrt())
 
 
+@elementary_rule("atanh")
 @function
 def atanh(k: Builder, x: Number) -> Number:
     size = abs(x)
@@ -190,6 +198,7 @@ def _irregular_power(k: Builder, x: Number, y: Number, power: Number) -> Number:
     return k.select((x == 1) | (y == 0), 1.0, k.select(undefined, math.nan, power))
 
 
+@elementary_rule("pow")
 @function
 def power(k: Builder, x: Number, y: Number) -> Number:
     result = _positive_power(abs(x), y)

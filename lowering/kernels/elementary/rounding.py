@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from tensmith.lowering.codegen.builder import Builder, Number
+from tensmith.lowering.codegen.rules import elementary_rule
 from tensmith.lowering.kernels.elementary.floats import (
     bits_of,
     clamp,
@@ -22,6 +23,7 @@ from tensmith.lowering.kernels.elementary.floats import (
 _INVERSE_CUBE_ROOT = (1, -1 / 3, 2 / 9, -14 / 81, 35 / 243, -91 / 729)
 
 
+@elementary_rule("round")
 def rint(k: Builder, x: Number) -> Number:
     if k.target.rounds:
         return x.rint()
@@ -29,6 +31,7 @@ def rint(k: Builder, x: Number) -> Number:
     return k.select(size < limit, with_sign(size + limit - limit, x), x)
 
 
+@elementary_rule("floor")
 def floor(k: Builder, x: Number) -> Number:
     if k.target.rounds:
         return x.floor()
@@ -36,14 +39,17 @@ def floor(k: Builder, x: Number) -> Number:
     return k.select(nearest > x, nearest - 1, nearest)
 
 
+@elementary_rule("ceil")
 def ceil(k: Builder, x: Number) -> Number:
     return x.ceil() if k.target.rounds else -floor(k, -x)
 
 
+@elementary_rule("trunc")
 def trunc(k: Builder, x: Number) -> Number:
     return x.trunc() if k.target.rounds else with_sign(floor(k, abs(x)), x)
 
 
+@elementary_rule("nextafter")
 @function
 def nextafter(k: Builder, x: Number, y: Number) -> Number:
     """Step the bits as integers, which are not flushed."""
@@ -88,12 +94,14 @@ def _is_behind(rest: Number, y: Number) -> Number:
     return (rest != 0) & ((rest < 0) != (y < 0))
 
 
+@elementary_rule("remainder")
 @function
 def remainder(k: Builder, x: Number, y: Number) -> Number:
     rest = _fmod(k, x, y)
     return k.select(_is_behind(rest, y), rest + y, rest).copysign(y)
 
 
+@elementary_rule("floor_divide")
 @function
 def floor_divide(k: Builder, x: Number, y: Number) -> Number:
     """Divide what the remainder leaves, as NumPy does, so that the two always agree."""
@@ -105,6 +113,7 @@ def floor_divide(k: Builder, x: Number, y: Number) -> Number:
     return k.select(y == 0, x / y, with_sign(abs(whole).copysign(x), y))
 
 
+@elementary_rule("hypot")
 @function
 def hypot(k: Builder, x: Number, y: Number) -> Number:
     f, x, y = format_of(x), abs(x), abs(y)
@@ -116,6 +125,7 @@ def hypot(k: Builder, x: Number, y: Number) -> Number:
     return k.select((x == math.inf) | (y == math.inf), math.inf, result)
 
 
+@elementary_rule("cbrt")
 @function
 def cbrt(k: Builder, x: Number) -> Number:
     """Start from a third of the bits, read as a float, and correct it twice by binomial series."""

@@ -11,9 +11,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from tensmith.frontend.primitives.elementwise import power_by_squaring
+from tensmith.frontend.primitives.complex_formulas import power_by_squaring
 from tensmith.frontend.primitives.special import MAX_ORDER, ZETA_TERMS, bernoulli_numbers
 from tensmith.lowering.codegen.builder import Builder, Number, kernel
+from tensmith.lowering.codegen.rules import elementary_rule
 from tensmith.lowering.kernels.elementary.coefficients import DIGAMMA_ZERO
 from tensmith.lowering.kernels.elementary.exponential import exp, moderate_expm1
 from tensmith.lowering.kernels.elementary.floats import (
@@ -35,6 +36,7 @@ from tensmith.lowering.kernels.elementary.trigonometric import sin, tan
 _ASYMPTOTIC = 8.0
 
 
+@elementary_rule("erf")
 @function
 def erf(k: Builder, x: Number) -> Number:
     size = abs(x)
@@ -57,12 +59,14 @@ def _erfcx(x: Number) -> Number:
     return fitted("erfcx", at_most(x, 4 / math.sqrt(format_of(x).eps)))
 
 
+@elementary_rule("erfc")
 @function
 def erfc(k: Builder, x: Number) -> Number:
     tail = _gaussian(x, 1.0) * _erfcx(abs(x))
     return k.select(x < 0, 2 - tail, tail)
 
 
+@elementary_rule("log_ndtr")
 @function
 def log_ndtr(k: Builder, x: Number) -> Number:
     scaled, left = _erfcx(abs(x) * math.sqrt(0.5)) * 0.5, x < 0
@@ -74,6 +78,7 @@ def log_ndtr(k: Builder, x: Number) -> Number:
     return k.select(left, k.fma(x * -0.5, x, result), result)
 
 
+@elementary_rule("erfinv")
 @function
 def erfinv(k: Builder, x: Number) -> Number:
     w = -log(k, (1 - x) * (1 + x))
@@ -99,6 +104,7 @@ def _reflected_gammaln(k: Builder, x: Number, log_x: Number, value: Number) -> N
     return k.select(x == math.inf, -x, k.select(x == rint(k, x), math.inf, result))
 
 
+@elementary_rule("gammaln")
 @function
 def gammaln(k: Builder, x: Number) -> Number:
     size = abs(x)
@@ -119,6 +125,7 @@ def _reflected_digamma(k: Builder, x: Number, shifted: Number) -> Number:
     return k.select(angle == 0, math.nan, shifted + math.pi / tan(k, angle))
 
 
+@elementary_rule("digamma")
 @function
 def digamma(k: Builder, x: Number) -> Number:
     size, width = abs(x), format_of(x).mantissa + 1
@@ -171,6 +178,7 @@ def _reflected_zeta(k: Builder, x: Number, order: int) -> Number:
     return k.select(x == whole, math.inf, total)
 
 
+@elementary_rule("polygamma")
 @function
 def polygamma(k: Builder, x: Number, *, order: int) -> Number:
     wide = x.astype(np.float64)

@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from tensmith.lowering.codegen.builder import Builder, Number, kernel
+from tensmith.lowering.codegen.rules import elementary_rule
 from tensmith.lowering.kernels.elementary.coefficients import PI, TWO_OVER_PI
 from tensmith.lowering.kernels.elementary.floats import (
     bits_of,
@@ -126,14 +127,17 @@ def _from_pair(k: Builder, x: Number, index: int) -> Number:
     return k.function.available[-1][keys[index]]
 
 
+@elementary_rule("sin")
 def sin(k: Builder, x: Number) -> Number:
     return _from_pair(k, x, 0)
 
 
+@elementary_rule("cos")
 def cos(k: Builder, x: Number) -> Number:
     return _from_pair(k, x, 1)
 
 
+@elementary_rule("tan")
 @function
 def tan(k: Builder, x: Number) -> Number:
     quadrant, r = _reduce(abs(x))
@@ -159,6 +163,7 @@ def _arcsine(x: Number) -> tuple[Number, Number, Number]:
     return outer, head, head * square * fitted("asin", square)
 
 
+@elementary_rule("asin")
 @function
 def asin(k: Builder, x: Number) -> Number:
     outer, head, tail = _arcsine(x)
@@ -166,6 +171,7 @@ def asin(k: Builder, x: Number) -> Number:
     return with_sign(k.select(outer, complement, head + tail), x)
 
 
+@elementary_rule("acos")
 @function
 def acos(k: Builder, x: Number) -> Number:
     outer, head, tail = _arcsine(x)
@@ -183,11 +189,13 @@ def _angle(y: Number, x: Number) -> Number:
     return with_sign(_right_angles_plus(count, with_sign(k.select(steep, -angle, angle), x)), y)
 
 
+@elementary_rule("atan")
 @function
 def atan(k: Builder, x: Number) -> Number:
     return _angle(x, k.constant(1, x.dtype, x.lanes))
 
 
+@elementary_rule("atan2")
 @function
 def atan2(k: Builder, y: Number, x: Number) -> Number:
     return _angle(y, x)

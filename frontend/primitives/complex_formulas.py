@@ -7,16 +7,14 @@ ones use the formulas of Kahan's "Branch cuts for complex elementary functions".
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.frontend.primitives.elementwise import power_by_squaring
-from tensmith.frontend.primitives.shape import full_like
-from tensmith.frontend.tracing import Value, find_primitive, type_of
+from tensmith.frontend.primitives.planes import Pair, Plane, where
+from tensmith.frontend.tracing import type_of
 
 # NumPy multiplies out whole powers below this, which makes the small ones exact.
 _WHOLE_POWER_LIMIT = 100
@@ -25,142 +23,29 @@ _LOG_2 = (math.log(2), 2.3190468138462996e-17)
 _HALF_PI = (math.pi / 2, 6.123233995736766e-17)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Plane:
-    """A real or boolean value, with operators.
-
-    A `null` plane holds only zeros and NaNs, as the real part of `1j * x` does. Treating it as zero
-    would lose signs and NaNs, but its exponential, sine and cosine are free.
-    """
-
-    value: Value
-    null: bool = False
-
-    @property
-    def limits(self) -> np.finfo[Any]:
-        return np.finfo(type_of(self.value).dtype)
-
-    def like(self, other: Operand) -> Plane:
-        if isinstance(other, Plane):
-            return other
-        return Plane(full_like(self.value, other), other == 0)
-
-    def apply(self, name: str, *others: Operand, null: bool = False, **params: Any) -> Plane:
-        values = [self.like(other).value for other in others]
-        return Plane(find_primitive(name).bind(self.value, *values, **params), null)
-
-    def __add__(self, other: Operand) -> Plane:
-        return self.apply("add", other, null=self.null and _is_null(other))
-
-    def __sub__(self, other: Operand) -> Plane:
-        return self.apply("sub", other, null=self.null and _is_null(other))
-
-    def __rsub__(self, other: float) -> Plane:
-        return self.like(other) - self
-
-    def __mul__(self, other: Operand) -> Plane:
-        return self.apply("mul", other, null=self.null or _is_null(other))
-
-    def __truediv__(self, other: Operand) -> Plane:
-        return self.apply("div", other, null=self.null)
-
-    def __neg__(self) -> Plane:
-        return self.apply("neg", null=self.null)
-
-    def __abs__(self) -> Plane:
-        return self.apply("abs", null=self.null)
-
-    def __lt__(self, other: Operand) -> Plane:
-        return self.apply("lt", other)
-
-    def __gt__(self, other: Operand) -> Plane:
-        return self.like(other) < self
-
-    def __and__(self, other: Plane) -> Plane:
-        return self.apply("and", other)
-
-    def __or__(self, other: Plane) -> Plane:
-        return self.apply("or", other)
-
-    def __invert__(self) -> Plane:
-        return self.apply("not")
-
-    def equals(self, other: Operand) -> Plane:
-        return self.apply("eq", other)
-
-    def with_sign(self, sign: Plane) -> Plane:
-        return self.apply("copysign", sign, null=self.null)
-
-    def is_infinite(self) -> Plane:
-        return abs(self).equals(math.inf)
-
-    def is_finite(self) -> Plane:
-        return abs(self) < math.inf
-
-    def even(self, name: str) -> Plane:
-        """Apply a function that is 1 at zero."""
-        return self + 1.0 if self.null else self.apply(name)
-
-    def odd(self, name: str) -> Plane:
-        """Apply a function that keeps a zero as it is."""
-        return self if self.null else self.apply(name)
-
-
-Operand: TypeAlias = Plane | float
-
-
-def _is_null(x: Operand) -> bool:
-    return x.null if isinstance(x, Plane) else x == 0
-
-
-def where(condition: Plane, a: Operand, b: Operand) -> Plane:
-    """Select. At least one of `a` and `b` is a plane."""
-    model = a if isinstance(a, Plane) else b
-    assert isinstance(model, Plane)
-    return condition.apply("select", model.like(a), model.like(b), null=_is_null(a) and _is_null(b))
-
-
-class Pair(NamedTuple):
-    """A complex value."""
-
-    re: Plane
-    im: Plane
-
-    def swapped(self) -> Pair:
-        return Pair(self.im, self.re)
-
-    def constant(self, value: float) -> Pair:
-        return Pair(self.re.like(value), self.re.like(0.0))
-
-    def is_zero(self) -> Plane:
-        return self.re.equals(0.0) & self.im.equals(0.0)
-
-    def exceeds(self, bound: float) -> Plane:
-        """Whether either part is larger than `bound`, even if the other is NaN."""
-        return (abs(self.re) > bound) | (abs(self.im) > bound)
-
-    def is_infinite(self) -> Plane:
-        return self.re.is_infinite() | self.im.is_infinite()
-
-    def converted(self, dtype: Any) -> Pair:
-        if type_of(self.re.value).dtype == dtype:
-            return self
-        return Pair(*(p.apply("convert", null=p.null, dtype=np.dtype(dtype)) for p in self))
+def power_by_squaring(x: Any, exponent: int, multiply: Callable[[Any, Any], Any]) -> Any:
+    """Return `x` to a positive power, in any arithmetic."""
+    result = x
+    for bit in bin(exponent)[3:]:
+        result = multiply(result, result)
+        if bit == "1":
+            result = multiply(result, x)
+    return result
 
 
 def _choose(condition: Plane, a: Pair, b: Pair) -> Pair:
     return Pair(where(condition, a.re, b.re), where(condition, a.im, b.im))
 
 
-def _multiply(z: Pair, w: Pair) -> Pair:
+def multiply(z: Pair, w: Pair) -> Pair:
     return Pair(z.re * w.re - z.im * w.im, z.re * w.im + z.im * w.re)
 
 
-def _scale(z: Pair, w: Pair) -> Pair:
-    return _choose(z.is_zero() | w.is_zero(), z.constant(0.0), _multiply(z, w))
+def scale(z: Pair, w: Pair) -> Pair:
+    return _choose(z.is_zero() | w.is_zero(), z.constant(0.0), multiply(z, w))
 
 
-def _divide(z: Pair, w: Pair) -> Pair:
+def divide(z: Pair, w: Pair) -> Pair:
     """Smith's method, which never squares a part of the divisor."""
     (a, b), (c, d), by_zero = z, w, w.is_zero()
     if d.null:
@@ -175,12 +60,12 @@ def _divide(z: Pair, w: Pair) -> Pair:
     return Pair(where(by_zero, a, re) / divisor, where(by_zero, b, im) / divisor)
 
 
-def _integer_power(z: Pair, *, exponent: int) -> Pair:
+def integer_power(z: Pair, *, exponent: int) -> Pair:
     if exponent <= 0:
         one = z.constant(1.0)
-        return _divide(one, _integer_power(z, exponent=-exponent)) if exponent else one
-    power: Pair = power_by_squaring(z, exponent, _multiply)
-    return power
+        return divide(one, integer_power(z, exponent=-exponent)) if exponent else one
+    result: Pair = power_by_squaring(z, exponent, multiply)
+    return result
 
 
 def _halved_if_huge(x: Plane) -> tuple[Plane, Plane]:
@@ -199,7 +84,7 @@ def _polar(modulus: Plane, angle: Plane) -> Pair:
     )
 
 
-def _exp(z: Pair) -> Pair:
+def exp(z: Pair) -> Pair:
     x, y = z
     if x.null:
         return Pair(y.even("cos") + x, where(y.equals(0.0), y, y.odd("sin") + x))
@@ -212,9 +97,9 @@ def _exp(z: Pair) -> Pair:
     return Pair(where(lost, modulus, re), where(y.equals(0.0), y, im))
 
 
-def _expm1(z: Pair) -> Pair:
+def expm1(z: Pair) -> Pair:
     x, y = z
-    whole, half_sine = _exp(z), (y * 0.5).odd("sin")
+    whole, half_sine = exp(z), (y * 0.5).odd("sin")
     near = x.odd("expm1") * y.even("cos") - half_sine * half_sine * 2.0
     return Pair(where(abs(x) < 1.0, near, whole.re - 1.0), whole.im)
 
@@ -271,7 +156,7 @@ def _multiple(x: Plane, constant: tuple[float, float]) -> _Wide:
 
 def _wide_polar(modulus: Plane, angle: _Wide) -> Pair:
     z = _polar(modulus, angle.high)
-    turned = _multiply(z, Pair(angle.low.even("cos"), angle.low.odd("sin")))
+    turned = multiply(z, Pair(angle.low.even("cos"), angle.low.odd("sin")))
     return _choose(angle.low.equals(0.0) | modulus.equals(0.0) | ~modulus.is_finite(), z, turned)
 
 
@@ -294,12 +179,14 @@ def _wide_log(z: Pair, modulus: Plane) -> tuple[_Wide, _Wide, Plane]:
     return size, _multiple(quarters, _HALF_PI).plus(_Wide(rest, x.like(0.0))), error
 
 
-def _exp2(z: Pair) -> Pair:
+@_in_double
+def exp2(z: Pair) -> Pair:
     return _wide_polar(z.re.even("exp2"), _multiple(z.im, _LOG_2).or_else(z.im * math.log(2)))
 
 
-def _power(z: Pair, w: Pair) -> Pair:
-    (c, d), (size, angle), radius = w, _log(z), _modulus(z)
+@_in_double
+def power(z: Pair, w: Pair) -> Pair:
+    (c, d), (size, angle), radius = w, log(z), absolute(z)
     real, count = d.equals(0.0), abs(c)
     wide_size, wide_angle, error = _wide_log(z, radius)
     modulus, correction = radius.apply("pow", c), where(abs(c * error) < 1.0, c * error, 0.0)
@@ -316,16 +203,16 @@ def _power(z: Pair, w: Pair) -> Pair:
     for _ in range(_WHOLE_POWER_LIMIT.bit_length()):
         half = (count * 0.5).apply("floor")
         odd = half * 2.0 < count
-        product = _choose(odd, _choose(started, _multiply(product, square), square), product)
-        count, square, started = half, _multiply(square, square), started | odd
-    product = _choose(c < 0.0, _divide(z.constant(1.0), product), product)
+        product = _choose(odd, _choose(started, multiply(product, square), square), product)
+        count, square, started = half, multiply(square, square), started | odd
+    product = _choose(c < 0.0, divide(z.constant(1.0), product), product)
 
     at_zero = where(c > 0.0, c.like(0.0), math.nan)
     result = _choose(whole, product, general)
     return _choose(z.is_zero() & ~w.is_zero(), Pair(at_zero, at_zero), result)
 
 
-def _modulus(z: Pair) -> Plane:
+def absolute(z: Pair) -> Plane:
     return z.re.apply("hypot", z.im)
 
 
@@ -338,14 +225,14 @@ def _sides(z: Pair) -> tuple[Plane, Plane]:
     return where(infinite, math.inf, large), where(infinite, 0.0, ratio * ratio)
 
 
-def _log(z: Pair, name: str = "log", base: float = math.e) -> Pair:
+def log(z: Pair, name: str = "log", base: float = math.e) -> Pair:
     large, excess = _sides(z)
     angle = z.im.apply("atan2", z.re)
     size = large.apply(name) + excess.apply("log1p") * (0.5 / math.log(base))
     return Pair(size, angle if name == "log" else angle * (1 / math.log(base)))
 
 
-def _log1p(z: Pair) -> Pair:
+def log1p(z: Pair) -> Pair:
     x, y = z
     large, excess = _sides(Pair(x + 1.0, y))
     near = (abs(x) < 0.25) & (abs(y) < 0.5)
@@ -353,13 +240,13 @@ def _log1p(z: Pair) -> Pair:
     return Pair(large.apply("log") + excess.apply("log1p") * 0.5, y.apply("atan2", x + 1.0))
 
 
-def _sqrt(z: Pair) -> Pair:
+def sqrt(z: Pair) -> Pair:
     x, y = z
     # Scaling towards 1 keeps the sum below from overflowing, and its half from being flushed.
     shrink = z.exceeds(1.0)
     factor = where(shrink, x.like(0.25), 4.0)
     scaled = Pair(abs(x) * factor, y * factor)
-    large = ((scaled.re + _modulus(scaled)) * 0.5).apply("sqrt") * where(shrink, x.like(2.0), 0.5)
+    large = ((scaled.re + absolute(scaled)) * 0.5).apply("sqrt") * where(shrink, x.like(2.0), 0.5)
     small = abs(y) / where(large.equals(0.0), 1.0, large * 2.0)
     re, im = _choose(x < 0.0, Pair(small, large), Pair(large, small))
     infinite = y.is_infinite()
@@ -369,9 +256,9 @@ def _sqrt(z: Pair) -> Pair:
 def _hyperbolic(z: Pair, *, sine: bool) -> Pair:
     x, y = z
     huge, reduced = _halved_if_huge(x)
-    sinh, cosh = reduced.odd("sinh"), reduced.even("cosh")
-    factor = where(huge, cosh * 2.0, 1.0)
-    first, second = (sinh, cosh) if sine else (cosh, sinh)
+    odd, even = reduced.odd("sinh"), reduced.even("cosh")
+    factor = where(huge, even * 2.0, 1.0)
+    first, second = (odd, even) if sine else (even, odd)
     re, im = first * y.even("cos") * factor, second * y.odd("sin") * factor
     lost, flat = ~y.is_finite(), x.equals(0.0)
     re = where(lost & ((flat | x.is_infinite()) if sine else x.is_infinite()), first, re)
@@ -380,7 +267,7 @@ def _hyperbolic(z: Pair, *, sine: bool) -> Pair:
     return Pair(re, where(y.equals(0.0), y * x.like(1.0).with_sign(x), where(lost & flat, 0.0, im)))
 
 
-def _tanh(z: Pair) -> Pair:
+def tanh(z: Pair) -> Pair:
     x, y = z
     sinh, cosh, sin, cos = x.odd("sinh"), x.even("cosh"), y.odd("sin"), y.even("cos")
     divisor = sinh * sinh + cos * cos
@@ -395,10 +282,10 @@ def _tanh(z: Pair) -> Pair:
 def _arcsine_parts(z: Pair) -> tuple[Plane, Plane, Plane]:
     """Return the real parts of asin and acos, and the imaginary part of asin."""
     x, y = z
-    below, above = _sqrt(Pair(1.0 - x, -y)), _sqrt(Pair(x + 1.0, y))
+    below, above = sqrt(Pair(1.0 - x, -y)), sqrt(Pair(x + 1.0, y))
     far = z.exceeds(1 / float(x.limits.eps))
     height = (below.re * above.im - below.im * above.re).apply("asinh")
-    height = where(far, _log(z).re + math.log(2), height).with_sign(y)
+    height = where(far, log(z).re + math.log(2), height).with_sign(y)
     sine = x.apply("atan2", where(far, abs(y), below.re * above.re - below.im * above.im))
     rise, run = _choose(far, Pair(abs(y), x), Pair(below.re, above.re))
     cosine = rise.apply("atan2", run) * where(far, x.like(1.0), 2.0)
@@ -406,22 +293,22 @@ def _arcsine_parts(z: Pair) -> tuple[Plane, Plane, Plane]:
     return where(on_axis, x, sine), where(on_axis, math.pi / 2, cosine), height
 
 
-def _asin(z: Pair) -> Pair:
+def asin(z: Pair) -> Pair:
     angle, _, height = _arcsine_parts(z)
     return Pair(angle, height)
 
 
-def _acos(z: Pair) -> Pair:
+def acos(z: Pair) -> Pair:
     _, angle, height = _arcsine_parts(z)
     return Pair(angle, -height)
 
 
-def _acosh(z: Pair) -> Pair:
+def acosh(z: Pair) -> Pair:
     _, angle, height = _arcsine_parts(z)
     return Pair(abs(height), angle.with_sign(z.im))
 
 
-def _atanh(z: Pair) -> Pair:
+def atanh(z: Pair) -> Pair:
     x, y = abs(z.re), z.im
     eps, gap = float(x.limits.eps), 1.0 - x
     re = (x * 4.0 / (gap * gap + y * y)).apply("log1p") * 0.25
@@ -440,41 +327,32 @@ def _turned(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
     return lambda z: function(z.swapped()).swapped()
 
 
-def _sinh(z: Pair) -> Pair:
+def sinh(z: Pair) -> Pair:
     return _hyperbolic(z, sine=True)
 
 
-# The rule of each elementwise primitive that does not simply act on each plane.
-FORMULAS: dict[str, Callable[..., Pair | Plane]] = {
-    "real": lambda z: z.re,
-    "imag": lambda z: z.im,
-    "conj": lambda z: Pair(z.re, -z.im),
-    "eq": lambda z, w: z.re.equals(w.re) & z.im.equals(w.im),
-    "ne": lambda z, w: z.re.apply("ne", w.re) | z.im.apply("ne", w.im),
-    "abs": _modulus,
-    "mul": _multiply,
-    "scale": _scale,
-    "div": _divide,
-    "integer_pow": _integer_power,
-    "pow": _in_double(_power),
-    "sqrt": _sqrt,
-    "exp": _exp,
-    "exp2": _in_double(_exp2),
-    "expm1": _expm1,
-    "log": _log,
-    "log2": lambda z: _log(z, "log2", 2),
-    "log10": lambda z: _log(z, "log10", 10),
-    "log1p": _log1p,
-    "sinh": _sinh,
-    "cosh": lambda z: _hyperbolic(z, sine=False),
-    "tanh": _tanh,
-    "sin": _turned(_sinh),
-    "cos": lambda z: _hyperbolic(Pair(-z.im, z.re), sine=False),
-    "tan": _turned(_tanh),
-    "asin": _asin,
-    "acos": _acos,
-    "atan": _turned(_atanh),
-    "asinh": _turned(_asin),
-    "acosh": _acosh,
-    "atanh": _atanh,
-}
+def cosh(z: Pair) -> Pair:
+    return _hyperbolic(z, sine=False)
+
+
+def cos(z: Pair) -> Pair:
+    return cosh(Pair(-z.im, z.re))
+
+
+def log2(z: Pair) -> Pair:
+    return log(z, "log2", 2)
+
+
+def log10(z: Pair) -> Pair:
+    return log(z, "log10", 10)
+
+
+def equal(z: Pair, w: Pair) -> Plane:
+    return z.re.equals(w.re) & z.im.equals(w.im)
+
+
+def not_equal(z: Pair, w: Pair) -> Plane:
+    return z.re.apply("ne", w.re) | z.im.apply("ne", w.im)
+
+
+sin, tan, atan, asinh = map(_turned, (sinh, tanh, atanh, asin))
