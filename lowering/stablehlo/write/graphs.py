@@ -19,8 +19,8 @@ from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.indexing import SCATTER_OPS, gather
 from tensmith.frontend.primitives.linalg import matrices
 from tensmith.frontend.primitives.linalg.linear_solve import triangular_solve
-from tensmith.frontend.tracing import Value, interpret, trace_closed, type_of
-from tensmith.lowering.passes.complex_formulas import FORMULAS, Pair, Plane
+from tensmith.frontend.primitives.planes import Pair, Plane
+from tensmith.frontend.tracing import Value, find_primitive, interpret, trace_closed, type_of
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.stablehlo.write import elementwise
@@ -69,7 +69,9 @@ def _expand(w: Writer, function: Callable[..., Value], operands: Sequence[Tensor
 
 
 def _by_parts(name: str, zs: Sequence[Value], params: Any) -> Value:
-    result = FORMULAS[name](*[Pair(Plane(e.real(z)), Plane(e.imag(z))) for z in zs], **params)
+    formula = find_primitive(name).planes
+    assert formula is not None, name
+    result = formula(*[Pair(Plane(e.real(z)), Plane(e.imag(z))) for z in zs], **params)
     return (
         e.complex_(result.re.value, result.im.value) if isinstance(result, Pair) else result.value
     )
