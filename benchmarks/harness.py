@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensmith as ts
-from tensmith.runtime.module import release_scratch
+from tensmith.runtime.process import release_scratch
 
 ROUND_SECONDS = 0.04
 # OpenBLAS's threads spin for about a tenth of a second after a call.

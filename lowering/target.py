@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib
-import platform
 from typing import Any
 
 import numpy as np
 
 from tensmith.errors import ArgumentError, CompileError
+from tensmith.runtime import cpu
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -58,16 +57,13 @@ TARGETS = {
 
 @functools.cache
 def _host() -> Target:
-    machine = platform.machine().lower()
-    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     usable = [
-        target
-        for target in TARGETS.values()
-        if target.architecture == architecture and all(map(present.get, target.features))
+        target for target in TARGETS.values() if cpu.can_run(target.architecture, target.features)
     ]
     if not usable:
-        raise CompileError(f"tensmith compiles for x86-64 and aarch64, and this CPU is {machine}")
+        raise CompileError(
+            f"tensmith compiles for x86-64 and aarch64, and this CPU is {cpu.architecture()}"
+        )
     return dataclasses.replace(usable[-1], name="host")
 
 

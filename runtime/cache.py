@@ -62,7 +62,8 @@ def _after_fork() -> None:
     _building.clear()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _now() -> int:
@@ -147,8 +148,8 @@ def cache_clear(disk: bool = False) -> None:
         _counts.clear()
         _counts["other ticks"] = tick()
     # Until a module has been loaded there is no scratch memory, and no reason to import IREE.
-    if "tensmith.runtime.module" in sys.modules:
-        from tensmith.runtime.module import release_scratch
+    if "tensmith.runtime.process" in sys.modules:
+        from tensmith.runtime.process import release_scratch
 
         release_scratch()
     if disk:

@@ -1,53 +1,17 @@
-"""Calling compiled code by its signature.
-
-A call whose arguments were ready to use leaves a plan behind. The key of a plan is the keywords,
-shapes and dtypes of the arguments. A function keeps at most `MAX_PLANS` of them, and the code for
-as many sets of shapes.
-"""
+"""Calling compiled code by its signature."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
-
-from numpy import ndarray
+from typing import TYPE_CHECKING, Any
 
 from tensmith.errors import ShapeError
-from tensmith.runtime import nesting
+from tensmith.runtime.binding import ArgumentBinder, Gathered, Nester, Runner, remember, same_types
 from tensmith.runtime.signature import Array, Input, Signature
 from tensmith.runtime.sizes import evaluate, show_values
 
 if TYPE_CHECKING:
     from tensmith.runtime.module import Entry
-
-MAX_PLANS = 256
-# Takes checked arrays, one for each input, and returns the flat results.
-Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
-
-
-class _Plan(NamedTuple):
-    run: Runner
-    # The place of each input among the arguments and then `defaults`; None if they are in order.
-    order: list[int] | None
-    defaults: list[Array]
-
-
-def remember(table: dict[Any, Any], key: Any, value: Any, limit: int = MAX_PLANS) -> None:
-    """Store `value`, and drop the oldest entry of a full table. Threads need no lock for it."""
-    table[key] = value
-    if len(table) > limit:
-        for oldest in list(table)[:-limit]:
-            table.pop(oldest, None)
-
-
-def builder(skeleton: Any) -> Callable[[list[Array]], Any]:
-    """Return a function that nests flat results."""
-    if type(skeleton) is int:
-        return operator.itemgetter(skeleton)
-    if type(skeleton) is tuple and skeleton == tuple(range(len(skeleton))):
-        return tuple
-    return lambda results: nesting.fill(skeleton, results)
 
 
 def bind_sizes(run: Callable[..., list[Array]], entry: Entry, sizes: dict[str, int]) -> Runner:
@@ -59,14 +23,14 @@ def bind_sizes(run: Callable[..., list[Array]], entry: Entry, sizes: dict[str, i
     return (lambda arrays: run(arrays, values)) if values else run
 
 
-class Function:
+class Function(ArgumentBinder):
     """A compiled function with named inputs. Subclasses say where the code comes from."""
 
-    def __init__(self, signature: Signature, nest: Callable[[list[Array]], Any]) -> None:
+    def __init__(self, signature: Signature, nest: Nester) -> None:
+        super().__init__()
         self.signature = signature
         self._nest = nest
         self._runners: dict[tuple[Any, ...], Runner] = {}
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -77,21 +41,31 @@ class Function:
         """Return the code for these sizes, which takes checked arrays and gives flat results."""
         raise NotImplementedError
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        key: list[Any] = [*kwargs]
-        given: Sequence[Any] = (*args, *kwargs.values()) if kwargs else args
-        for x in given:
-            if type(x) is not ndarray or not x.flags.carray:
-                return self._call(self.signature.arrange(args, kwargs))
-            key += x.shape, x.dtype
-        plan = self._plans.get(tuple(key))
-        if plan is None:
-            return self._call_and_plan(args, kwargs, tuple(key))
-        run, order, defaults = plan
-        if order is not None:
-            given = [*given, *defaults]
-            given = [given[i] for i in order]
-        return self._nest(run(given))
+    def _bind_and_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], gathered: Gathered | None
+    ) -> Any:
+        values = self.signature.arrange(args, kwargs)
+        if gathered is None:
+            return self._call(values)
+        arrays = self.signature.converted(values)
+        run = self._checked_runner(arrays)
+        reorder = self._reordering(len(args), list(kwargs))
+        if reorder is None and same_types(gathered.arrays, arrays):
+            remember(self._shortcuts, gathered.key, (run, self._nest))
+        elif reorder is not None and same_types(reorder(gathered.arrays), arrays):
+            remember(self._shortcuts, gathered.key, (lambda given: run(reorder(given)), self._nest))
+        return self._nest(run(arrays))
+
+    def _reordering(
+        self, positional: int, keywords: Sequence[str]
+    ) -> Callable[[Sequence[Array]], list[Array]] | None:
+        """Return what makes the inputs of such a call's arguments, or None if they are those."""
+        by_keyword = {name: place for place, name in enumerate(keywords, positional)}
+        # For each input, the place of its argument, or else its default.
+        sources = self.signature.arrange(range(positional), by_keyword)
+        if all(type(source) is int and source == i for i, source in enumerate(sources)):
+            return None
+        return lambda given: [given[x] if type(x) is int else x for x in sources]
 
     def _checked_runner(self, arrays: Sequence[Array]) -> Runner:
         shapes = tuple([array.shape for array in arrays])
@@ -105,21 +79,6 @@ class Function:
     def _call(self, values: list[Any]) -> Any:
         arrays = self.signature.converted(values)
         return self._nest(self._checked_runner(arrays)(arrays))
-
-    def _call_and_plan(self, args: Sequence[Any], kwargs: dict[str, Any], key: Any) -> Any:
-        values = self.signature.arrange(args, kwargs)
-        arrays = self.signature.converted(values)
-        run = self._checked_runner(arrays)
-        if all(map(operator.is_, arrays, values)):
-            count = len(args) + len(kwargs)
-            numbered = dict(zip(kwargs, range(len(args), count), strict=True))
-            order = self.signature.arrange(range(len(args)), numbered)
-            defaults = [x for x in order if type(x) is not int]
-            later = iter(range(count, len(order)))
-            order = [x if type(x) is int else next(later) for x in order]
-            in_order = not defaults and order == sorted(order)
-            remember(self._plans, key, _Plan(run, None if in_order else order, defaults))
-        return self._nest(run(arrays))
 
 
 class Prepared(Function):

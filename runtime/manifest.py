@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import importlib
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +41,7 @@ class Output(NamedTuple):
         return show_type(self.dtype, map(sizes.show, self.shape))
 
 
-class Stored(NamedTuple):
+class ExportedFunction(NamedTuple):
     """One function. `specialisations` maps the name of each in the module to the sizes it fixes."""
 
     signature: Signature
@@ -72,7 +71,7 @@ class Manifest(NamedTuple):
     made_by: Mapping[str, str]
     target: str
     convention: str
-    functions: Mapping[str, Stored]
+    functions: Mapping[str, ExportedFunction]
     variants: Sequence[Variant]
     constants: Sequence[bytes]
 
@@ -88,12 +87,6 @@ def is_callable(manifest: Manifest) -> bool:
     return manifest.convention in (convention(), *_EARLIER_CONVENTIONS)
 
 
-def runtime_version() -> str:
-    """Return the version of the installed iree-base-runtime, without a pre-release suffix."""
-    version: str = importlib.import_module("iree._runtime_libs.version").VERSION
-    return version.partition("rc")[0]
-
-
 def members(manifest: Manifest) -> dict[str, bytes]:
     """Return the manifest and the constants as an artifact holds them. Defaults join the latter."""
     constants = list(manifest.constants)
@@ -106,7 +99,7 @@ def members(manifest: Manifest) -> dict[str, bytes]:
         dtype = declared.dtype.name
         return {"name": declared.name, "dtype": dtype, "shape": shape, "default": default}
 
-    def function(stored: Stored) -> dict[str, Any]:
+    def function(stored: ExportedFunction) -> dict[str, Any]:
         signature = stored.signature
         return {
             "inputs": list(map(input, signature.inputs, signature.shapes)),
@@ -187,7 +180,7 @@ def _nested(documents: Sequence[Any], count: int) -> list[Any]:
     return skeletons
 
 
-def _function(document: Any, constants: Sequence[bytes]) -> Stored:
+def _function(document: Any, constants: Sequence[bytes]) -> ExportedFunction:
     shapes = [input["shape"] for input in expect(document["inputs"], list)]
     symbols = sizes.names(size for shape in shapes for size in shape if type(size) is str)
     inputs = [_input(input, symbols, constants) for input in document["inputs"]]
@@ -206,7 +199,9 @@ def _function(document: Any, constants: Sequence[bytes]) -> Stored:
     if not specialisations:
         raise ValueError("a function has no code")
     [results] = _nested([document["results"]], len(outputs))
-    return Stored(signature, outputs, results, expect(document["graph"], int), specialisations)
+    return ExportedFunction(
+        signature, outputs, results, expect(document["graph"], int), specialisations
+    )
 
 
 def _variant(document: Any) -> Variant:

@@ -21,7 +21,12 @@ KEPT_BYTES = 1 << 29
 KEPT_BLOCKS = 32
 # A smaller result comes from NumPy, whose allocator keeps such memory itself.
 LENT_BYTES = 1 << 18
+# Python's `mmap` lacks this flag before 3.13.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_PAGE_BYTES = 4096
+# Arrays that all start on a page would meet in the same cache sets. So a lent array starts one of
+# `_SHIFTS` steps into its block. A step is five cache lines, and all the steps fit in a page.
+_SHIFTS, _SHIFT_BYTES = 11, 5 * 64
 
 
 class Block(NamedTuple):
@@ -29,14 +34,18 @@ class Block(NamedTuple):
     address: int
 
 
+def reserve(size: int) -> mmap.mmap:
+    """Map zeros that cost nothing until they are touched."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+
+
 def new_block(size: int) -> Block:
-    """Map memory that costs nothing until it is touched."""
-    if os.name == "posix":
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-        with contextlib.suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    else:
-        memory = mmap.mmap(-1, size)
+    """Reserve memory, in huge pages where the system has them."""
+    memory = reserve(size)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
     return Block(memory, np.frombuffer(memory, np.uint8).ctypes.data)
 
 
@@ -66,14 +75,14 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     if (size := math.prod(shape) * dtype.itemsize) < LENT_BYTES:
         return np.empty(shape, dtype)
     for block in idle_blocks[::-1]:
-        if len(block.memory) == size + 4096:
+        if len(block.memory) == size + _PAGE_BYTES:
             with contextlib.suppress(ValueError):
                 idle_blocks.remove(block)
                 break
     else:
-        block = new_block(size + 4096)
-    # Arrays that all start on a page would meet in the same cache sets.
-    data = block.address + 320 * (1 + (block.address >> 12) % 11), False
+        block = new_block(size + _PAGE_BYTES)
+    steps = 1 + block.address // _PAGE_BYTES % _SHIFTS
+    data = block.address + steps * _SHIFT_BYTES, False
     return np.asarray(
         _Loan(block, {"shape": shape, "typestr": dtype.str, "data": data, "version": 3})
     )

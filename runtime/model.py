@@ -13,11 +13,12 @@ from typing import Any
 
 from tensmith.errors import ArtifactError, CompileError, InputError, ShapeError
 from tensmith.providers import provider
-from tensmith.runtime import abi, container, cpu, manifest
-from tensmith.runtime.function import Function, Runner, bind_sizes, builder
+from tensmith.runtime import abi, container, cpu, manifest, nesting
+from tensmith.runtime.binding import Runner
+from tensmith.runtime.function import Function, bind_sizes
 from tensmith.runtime.manifest import (
+    ExportedFunction,
     Manifest,
-    Stored,
     Variant,
     check_expression,
     expect,
@@ -28,7 +29,7 @@ from tensmith.runtime.signature import Array, Input, show_name
 from tensmith.runtime.sizes import show_values
 
 # Gives the code of one specialisation, for the sizes of a call.
-Binder = Callable[[dict[str, int]], Runner]
+SizeBinder = Callable[[dict[str, int]], Runner]
 # Workers get the same model with every task, and keep the last few that are no larger than this.
 MAX_KEPT, MAX_KEPT_BYTES = 8, 1 << 26
 
@@ -40,8 +41,10 @@ class _NoSuchFunction(InputError, KeyError):
 class LoadedFunction(Function):
     """One function of a loaded artifact."""
 
-    def __init__(self, name: str, stored: Stored, code: Mapping[str, Binder], data: bytes) -> None:
-        super().__init__(stored.signature, builder(stored.results))
+    def __init__(
+        self, name: str, stored: ExportedFunction, code: Mapping[str, SizeBinder], data: bytes
+    ) -> None:
+        super().__init__(stored.signature, nesting.nester(stored.results))
         self.__name__ = name
         self.stored = stored
         self._code = code
@@ -65,7 +68,7 @@ class LoadedFunction(Function):
         )
 
 
-def describe(name: str, stored: Stored) -> str:
+def describe(name: str, stored: ExportedFunction) -> str:
     """Return a function's signature on one line."""
     return f"{show_name(name)}{stored.signature} -> ({', '.join(map(str, stored.outputs))})"
 
@@ -79,7 +82,9 @@ class Model(Mapping[str, LoadedFunction]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, data: bytes, contents: Manifest, code: Mapping[str, Binder], target: str):
+    def __init__(
+        self, data: bytes, contents: Manifest, code: Mapping[str, SizeBinder], target: str
+    ):
         self.target = target
         self._data = data
         self._functions = {
@@ -124,11 +129,11 @@ class Model(Mapping[str, LoadedFunction]):
 def choose_variant(contents: Manifest, label: str) -> Variant:
     """Return the fastest code that this CPU can run."""
     native = [v for v in contents.variants if v.architecture == cpu.architecture()]
-    usable = [variant for variant in native if cpu.features().issuperset(variant.features)]
+    usable = [variant for variant in native if not cpu.missing(variant.features)]
     if usable:
         return usable[-1]
     if native:
-        fault = f"lacks {', '.join(f for f in native[0].features if f not in cpu.features())}"
+        fault = f"lacks {', '.join(cpu.missing(native[0].features))}"
     else:
         fault = f"is {cpu.architecture()}"
     raise ArtifactError(
@@ -137,7 +142,9 @@ def choose_variant(contents: Manifest, label: str) -> Variant:
     )
 
 
-def _checked_entry(document: Any, stored: Stored, fixed: Mapping[str, int], hidden: int) -> Entry:
+def _checked_entry(
+    document: Any, stored: ExportedFunction, fixed: Mapping[str, int], hidden: int
+) -> Entry:
     entry = Entry.from_json(document)
     free = [name for name in stored.signature.symbols if name not in fixed]
     counts = hidden + len(stored.signature.inputs), len(stored.outputs)
@@ -163,7 +170,7 @@ def _preceded(call: Callable[..., list[Array]], hidden: list[Array]) -> Callable
 
 def _stored_code(
     data: bytes, label: str, contents: Manifest, variant: Variant
-) -> dict[str, Binder]:
+) -> dict[str, SizeBinder]:
     if not manifest.is_callable(contents):
         raise _Outdated("another version of tensmith calls its code differently")
     with manifest.malformed(label, "manifest"):
@@ -193,9 +200,9 @@ class _Outdated(Exception):
     """The stored code is sound, but not for this runtime."""
 
 
-def _recompiled(data: bytes, label: str, contents: Manifest, cause: str) -> dict[str, Binder]:
+def _recompiled(data: bytes, label: str, contents: Manifest, cause: str) -> dict[str, SizeBinder]:
     try:
-        binders: dict[str, Binder] = provider("artifact recompiler")(data, label, contents)
+        binders: dict[str, SizeBinder] = provider("artifact recompiler")(data, label, contents)
         return binders
     except (ImportError, CompileError) as error:
         versions = contents.made_by

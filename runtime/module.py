@@ -7,28 +7,27 @@ own frame, which are taken from pools, so that a warm call allocates only its re
 
 from __future__ import annotations
 
-import atexit
 import functools
-import importlib
 import math
 import operator
-import os
 import struct
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.errors import ArtifactError
 from tensmith.runtime import abi, memory
+from tensmith.runtime.binding import remember
+from tensmith.runtime.process import CONTEXT_OFFSET, Frame, process
 from tensmith.runtime.sizes import evaluate
-from tensmith.runtime.threads import Team, thread_count
 
 # NumPy's ABI has an array's data pointer right after the object header, and a tuple ends with the
 # addresses of its items.
 _DATA_OFFSET, _ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
+_WORD_BYTES = 8
+# The arena starts on a cache line, which also aligns the widest vectors.
+_ARENA_ALIGNMENT = 64
 
 
 class Entry(NamedTuple):
@@ -55,146 +54,52 @@ class Entry(NamedTuple):
         return Entry(**data)
 
 
-class _Process:
-    """IREE's objects and ours, which all modules share. A forked child gets its own."""
+class _Needs:
+    """What a call of one entry takes, for one set of sizes and one number of workers."""
 
-    def __init__(self) -> None:
-        # The package `iree.runtime` wraps these bindings, and takes far longer to import.
-        self.iree: Any = importlib.import_module("iree._runtime_libs._runtime")
-        self.iree.disable_leak_checker()
-        self.instance = self.iree.VmInstance()
-        self.device = self.iree.create_hal_driver("local-sync").create_default_device()
-        self.hal = self.iree.create_hal_module(self.instance, self.device)
+    __slots__ = ("frame_bytes", "result_makers", "size_words", "total_bytes")
 
-
-class _Frame:
-    """The memory of one call: its context, then its arena."""
-
-    __slots__ = ("arguments", "base", "capacity", "cell", "memory", "results")
-
-    def __init__(self) -> None:
-        process = _process()
-        iree = process.iree
-        kinds = iree.MemoryType.DEVICE_LOCAL | iree.MemoryType.HOST_VISIBLE
-        usage = iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING
-        view = process.device.allocator.allocate_buffer_copy(
-            kinds, usage, process.device, np.zeros(1, np.int64), iree.HalElementType.INT_64
-        )
-        self.cell = view.map().asarray([1], np.dtype(np.uint64))
-        self.arguments, self.results = iree.VmVariantList(1), iree.VmVariantList(1)
-        self.arguments.push_ref(view)
-        self.capacity = self.base = 0
-
-    def grow(self, capacity: int) -> None:
-        self.memory: Any = None
-        self.capacity = 0
-        self.memory, self.base = memory.new_block(max(capacity, 1 << 16))
-        self.cell[0], self.capacity = self.base, len(self.memory)
-
-
-# What a call takes for one set of sizes: the bytes of its frame, its workers, the sizes as words,
-# what makes each result, and the bytes in all. A named tuple would be slower to take apart.
-_Plan: TypeAlias = tuple[int, int, bytes, list[Callable[[], Any]], int]
-
-
-def _plan(entry: Entry, sizes: Sequence[int], context_bytes: int) -> _Plan:
-    workers = (_crew[1] if _crew else thread_count()) if entry.threaded else 1
-    values = {**dict(zip(entry.symbols, sizes, strict=True)), abi.WORKERS_SYMBOL: workers}
-    results = [
-        (tuple(evaluate(size, values) for size in shape), np.dtype(name))
-        for shape, name in entry.outputs
-    ]
-    counts = [dtype.itemsize * math.prod(shape) for shape, dtype in results]
-    need = context_bytes + evaluate(entry.arena, values)
-    memory.check_room(need + sum(counts) - evaluate(entry.reserved, values))
-    allocate = memory.new_array if max(counts, default=0) >= memory.LENT_BYTES else np.empty
-    makers: list[Callable[[], Any]] = [functools.partial(allocate, *result) for result in results]
-    return need, workers, struct.pack(f"{len(sizes)}q", *sizes), makers, need + sum(counts)
-
-
-_lock = threading.RLock()
-_processes: list[_Process] = []
-_teams: list[Team] = []
-_frames: list[_Frame] = []
-# The address of the team and its size, once a threaded function has run in this process.
-_crew: list[int] = []
-_inherited: list[object] = []
-_running: list[None] = []
-
-
-def _process() -> _Process:
-    with _lock:
-        if not _processes:
-            _processes.append(_Process())
-        return _processes[0]
-
-
-def release_scratch() -> None:
-    """Give back the memory that is kept between calls."""
-    _frames.clear()
-    memory.idle_blocks.clear()
-
-
-def _after_fork() -> None:
-    """Threads do not survive a fork, so the child starts its own when it needs them."""
-    global _lock
-    _lock = threading.RLock()
-    _inherited.extend(_teams)
-    for shared in _teams, _crew, _running:
-        shared.clear()
-
-
-def _before_exit() -> None:
-    """Park daemon threads outside IREE, whose bindings abort if Python ends under a call."""
-    _Exit.thread = threading.get_ident()
-    deadline = time.monotonic() + 10
-    while _running and time.monotonic() < deadline:
-        time.sleep(0.001)
-
-
-class _Exit:
-    thread = 0
-
-
-atexit.register(_before_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    def __init__(self, entry: Entry, sizes: Sequence[int], workers: int, arena_offset: int) -> None:
+        values = {**dict(zip(entry.symbols, sizes, strict=True)), abi.WORKERS_SYMBOL: workers}
+        results = [
+            (tuple(evaluate(size, values) for size in shape), np.dtype(name))
+            for shape, name in entry.outputs
+        ]
+        result_bytes = [dtype.itemsize * math.prod(shape) for shape, dtype in results]
+        self.frame_bytes = CONTEXT_OFFSET + arena_offset + evaluate(entry.arena, values)
+        self.total_bytes = self.frame_bytes + sum(result_bytes)
+        memory.check_room(self.total_bytes - evaluate(entry.reserved, values))
+        any_large = max(result_bytes, default=0) >= memory.LENT_BYTES
+        self.result_makers: list[Callable[[], Any]] = [
+            functools.partial(memory.new_array if any_large else np.empty, *result)
+            for result in results
+        ]
+        self.size_words = struct.pack(f"{len(sizes)}q", *sizes)
 
 
 class Module:
     """A `.vmfb` whose code is loaded. The bytes must be sound: they are native code."""
 
     def __init__(self, blob: bytes) -> None:
-        self._process = process = _process()
+        self._device = process.device
         try:
-            self._module = process.iree.VmModule.copy_buffer(process.instance, blob)
+            self._module = self._device.load(blob)
             self._entry = self._module.lookup_function(abi.PRIVATE_ENTRY)
-            self._invokers = [self._invoker()]
+            self._idle_invokers = [self._device.new_invoker(self._module)]
         except (RuntimeError, ValueError) as error:
             cause = str(error).partition("\n")[0][:300]
             raise ArtifactError(f"IREE's runtime cannot load the module: {cause}") from None
         if self._entry is None:
             raise ArtifactError("the module was not made by tensmith")
 
-    def _invoker(self) -> Callable[..., None]:
-        process = self._process
-        context = process.iree.VmContext(process.instance, modules=[process.hal, self._module])
-        return context.invoke  # type: ignore[no-any-return]
-
-    def _start_team(self) -> None:
-        with _lock:
-            if _crew:
-                return
-            if (wanted := thread_count()) == 1:
-                _crew.extend((0, 1))
-                return
-            frame, invoke = _Frame(), self._invoker()
-            frame.grow(0)
-            struct.pack_into("q", frame.memory, 0, abi.FIND_HELPER)
-            invoke(self._entry, frame.arguments, frame.results)
-            [loop] = struct.unpack_from("Q", frame.memory, 8 * abi.ARENA)
-            _teams.append(Team(wanted, loop, invoke))
-            _crew.extend((_teams[0].address, _teams[0].size))
+    def _find_helper_loop(self) -> tuple[int, object]:
+        """Return the address of what helper threads run, and the object that keeps it loaded."""
+        frame, invoke = Frame(self._device), self._device.new_invoker(self._module)
+        frame.grow(0)
+        context = np.frombuffer(frame.memory, np.int64, abi.HEADER, CONTEXT_OFFSET)
+        context[abi.FUNCTION] = abi.FIND_HELPER
+        invoke(self._entry, frame.arguments, frame.results)
+        return int(context[abi.ARENA]), invoke
 
     def function(self, entry: Entry) -> Callable[..., list[Any]]:
         """Return `call(arrays, sizes=())`, which gives fresh NumPy arrays.
@@ -202,52 +107,60 @@ class Module:
         `arrays` must be C-contiguous, aligned and native ndarrays of exactly the input types, and
         `sizes` the values of `entry.symbols`, meeting `entry.requirements`.
         """
-        context = struct.Struct(f"{abi.HEADER}q{8 * len(entry.symbols)}s")
-        pack, offset = context.pack_into, -(-context.size // 64) * 64
-        number, threaded, invokers = entry.number, entry.threaded, self._invokers
-        target = self._entry
-        plans: dict[tuple[int, ...], _Plan] = {}
-
-        def plan(sizes: tuple[int, ...]) -> _Plan:
-            if len(plans) >= 64:
-                plans.clear()
-            found = plans[sizes] = _plan(entry, sizes, offset)
-            return found
+        context = struct.Struct(f"{abi.HEADER}q{_WORD_BYTES * len(entry.symbols)}s")
+        arena_offset = -(-context.size // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
+        known_needs: dict[tuple[tuple[int, ...], int], _Needs] = {}
+        # A closure reads these faster than attributes, which counts in a call of microseconds.
+        write_context, number, threaded = context.pack_into, entry.number, entry.threaded
+        private_entry, idle_invokers = self._entry, self._idle_invokers
+        idle_frames, busy_frames = process.idle_frames, process.busy_frames
 
         def call(arrays: Sequence[Any], sizes: tuple[int, ...] = ()) -> list[Any]:
-            need, workers, words, makers, total = plans.get(sizes) or plan(sizes)
-            team = 0
+            team_address, workers = 0, 1
             if threaded:
-                if not _crew:
-                    self._start_team()
-                team, workers = _crew[0], min(workers, _crew[1])
+                team = process.team or process.start_team(self._find_helper_loop)
+                team_address, workers = team.address, team.size
+            needs = known_needs.get((sizes, workers))
+            if needs is None:
+                needs = _Needs(entry, sizes, workers, arena_offset)
+                remember(known_needs, (sizes, workers), needs)
             try:
-                frame = _frames.pop()
+                frame = idle_frames.pop()
             except IndexError:
-                frame = _Frame()
+                frame = Frame(self._device)
             try:
-                invoke = invokers.pop()
+                invoke = idle_invokers.pop()
             except IndexError:
-                invoke = self._invoker()
+                invoke = self._device.new_invoker(self._module)
             try:
-                if frame.capacity < need:
-                    frame.grow(need)
+                if frame.capacity < needs.frame_bytes:
+                    frame.grow(needs.frame_bytes)
+                makers = needs.result_makers
                 results = [makers[0]()] if len(makers) == 1 else [*map(operator.call, makers)]
             except (MemoryError, OSError, OverflowError, ValueError):
-                raise memory.too_large(total, "which the system refused") from None
+                raise memory.too_large(needs.total_bytes, "which the system refused") from None
             everything = (*arrays, *results)
-            arena, items = frame.base + offset, id(everything) + _ITEMS_OFFSET
-            pack(frame.memory, 0, number, team, workers, arena, _DATA_OFFSET, items, words)
-            if _Exit.thread and _Exit.thread != threading.get_ident():
-                threading.Event().wait()
-            _running.append(None)
+            write_context(
+                frame.memory,
+                CONTEXT_OFFSET,
+                number,
+                team_address,
+                workers,
+                frame.context + arena_offset,
+                _DATA_OFFSET,
+                id(everything) + _ITEMS_OFFSET,
+                needs.size_words,
+            )
+            if process.exiting_thread:
+                process.park_unless_exiting_thread()
+            busy_frames.add(frame)
             try:
-                invoke(target, frame.arguments, frame.results)
+                invoke(private_entry, frame.arguments, frame.results)
             finally:
-                _running.pop()
-            invokers.append(invoke)
+                busy_frames.discard(frame)
+            idle_invokers.append(invoke)
             if frame.capacity <= memory.KEPT_BYTES:
-                _frames.append(frame)
+                idle_frames.append(frame)
             return results
 
         return call

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensmith.errors import ArgumentError, InputError
@@ -62,6 +64,17 @@ def fill(skeleton: Any, leaves: Sequence[Any]) -> Any:
     if isinstance(skeleton, (tuple, list)):
         return _like(skeleton, [fill(item, leaves) for item in skeleton])
     return skeleton
+
+
+def nester(
+    skeleton: Any, general: Callable[[Sequence[Any]], Any] | None = None
+) -> Callable[[Sequence[Any]], Any]:
+    """Return the quickest function that nests flat results. `general` does what `fill` cannot."""
+    if type(skeleton) is int:
+        return operator.itemgetter(skeleton)
+    if type(skeleton) is tuple and all(type(x) is int and x == i for i, x in enumerate(skeleton)):
+        return tuple
+    return general or functools.partial(fill, skeleton)
 
 
 def match(skeleton: Any, value: Any, name: str, found: list[tuple[int, Any]]) -> None:

@@ -1,40 +1,72 @@
-"""Symbolic sizes as plain JSON, so that they can be evaluated without the front end.
+"""Symbolic sizes as plain JSON, and the one definition of what they are worth.
 
-An expression is an integer, a name, or a list of an operator and its operands. Evaluating one runs
-nothing but the operators below.
+An expression is an integer, a name, or a list of an operator and its operands. The runtime, the
+front end and each generator of code evaluate one by `fold`, in an `Arithmetic` of their own.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
+T = TypeVar("T")
 Expression: TypeAlias = "int | str | list[Any]"
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "mul": operator.mul,
-    "floordiv": lambda a, b: 0 if b == 0 else a // b,
-    "mod": lambda a, b: 0 if b == 0 else a % b,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
     "min": min,
     "max": max,
 }
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Arithmetic(Generic[T]):
+    """Integers of some kind: Python's, symbolic ones, or values in generated code.
+
+    `apply(operator, a, b)` does what `OPERATORS` does, and is never asked to divide by 0.
+    `if_zero(test, a, b)` is `a if test == 0 else b`.
+    """
+
+    number: Callable[[int], T]
+    name: Callable[[str], T]
+    apply: Callable[[str, T, T], T]
+    if_zero: Callable[[T, T, T], T] = lambda test, a, b: a if test == 0 else b
+
+
+def fold(expression: Expression, arithmetic: Arithmetic[T]) -> T:
+    """Return the value of `expression` in `arithmetic`. A division by 0 gives 0."""
+    if isinstance(expression, int):
+        return arithmetic.number(expression)
+    if isinstance(expression, str):
+        return arithmetic.name(expression)
+    name, *operands = expression
+    values = [fold(operand, arithmetic) for operand in operands]
+    may_divide_by_zero = name in ("floordiv", "mod") and not all(
+        isinstance(divisor, int) and divisor != 0 for divisor in operands[1:]
+    )
+
+    def apply(a: T, b: T) -> T:
+        if not may_divide_by_zero:
+            return arithmetic.apply(name, a, b)
+        divisor = arithmetic.if_zero(b, arithmetic.number(1), b)
+        return arithmetic.if_zero(b, arithmetic.number(0), arithmetic.apply(name, a, divisor))
+
+    return functools.reduce(apply, values)
+
+
 def evaluate(expression: Expression, values: Mapping[str, int]) -> int:
-    """Return the value of `expression`. A division by 0 gives 0.
+    """Return the value of `expression`, given those of its names.
 
     >>> evaluate(["add", ["mul", 3, "n"], -1], {"n": 4})
     11
     """
-    if isinstance(expression, int):
-        return expression
-    if isinstance(expression, str):
-        return values[expression]
-    name, *operands = expression
-    return functools.reduce(OPERATORS[name], [evaluate(operand, values) for operand in operands])
+    return fold(expression, Arithmetic(int, values.__getitem__, lambda f, a, b: OPERATORS[f](a, b)))
 
 
 def show(expression: Expression) -> str:

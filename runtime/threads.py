@@ -6,7 +6,6 @@ system is not used: a call through it costs 20 us, and a barrier cannot be insid
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import ctypes
 import os
@@ -44,7 +43,7 @@ class Team:
     """Starts up to `wanted - 1` helpers at address `loop`, in code that `owner` keeps loaded."""
 
     def __init__(self, wanted: int, loop: int, owner: object) -> None:
-        self._owner, self._process = owner, os.getpid()
+        self._owner = owner
         self._libc, python = ctypes.CDLL(None), ctypes.pythonapi
         room = np.zeros(abi.MEMBERS + (wanted + 1) * abi.LINE, np.uint64)
         self._words = words = room[-room.ctypes.data % (8 * abi.LINE) // 8 :]
@@ -54,28 +53,13 @@ class Team:
         words[abi.WAIT] = wait = _address(python.PyThread_acquire_lock)
         words[abi.RELEASE] = _address(python.PyThread_release_lock)
         words[abi.YIELD] = _address(self._libc.sched_yield)
-        self._threads: list[tuple[ctypes.c_void_p, int]] = []
+        self.size = 1
         for number in range(1, wanted):
-            line, lock, thread = (
-                abi.MEMBERS + number * abi.LINE,
-                new_lock(),
-                ctypes.c_void_p(),
-            )
+            line, lock, thread = abi.MEMBERS + number * abi.LINE, new_lock(), ctypes.c_void_p()
             ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_int)(wait)(lock, 1)
             words[line + abi.LOCK], words[line + abi.NUMBER] = lock, number
             words[line + abi.HOME] = self.address
             start = ctypes.c_void_p(loop), ctypes.c_void_p(self.address + 8 * line)
             if self._libc.pthread_create(ctypes.byref(thread), None, *start):
                 break
-            self._threads.append((thread, lock))
-        self.size = 1 + len(self._threads)
-        atexit.register(self._stop)
-
-    def _stop(self) -> None:
-        """End the helpers before their code is unloaded. A forked child has none to end."""
-        if os.getpid() == self._process:
-            self._words[abi.STOP] = 1
-            release = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(int(self._words[abi.RELEASE]))
-            for thread, lock in self._threads:
-                release(lock)
-                self._libc.pthread_join(thread, None)
+            self.size += 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from tensmith.frontend.graph import Graph
 from tensmith.frontend.ops.promotion import as_value
 from tensmith.frontend.tracing import Tracer, Value, interpret, make_tracer, stage
 from tensmith.frontend.trees import TreeDef
+from tensmith.runtime import nesting
 
 
 def result_leaves(result: Any, what: str) -> tuple[list[Value], TreeDef]:
@@ -30,11 +30,7 @@ def result_leaves(result: Any, what: str) -> tuple[list[Value], TreeDef]:
 def result_builder(treedef: TreeDef) -> Callable[[list[Any]], Any]:
     """Return the quickest function that nests flat results."""
     example = trees.unflatten(treedef, range(treedef.num_leaves))
-    if type(example) is int:
-        return operator.itemgetter(0)
-    if type(example) is tuple and all(type(item) is int for item in example):
-        return tuple
-    return functools.partial(trees.unflatten, treedef)
+    return nesting.nester(example, functools.partial(trees.unflatten, treedef))
 
 
 def inline_call(graph: Graph, arguments: Sequence[Value]) -> list[Value]:

@@ -7,8 +7,6 @@ are unspecified, so only a scan with the same count may read them.
 
 from __future__ import annotations
 
-import mmap
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -69,11 +67,11 @@ from tensmith.frontend.transforms.subgraphs import (
     needed_inputs,
     varying,
 )
+from tensmith.runtime import memory
 
 T = TypeVar("T")
 COUNTER = Type((), np.int64)
 _RESERVED_FROM = 1 << 28
-_MAP_NORESERVE = 0x4000
 
 
 class Loop(NamedTuple):
@@ -126,10 +124,10 @@ def _type(*types: Type, **params: Any) -> list[Type]:
 def _reserve(type: Any) -> Any:
     """Return zeros that take memory only where they are written, however far off the bound is."""
     size = type.size * type.dtype.itemsize
-    if size < _RESERVED_FROM or sys.platform != "linux":
+    if size < _RESERVED_FROM:
         return np.zeros(type.shape, type.dtype)
     try:
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        pages = memory.reserve(size)
     except (OSError, OverflowError):
         raise LimitError(
             f"there is no room for {type}; use a smaller length or max_steps"

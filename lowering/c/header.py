@@ -12,7 +12,7 @@ import numpy as np
 
 from tensmith.errors import ArgumentError
 from tensmith.runtime import sizes
-from tensmith.runtime.manifest import Output, Stored
+from tensmith.runtime.manifest import ExportedFunction, Output
 
 STATUSES = {
     "OK": "success",
@@ -127,7 +127,7 @@ def _result_paths(skeleton: Any, path: str, found: dict[int, str]) -> dict[int, 
     return found
 
 
-def _prototype(identifier: str, stored: Stored) -> Prototype:
+def _prototype(identifier: str, stored: ExportedFunction) -> Prototype:
     signature, buffers = stored.signature, []
     identifiers = _distinct("in", (input.name for input in signature.inputs))
     for word, input, shape in zip(identifiers, signature.inputs, signature.shapes, strict=True):
@@ -140,7 +140,7 @@ def _prototype(identifier: str, stored: Stored) -> Prototype:
     return Prototype(identifier, symbols, buffers)
 
 
-def prototypes(library: str, functions: Mapping[str, Stored]) -> dict[str, Prototype]:
+def prototypes(library: str, functions: Mapping[str, ExportedFunction]) -> dict[str, Prototype]:
     """Return the C function for each exported one."""
     owners = {status(library, name): "a status" for name in STATUSES}
     found = {}
@@ -155,7 +155,7 @@ def prototypes(library: str, functions: Mapping[str, Stored]) -> dict[str, Proto
     return found
 
 
-def header(library: str, target: str, functions: Mapping[str, Stored]) -> str:
+def header(library: str, target: str, functions: Mapping[str, ExportedFunction]) -> str:
     """Return the text of `<library>.h`."""
     lines = [_PREAMBLE.format(name=library, target=target), "/* What a function returns. */"]
     for number, (name, meaning) in enumerate(STATUSES.items()):

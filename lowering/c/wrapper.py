@@ -7,7 +7,6 @@ the CPU can run.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,9 +14,9 @@ from tensmith.errors import CompileError
 from tensmith.lowering.c.header import STATUSES, Prototype, prototypes
 from tensmith.lowering.target import Target
 from tensmith.runtime import abi
-from tensmith.runtime.manifest import Stored
+from tensmith.runtime.manifest import ExportedFunction
 from tensmith.runtime.module import Entry
-from tensmith.runtime.sizes import Expression
+from tensmith.runtime.sizes import Arithmetic, Expression, fold
 
 _CALLING = """
 typedef int (*kernel)(const void *environment, const void *dispatch, const void *workgroup);
@@ -37,10 +36,10 @@ SIZE(mul) { *bad |= __builtin_mul_overflow(a, b, &a); return a; }
 SIZE(min) { (void)bad; return a < b ? a : b; }
 SIZE(max) { (void)bad; return a > b ? a : b; }
 SIZE(floordiv) {
-  if (b == 0 || b == -1) return checked_mul(bad, a, b);
+  if (b == -1) return checked_mul(bad, a, b);
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
-SIZE(mod) { return b ? checked_add(bad, a, checked_mul(bad, checked_floordiv(bad, a, b), -b)) : 0; }
+SIZE(mod) { return checked_add(bad, a, checked_mul(bad, checked_floordiv(bad, a, b), -b)); }
 
 /* Fill in the context, whose sizes are in place, and run function `number` with a fresh arena. */
 static int run(query find, int64_t number, int64_t arena_bytes, int64_t *context, int size_count,
@@ -136,16 +135,21 @@ class Kernels(NamedTuple):
     entries: Mapping[str, Entry]
 
 
+def _int64(number: int) -> str:
+    if abs(number) >= 1 << 63:
+        raise CompileError(f"the size {number} does not fit C's int64_t")
+    return f"INT64_C({number})"
+
+
 def _size(expression: Expression, words: Mapping[str, str]) -> str:
-    if isinstance(expression, str):
-        return words[expression]
-    if isinstance(expression, int):
-        if abs(expression) >= 1 << 63:
-            raise CompileError(f"the size {expression} does not fit C's int64_t")
-        return f"INT64_C({expression})"
-    name, *operands = expression
-    parts = [_size(operand, words) for operand in operands]
-    return functools.reduce(lambda a, b: f"checked_{name}(&bad, {a}, {b})", parts)
+    """Return the C for a size, in which each name is one of `words`."""
+    arithmetic = Arithmetic(
+        number=_int64,
+        name=words.__getitem__,
+        apply=lambda name, a, b: f"checked_{name}(&bad, {a}, {b})",
+        if_zero=lambda test, a, b: f"({test} == 0 ? {a} : {b})",
+    )
+    return fold(expression, arithmetic)
 
 
 def _call(kernels: Kernels, entry: Entry, prototype: Prototype) -> Iterator[str]:
@@ -161,7 +165,9 @@ def _call(kernels: Kernels, entry: Entry, prototype: Prototype) -> Iterator[str]
     yield f"return run({kernels.query}, {entry.number}, arena_bytes, context, {count}, {arrays});"
 
 
-def _body(prototype: Prototype, stored: Stored, objects: Sequence[Kernels]) -> Iterator[str]:
+def _body(
+    prototype: Prototype, stored: ExportedFunction, objects: Sequence[Kernels]
+) -> Iterator[str]:
     words, buffers = prototype.sizes, prototype.buffers
     yield f"const void *const buffers[] = {{{', '.join(b.identifier for b in buffers) or 0}}};"
     yield f"int64_t context[HEADER + {len(words) + len(buffers)}];"
@@ -184,7 +190,9 @@ def _body(prototype: Prototype, stored: Stored, objects: Sequence[Kernels]) -> I
     yield "return BAD_SIZES;"
 
 
-def source(library: str, functions: Mapping[str, Stored], objects: Sequence[Kernels]) -> str:
+def source(
+    library: str, functions: Mapping[str, ExportedFunction], objects: Sequence[Kernels]
+) -> str:
     """Return the C that defines the header's functions. The least demanding object comes first."""
     lines = [
         "#include <stdbool.h>\n#include <stdint.h>\n#include <stdlib.h>\n",

@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontend import sizes
+from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.lowering.codegen import team
 from tensmith.lowering.codegen.functions import Callee, Function, cover, kernel, result_type
@@ -41,6 +42,7 @@ from tensmith.lowering.codegen.values import (
 )
 from tensmith.lowering.target import Target
 from tensmith.runtime import abi
+from tensmith.runtime.sizes import Arithmetic, fold
 
 __all__ = [
     "Buffer",
@@ -228,13 +230,17 @@ class Builder:
         def apply(name: str, a: Index, b: Index) -> Any:
             if name in ("min", "max"):
                 return self.minimum(a, b) if name == "min" else self.maximum(a, b)
-            safe = self.select(b == 0, 1, b)
-            rest = a % safe
-            behind = ((rest != 0) & ((rest ^ safe) < 0)).astype(INDEX)
-            exact = a // safe - behind if name == "floordiv" else rest + behind * safe
-            return self.select(b == 0, 0, exact)
+            if name in ("add", "mul"):
+                return a + b if name == "add" else a * b
+            # The machine's division rounds toward zero, and Python's down.
+            rest = a % b
+            behind = self.value((rest != 0) & ((rest ^ b) < 0)).astype(INDEX)
+            return a // b - behind if name == "floordiv" else rest + behind * b
 
-        return sizes.fold(size, lookup, apply) if isinstance(size, Dim) else size
+        def if_zero(test: Index, a: Index, b: Index) -> Any:
+            return self.select(test == 0, a, b)
+
+        return fold(size_to_json(size), Arithmetic(int, lookup, apply, if_zero))
 
     def header(self, slot: int) -> Value:
         """Read a word of the call's context."""

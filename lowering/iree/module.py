@@ -16,6 +16,7 @@ import numpy as np
 from tensmith.errors import CompileError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
+from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Requirement, Size
 from tensmith.lowering.codegen import team
 from tensmith.lowering.codegen.builder import BYTE, Builder
@@ -24,6 +25,7 @@ from tensmith.lowering.codegen.memory import Pointer
 from tensmith.lowering.codegen.values import ADDRESS, INDEX, Value
 from tensmith.lowering.iree.shards import CODE_END, CODE_START
 from tensmith.runtime import abi
+from tensmith.runtime.sizes import Arithmetic, fold
 
 # The exports of the executable, with their numbers of constants and of bindings.
 _EXPORTS = {"call": (0, 1), "put": (3, 1), "note": (2, 2), "start": (3, 1), "seal": (0, 2)}
@@ -167,24 +169,17 @@ class _Host:
         return self.define(f"arith.{name} {a}, {b} : i64")
 
     def size(self, size: Size) -> str:
-        total = self.number(0)
-        for monomial, coefficient in sizes.terms_of(size):
-            term = self.number(coefficient)
-            for name, operands in monomial:
-                factor = self.atom(name, *map(self.size, operands)) if operands else None
-                term = self.binary("muli", term, factor or self.symbols[name])
-            total = self.binary("addi", total, term)
-        return total
+        arithmetic = Arithmetic(self.number, self.symbols.__getitem__, self._apply, self._if_zero)
+        return fold(size_to_json(size), arithmetic)
 
-    def atom(self, name: str, a: str, b: str) -> str:
-        if name in ("min", "max"):
-            return self.binary(f"{name}si", a, b)
-        zero = self.define(f"arith.cmpi eq, {b}, {self.number(0)} : i64")
-        b = self.define(f"arith.select {zero}, {self.number(1)}, {b} : i64")
-        result = self.binary("floordivsi", a, b)
+    def _apply(self, name: str, a: str, b: str) -> str:
         if name == "mod":
-            result = self.binary("subi", a, self.binary("muli", result, b))
-        return self.define(f"arith.select {zero}, {self.number(0)}, {result} : i64")
+            return self.binary("subi", a, self.binary("muli", self._apply("floordiv", a, b), b))
+        return self.binary(f"{name}i" if name in ("add", "mul") else f"{name}si", a, b)
+
+    def _if_zero(self, test: str, a: str, b: str) -> str:
+        is_zero = self.define(f"arith.cmpi eq, {test}, {self.number(0)} : i64")
+        return self.define(f"arith.select {is_zero}, {a}, {b} : i64")
 
     def index(self, size: Size) -> str:
         return self.define(f"arith.index_cast {self.size(size)} : i64 to index")

@@ -23,15 +23,12 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.ops.promotion import as_dtype
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer
+from tensmith.runtime.binding import gather
 from tensmith.runtime.signature import Array, as_array, convert
 
 _Parameter = inspect.Parameter
 _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 _ALWAYS_STATIC = (str, bytes, type, enum.Enum, np.dtype, np.ufunc, functools.partial)
-UNUSUAL = (AttributeError, OverflowError, RecursionError, TypeError)
-WEAK_DTYPES: dict[type, np.dtype[Any]] = {
-    kind: np.dtype(kind) for kind in (bool, int, float, complex)
-}
 
 
 def _as_size(size: Any) -> Size:
@@ -160,37 +157,25 @@ def _traced_fields(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields)
 
 
-def gather(values: Iterable[Any], key: list[Any], arrays: list[Array]) -> None:
-    """Extend `key` with the kind of each value, and `arrays` with what is traced.
+def gather_other(value: Any, key: list[Any], arrays: list[Array]) -> None:
+    """Extend `binding.gather` to containers and static values.
 
-    This is the warm path. It knows only the usual types, visits leaves in the order of
-    `trees.flatten`, and raises one of `UNUSUAL` to leave a call to the general path.
+    It knows only the usual types, and visits leaves in the order of `trees.flatten`.
     """
-    for x in values:
-        kind: Any = type(x)
-        if kind is np.ndarray:
-            key += x.shape, x.dtype
-            flags = x.flags
-            arrays.append(x if flags.c_contiguous and flags.aligned else x.copy())
-        elif kind in WEAK_DTYPES:
-            key.append(kind)
-            arrays.append(np.array(x, WEAK_DTYPES[kind]))
-        elif kind is dict:
-            key += kind, tuple(x)
-            gather(map(x.__getitem__, sorted(x)), key, arrays)
-        elif kind is tuple or kind is list:
-            key += kind, len(x)
-            gather(x, key, arrays)
-        elif kind is Static:
-            key += kind, x.key
-        elif kind is str or x is None:
-            key += kind, x
-        elif isinstance(x, (np.number, np.bool_)):
-            key += (), x.dtype
-            arrays.append(np.array(x))
-        else:
-            key.append(kind)
-            gather([getattr(x, name) for name in _traced_fields(kind)], key, arrays)
+    kind: Any = type(value)
+    if kind is dict:
+        key += kind, tuple(value)
+        gather(map(value.__getitem__, sorted(value)), key, arrays, gather_other)
+    elif kind is tuple or kind is list:
+        key += kind, len(value)
+        gather(value, key, arrays, gather_other)
+    elif kind is Static:
+        key += kind, value.key
+    elif kind is str or value is None:
+        key += kind, value
+    else:
+        key.append(kind)
+        gather([getattr(value, name) for name in _traced_fields(kind)], key, arrays, gather_other)
 
 
 def _parameters_of(

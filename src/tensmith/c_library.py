@@ -23,7 +23,7 @@ from tensmith.lowering.iree.compiler import compile_object
 from tensmith.lowering.pipeline import lower
 from tensmith.lowering.target import Target
 from tensmith.runtime import cpu
-from tensmith.runtime.manifest import Stored
+from tensmith.runtime.manifest import ExportedFunction
 
 # A loop need not end on the made-up inputs of the check.
 CHECK_SECONDS = 20
@@ -51,7 +51,9 @@ def _run(command: Sequence[str], folder: Path) -> None:
         raise CompileError(f"{command[0]} could not build the library: {cause}")
 
 
-def _check(name: str, functions: Mapping[str, Stored], folder: Path, compiler: list[str]) -> None:
+def _check(
+    name: str, functions: Mapping[str, ExportedFunction], folder: Path, compiler: list[str]
+) -> None:
     """Run each function from C and from the artifact, in a process that can be stopped."""
     prototypes = c_header.prototypes(name, functions).values()
     symbols = [prototype.identifier for prototype in prototypes]
@@ -84,7 +86,7 @@ def _check(name: str, functions: Mapping[str, Stored], folder: Path, compiler: l
 
 def build_library(
     name: str,
-    functions: Mapping[str, Stored],
+    functions: Mapping[str, ExportedFunction],
     graphs: Mapping[str, Graph],
     target: str,
     reference: Callable[[str], bytes],
@@ -115,9 +117,7 @@ def build_library(
                 f"{compiler[0]} does not compile for {targets[0].architecture}; set CC to another"
             )
         _run([*archiver, "rcsD", f"lib{name}.a", *members], folder)
-        native = targets[0].architecture == cpu.architecture()
-        usable = [machine for machine in targets if cpu.features().issuperset(machine.features)]
-        if native and usable:
+        if usable := [each for each in targets if cpu.can_run(each.architecture, each.features)]:
             (folder / "check.vmfb").write_bytes(reference(usable[-1].name))
             _check(name, functions, folder, compiler)
         return {

@@ -20,8 +20,9 @@ from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.transforms.large_constants import hoist_constants
 from tensmith.runtime import cache, cpu, disk_cache
+from tensmith.runtime.binding import Runner
 from tensmith.runtime.cache import Slot, tick
-from tensmith.runtime.function import Runner, bind_sizes
+from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.signature import Array
 
 

@@ -19,11 +19,11 @@ from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.source import operation
 from tensmith.frontend.transforms.large_constants import hoist_constants
 from tensmith.program import Program
-from tensmith.runtime import container, files, manifest
-from tensmith.runtime.manifest import Manifest, Output, Stored, Variant
+from tensmith.runtime import container, device, files, manifest
+from tensmith.runtime.manifest import ExportedFunction, Manifest, Output, Variant
 
 if TYPE_CHECKING:
-    from tensmith.runtime.model import Binder
+    from tensmith.runtime.model import SizeBinder
 
 Programs: TypeAlias = Program | Mapping[str, Program]
 Sizes: TypeAlias = Iterable[Mapping[str, int]] | Mapping[str, int] | None
@@ -32,7 +32,7 @@ Sizes: TypeAlias = Iterable[Mapping[str, int]] | Mapping[str, int] | None
 class _Exported(NamedTuple):
     """What a file holds: signatures, the graph of each specialisation, and the graphs as data."""
 
-    functions: dict[str, Stored]
+    functions: dict[str, ExportedFunction]
     graphs: dict[str, Graph]
     writer: serialise.Writer
 
@@ -101,7 +101,7 @@ def _collect(programs: Programs, sizes: Sizes) -> _Exported:
             result.graphs[symbol] = tracing.specialise(graph, fixed) if fixed else graph
         outputs = list(map(_stored_type, graph.output_types))
         number = result.writer.add(graph)
-        result.functions[name] = Stored(
+        result.functions[name] = ExportedFunction(
             program.signature, outputs, program.result_skeleton, number, specialisations
         )
     return result
@@ -130,7 +130,7 @@ def _variants(exported: _Exported, target: str) -> tuple[list[Variant], dict[str
 
 def _artifact(exported: _Exported, target: str) -> bytes:
     variants, blobs = _variants(exported, target)
-    made_by = {"tensmith": __version__, "iree": manifest.runtime_version()}
+    made_by = {"tensmith": __version__, "iree": device.runtime_version()}
     constants = list(exported.writer.constants)
     members = manifest.members(
         Manifest(made_by, target, manifest.convention(), exported.functions, variants, constants)
@@ -203,7 +203,7 @@ def export_c(
         files.write_atomically(os.path.join(directory, file), data)
 
 
-def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, Binder]:
+def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, SizeBinder]:
     """Compile the graphs of an artifact for this machine, through the module cache."""
     with manifest.malformed(label, "graph"):
         document = json.loads(container.member(data, container.GRAPHS))

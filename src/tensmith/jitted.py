@@ -1,7 +1,7 @@
 """`jit`: trace a function once for each kind of call, and run it compiled.
 
 A kind of call is the keywords, the nesting, the static values, the shapes and dtypes of the arrays
-and the types of the Python numbers. A function keeps its last `MAX_PLANS` traces, and as many
+and the types of the Python numbers. A function keeps its last `MAX_REMEMBERED` traces, and as many
 shortcuts to them under the key that `gather` makes.
 """
 
@@ -10,13 +10,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
-from numpy import ndarray
 
 from tensmith import pickling
-from tensmith.arguments import UNUSUAL, WEAK_DTYPES, Parameters, Spec, Static, as_leaf, gather
+from tensmith.arguments import Parameters, Spec, Static, as_leaf, gather_other
 from tensmith.errors import ArgumentError, TensmithError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import source, tracing, trees
@@ -29,18 +28,23 @@ from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, typ
 from tensmith.frontend.trees import TreeDef
 from tensmith.narrowing import with_range_checks
 from tensmith.runtime import nesting
-from tensmith.runtime.function import Runner, remember
+from tensmith.runtime.binding import (
+    WEAK_DTYPES,
+    ArgumentBinder,
+    Gathered,
+    Runner,
+    Shortcut,
+    gather,
+    remember,
+    same_types,
+)
 from tensmith.runtime.signature import Array, Input, convert
 
 if TYPE_CHECKING:
     from tensmith.program import Program
 
 
-# What runs a trace, and what nests its results.
-_Trace: TypeAlias = tuple[Runner, Callable[[list[Array]], Any]]
-
-
-class _Call(NamedTuple):
+class _FlatCall(NamedTuple):
     """The arguments of one call, flat."""
 
     positional: int
@@ -52,7 +56,7 @@ class _Call(NamedTuple):
         return list(trees.unflatten(self.treedef, leaves))
 
 
-class Jitted:
+class Jitted(ArgumentBinder):
     """What `jit` returns: a function that compiles itself when it is called."""
 
     __name__: str
@@ -74,12 +78,11 @@ class Jitted:
         return self._function, self._parameters, self._check
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__init__()
         self._function, self._parameters, self._check = state
         self.__name__ = self.__qualname__ = type(self._function).__name__
         functools.update_wrapper(self, self._function, updated=())
-        self._has_statics = bool(self._parameters.static_numbers or self._parameters.static_names)
-        self._traces: dict[tuple[Any, ...], _Trace] = {}
-        self._shortcuts: dict[tuple[Any, ...], _Trace] = {}
+        self._traces: dict[tuple[Any, ...], Shortcut] = {}
         self._last: dict[str, str] | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -94,47 +97,39 @@ class Jitted:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            args, kwargs = self._parameters.by_position(args, kwargs)
-        if current_scope() is not None:
-            return self._inline(self._flatten(args, kwargs))
-        key: list[Any] = []
+    _is_inlined = staticmethod(current_scope)
+
+    def _gather(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], key: list[Any], arrays: list[Array]
+    ) -> None:
+        parameters = self._parameters
         values: Sequence[Any] = args
-        if kwargs or self._has_statics:
-            values = self._parameters.marked(args, kwargs)
-        else:
-            # What `gather` does, for the commonest call: nothing but arrays that are ready.
-            for x in args:
-                if type(x) is not ndarray or not x.flags.carray:
-                    break
-                key += x.shape, x.dtype
-            else:
-                if found := self._shortcuts.get(tuple(key)):
-                    run, nest = found
-                    return nest(run(args))
-        key = [*kwargs]
-        arrays: list[Array] = []
-        try:
-            gather(values, key, arrays)
-            found = self._shortcuts.get(tuple(key))
-        except UNUSUAL:
-            return self._call(self._flatten(args, kwargs))
-        if found is None:
-            return self._call(self._flatten(args, kwargs), tuple(key), arrays)
-        run, nest = found
-        return nest(run(arrays))
+        if kwargs:
+            args, kwargs = parameters.by_position(args, kwargs)
+            key += kwargs
+            values = parameters.marked(args, kwargs)
+        elif parameters.static_numbers:
+            values = parameters.marked(args, kwargs)
+        gather(values, key, arrays, gather_other)
 
-    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
+    def _bind_and_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], gathered: Gathered | None
+    ) -> Any:
+        call = self._flatten(*self._parameters.by_position(args, kwargs))
+        if current_scope() is not None or any(isinstance(x, (Tracer, Dim)) for x in call.leaves):
+            return self._inline(call)
+        return self._call(call, gathered)
+
+    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _FlatCall:
         values = self._parameters.marked(args, kwargs)
-        return _Call(len(args), tuple(kwargs), *trees.flatten(values))
+        return _FlatCall(len(args), tuple(kwargs), *trees.flatten(values))
 
-    def _names(self, call: _Call) -> list[str]:
+    def _names(self, call: _FlatCall) -> list[str]:
         roots = self._parameters.names(call.positional, call.keywords)
         values = zip(call.nested([0] * len(call.leaves)), roots, strict=True)
         return [name for value, root in values for name in trees.leaf_names(value, root)]
 
-    def _converted(self, call: _Call, i: int) -> Any:
+    def _converted(self, call: _FlatCall, i: int) -> Any:
         """Return a leaf as a `Static` or an array. Its name is looked up only for an error."""
         leaf = call.leaves[i]
         dtype = WEAK_DTYPES.get(type(leaf))
@@ -144,10 +139,8 @@ class Jitted:
             name = self._names(call)[i]
         return as_leaf(leaf, name) if dtype is None else convert(leaf, dtype, name)
 
-    def _call(self, call: _Call, shortcut: Any = None, gathered: Sequence[Array] = ()) -> Any:
-        """Take the general path, and leave a shortcut if `gather` found the same arrays."""
-        if any(isinstance(leaf, (Tracer, Dim)) for leaf in call.leaves):
-            return self._inline(call)
+    def _call(self, call: _FlatCall, gathered: Gathered | None) -> Any:
+        """Find or make the trace of a call, and run it."""
         leaves = [self._converted(call, i) for i in range(len(call.leaves))]
         arrays = [leaf for leaf in leaves if not isinstance(leaf, Static)]
         kinds = [
@@ -162,12 +155,12 @@ class Jitted:
                 return trees.unflatten(treedef, inline_call(graph, [*captured, *arrays]))
             found = self._runner(graph, call, leaves), result_builder(treedef)
             remember(self._traces, key, found)
-        if shortcut is not None and _layouts(gathered) == _layouts(arrays):
-            remember(self._shortcuts, shortcut, found)
+        if gathered is not None and same_types(gathered.arrays, arrays):
+            remember(self._shortcuts, gathered.key, found)
         run, nest = found
         return nest(run(arrays))
 
-    def _trace(self, call: _Call, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:
+    def _trace(self, call: _FlatCall, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:
         """Trace the function. Each leaf is a `Static`, a `Spec` or a value."""
         self._parameters.check_call(call.positional, call.keywords)
         traced = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, Static)]
@@ -187,7 +180,7 @@ class Jitted:
 
         return tracing.trace(run, [_type_of(leaves[i]) for i in traced]), treedefs[0]
 
-    def _inline(self, call: _Call) -> Any:
+    def _inline(self, call: _FlatCall) -> Any:
         leaves = [
             as_value(leaf) if isinstance(leaf, (Tracer, Dim)) else self._converted(call, i)
             for i, leaf in enumerate(call.leaves)
@@ -196,7 +189,7 @@ class Jitted:
         values = [leaf for leaf in leaves if not isinstance(leaf, Static)]
         return trees.unflatten(treedef, inline_call(graph, [*captured, *values]))
 
-    def _runner(self, graph: Graph, call: _Call, leaves: Sequence[Any]) -> Runner:
+    def _runner(self, graph: Graph, call: _FlatCall, leaves: Sequence[Any]) -> Runner:
         arguments = list(zip(self._names(call), call.leaves, leaves, strict=True))
         if self._check:
             from tensmith.frontend.api.checking import run_checked, with_checks
@@ -280,10 +273,6 @@ class _Method:
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         return self.__func__.trace(self._first(), *args, **kwargs)
-
-
-def _layouts(arrays: Sequence[Array]) -> list[tuple[Any, ...]]:
-    return [(array.shape, array.dtype) for array in arrays]
 
 
 def _type_of(leaf: Any) -> Type:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensmith.errors import DTypeError
 from tensmith.frontend.graph import Graph, Node, Var
-from tensmith.runtime.function import Runner
+from tensmith.runtime.binding import Runner
 from tensmith.runtime.signature import Array
 
 # These ask for the low bits.

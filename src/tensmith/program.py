@@ -29,7 +29,8 @@ from tensmith.frontend.transforms.forward import is_inexact, jvp_graph
 from tensmith.frontend.transforms.reverse import vjp_graph
 from tensmith.frontend.trees import TreeDef
 from tensmith.runtime import nesting
-from tensmith.runtime.function import Function, Prepared, Runner, remember
+from tensmith.runtime.binding import Runner, remember
+from tensmith.runtime.function import Function, Prepared
 from tensmith.runtime.signature import Input, Signature, convert, show_name
 from tensmith.runtime.sizes import show_values
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import tensmith as ts
 from tensmith import compiling
 from tensmith.frontend import serialise, tracing
-from tensmith.runtime import function
+from tensmith.runtime import binding
 from tests.support.processes import run_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -45,9 +45,9 @@ def test_memory_is_flat_over_many_calls_and_loads():
 
 def test_a_function_keeps_a_bounded_number_of_traces():
     f = ts.jit(lambda x: x, check=True)
-    for n in range(function.MAX_PLANS + 50):
+    for n in range(binding.MAX_REMEMBERED + 50):
         f(np.ones(n))
-    assert len(f._traces) == function.MAX_PLANS
+    assert len(f._traces) == binding.MAX_REMEMBERED
 
 
 def test_results_outlive_their_function():

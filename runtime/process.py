@@ -1,0 +1,111 @@
+"""What all modules of a process share, and what becomes of it at a fork and at exit."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tensmith.runtime import abi, memory
+from tensmith.runtime.device import Device
+from tensmith.runtime.threads import Team, thread_count
+
+# How long the interpreter's exit waits for the calls of daemon threads to end.
+EXIT_SECONDS = 10
+# Where the context starts in a frame.
+CONTEXT_OFFSET = 8 * abi.MONITOR
+# Most frames are no larger, so that few have to grow.
+_LEAST_FRAME_BYTES = 1 << 16
+
+
+def _keep_for_good(value: object) -> None:
+    """Leak a reference, so that not even the interpreter's exit runs the value's destructor."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+class Frame:
+    """The memory of one call: its monitor, its context (at the address `context`), its arena."""
+
+    __slots__ = ("_word", "arguments", "capacity", "context", "memory", "results")
+
+    def __init__(self, device: Device) -> None:
+        self._word, self.arguments, self.results = device.new_cell()
+        self.memory: Any = None
+        self.capacity = self.context = 0
+
+    def grow(self, capacity: int) -> None:
+        """Replace the memory. The old goes first, since there may be no room for both."""
+        self.memory, self.capacity = None, 0
+        self.memory, start = memory.new_block(max(capacity, _LEAST_FRAME_BYTES))
+        self._word[0] = self.context = start + CONTEXT_OFFSET
+        self.capacity = len(self.memory)
+
+
+class Process:
+    """The state of the runtime. There is one instance, `process`.
+
+    A call takes no lock: it uses only operations on lists and sets that are atomic.
+    """
+
+    def __init__(self) -> None:
+        self.idle_frames: list[Frame] = []
+        # The frames of the calls that are inside IREE now.
+        self.busy_frames: set[Frame] = set()
+        # The thread that is ending the interpreter, once there is one.
+        self.exiting_thread: int | None = None
+        # None until a threaded function runs in this process.
+        self.team: Team | None = None
+        self._device: Device | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def device(self) -> Device:
+        """IREE's device, which is made when the first module is loaded."""
+        with self._lock:
+            if self._device is None:
+                self._device = Device()
+            return self._device
+
+    def start_team(self, find_loop: Callable[[], tuple[int, object]]) -> Team:
+        """Start the helpers. `find_loop` gives the address of their code, and what holds it."""
+        with self._lock:
+            if self.team is None:
+                self.team = Team(thread_count(), *find_loop())
+                # The helpers are never stopped, so their code and their words must outlast us.
+                _keep_for_good(self.team)
+            return self.team
+
+    def park_unless_exiting_thread(self) -> None:
+        """Stop a daemon thread outside IREE, whose bindings abort if Python ends under a call."""
+        if self.exiting_thread != threading.get_ident():
+            threading.Event().wait()
+
+    def before_exit(self) -> None:
+        self.exiting_thread = threading.get_ident()
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self.busy_frames and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def after_fork(self) -> None:
+        """Forget the other threads, which a child does not inherit."""
+        self._lock = threading.RLock()
+        self.team = None
+        self.busy_frames.clear()
+        # The device works without its own thread, but its destructor would wait for that for ever.
+        _keep_for_good(self._device)
+
+
+process = Process()
+atexit.register(process.before_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=process.after_fork)
+
+
+def release_scratch() -> None:
+    """Give back the memory that is kept between calls."""
+    process.idle_frames.clear()
+    memory.idle_blocks.clear()
