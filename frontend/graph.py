@@ -166,7 +166,8 @@ class Graph:
         items: list[Size | Graph] = []
         for node in self.walk():
             map_params(node.params, items.append)
-        return sizes.names([*found, *(item for item in items if not isinstance(item, Graph))])
+        found += [item for item in items if not isinstance(item, Graph)]
+        return [name for name in sizes.names(found) if not sizes.is_sealed(name)]
 
     def pruned(self) -> Graph:
         """Drop the nodes that no output and no effect needs. Every input stays."""

@@ -21,6 +21,8 @@ from tensmith.errors import ShapeError, TraceError
 from tensmith.providers import provider
 
 T = TypeVar("T")
+# What the name of an extent starts with; see `transforms/extents.py`.
+EXTENT = "?"
 
 
 class Atom(NamedTuple):
@@ -76,6 +78,8 @@ def _comparison(name: str, margin: Callable[[Size, Size], Size]) -> Callable[[Di
             return fallback(self, other)
         low, high = bounds(margin(plain(self), plain(other)))
         if low < 0 <= high:
+            if has_extent(self, plain(other)):
+                return fallback(self, other)
             raise _undecided(self, plain(other))
         return low >= 0
 
@@ -228,6 +232,11 @@ class Dim:
         return not StrictDim(self.terms) == 0
 
     def __index__(self) -> int:
+        if has_extent(self):
+            raise TraceError(
+                "this length depends on traced values, and Python needs a number here; use "
+                "functions that take a size, such as ts.arange, ts.zeros and ts.fori_loop"
+            )
         raise TraceError(
             f"the symbolic size {self} has no value until sizes are bound; give that axis a "
             "number, or use ts functions (ts.arange, ts.zeros, ts.fori_loop), which take sizes"
@@ -248,6 +257,8 @@ class StrictDim(Dim):
             return _as_number("eq")(self, other) if numeric else NotImplemented
         low, high = bounds(_subtract(plain(self), plain(other)))
         if low <= 0 <= high and low != high:
+            if has_extent(self, plain(other)):
+                return _as_number("eq")(self, other)
             raise _undecided(self, plain(other))
         return low == high == 0
 
@@ -398,6 +409,21 @@ def names(sizes: Iterable[Size]) -> list[str]:
     return list(found)
 
 
+def is_extent(name: str) -> bool:
+    """Tell whether a name stands for a length that values decide, and not shapes."""
+    return name.startswith(EXTENT)
+
+
+def is_sealed(name: str) -> bool:
+    """Tell whether a name is that of an extent which a `sized` node defines, such as `?0`."""
+    return is_extent(name) and name[1:].isdecimal()
+
+
+def has_extent(*sizes: Size) -> bool:
+    """Tell whether any of the sizes depends on values."""
+    return any(map(is_extent, names(sizes)))
+
+
 def estimate(size: Size, each: int = 64) -> int:
     """Return a stand-in for cost models, with every name taken as `each`."""
     if isinstance(size, int):
@@ -440,8 +466,12 @@ def require(
     low, high = bounds(margin)
     if high < 0:
         raise error(message())
-    if low < 0 and (found := _requirements.get()) is not None:
+    if low >= 0:
+        return
+    if (found := _requirements.get()) is not None:
         found.append(Requirement(margin, message()))
+    elif has_extent(margin) and not any(map(is_sealed, names([margin]))):
+        provider("length check")(margin, message(), error)
 
 
 def agree(a: Size, b: Size, message: Callable[[], str]) -> Size:
@@ -453,6 +483,9 @@ def agree(a: Size, b: Size, message: Callable[[], str]) -> Size:
         raise ShapeError(f"{message()}; {a} and {b} are different sizes, so give them one name")
     require(a, b, message)
     require(b, a, message)
+    if has_extent(a, b):
+        # The choice must not rest on how an extent is spelt, since its name changes.
+        return b if has_extent(a) and not has_extent(b) else a
     return min(a, b, key=lambda size: (isinstance(size, Dim), len(str(size))))
 
 

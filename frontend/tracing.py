@@ -7,16 +7,18 @@ finds them by walking back from its outputs. The open scope is local to the thre
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensmith.errors import LimitError, TensmithError, TraceError
 from tensmith.frontend import sizes, source
-from tensmith.frontend.graph import Graph, Node, Type, Var, ancestors, map_params
+from tensmith.frontend.graph import Graph, Node, Source, Type, Var, ancestors, map_params
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.providers import provider
 
@@ -228,8 +230,20 @@ def _unscoped(value: Value) -> Var:
     return value.read()
 
 
+class Extent(NamedTuple):
+    """A length that values decide, while it is traced: `size` is `length`, within its bound."""
+
+    name: str
+    size: Size
+    length: Var
+    source: Source
+
+
 class Scope:
-    """The nodes of a function that is being traced, and what it took from outer scopes."""
+    """The nodes of a function that is being traced, and what it took from outer scopes.
+
+    It also has the `extents` that it defines, and the conditions on them that it has `checked`.
+    """
 
     def __init__(self, parent: Scope | None) -> None:
         self.parent = parent
@@ -238,8 +252,23 @@ class Scope:
         self.captures: dict[Var, Var] = {}
         self.captured: list[Tracer] = []
         self.known: dict[Var, Any] = {}
+        self.extents: dict[Hashable, Extent] = {}
+        self.checked: set[Size] = set()
+        self.serials: Iterator[int] = parent.serials if parent else itertools.count()
         if self.depth > MAX_DEPTH:
             raise LimitError(f"transforms and loops nest more than {MAX_DEPTH} deep")
+
+    def outwards(self) -> Iterator[Scope]:
+        """Yield this scope, and then each that is around it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    def outer(self, var: Var) -> Tracer | None:
+        """Return the value of an outer scope that an input of this one stands for, if any."""
+        pairs = zip(self.captures.values(), self.captured, strict=True)
+        return None if var.node else next((outer for inner, outer in pairs if inner is var), None)
 
     def record(
         self, primitive: Primitive, operands: Sequence[Var], params: Mapping[str, Any]
@@ -284,6 +313,16 @@ def current_scope() -> Scope | None:
     return _open.scope
 
 
+@contextlib.contextmanager
+def reopened(scope: Scope | None) -> Iterator[None]:
+    """Record for a while in a scope that is around the open one, or in none."""
+    saved, _open.scope = _open.scope, scope
+    try:
+        yield
+    finally:
+        _open.scope = saved
+
+
 def stage(value: Value) -> Value:
     """Return a new tracer for `value` in a trace, and `value` itself outside one."""
     scope = _open.scope
@@ -319,7 +358,10 @@ def trace(
     finally:
         _open.scope, source.current.stage = scope.parent, saved
         scope.known = {}
-    return Closure(Graph([*scope.captures.values(), *inputs], scope.nodes, outputs), scope.captured)
+    graph = Graph([*scope.captures.values(), *inputs], scope.nodes, outputs)
+    if scope.extents:
+        graph = provider("extent sealer")(graph, scope.extents.values())
+    return Closure(graph, scope.captured)
 
 
 def trace_closed(function: Callable[..., Iterable[Value]], types: Iterable[Type]) -> Graph:

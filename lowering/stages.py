@@ -10,6 +10,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph
 from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
+from tensmith.lowering.passes.extent_guards import guard_extents
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.layout import choose_layouts
@@ -39,6 +40,7 @@ def _for_any_target(run: Callable[[Graph], Graph]) -> Callable[[Graph, Target], 
 
 STAGES = (
     Stage("inline", _for_any_target(inline), required=True),
+    Stage("extent_guards", _for_any_target(guard_extents), required=True),
     Stage("simplify", _for_any_target(simplify)),
     Stage("loop_products", _for_any_target(move_loop_products), leaves_litter=True),
     Stage("scan_fission", _for_any_target(vectorise_across_steps), leaves_litter=True),

@@ -29,7 +29,8 @@ from tensmith.frontend.control import scan as strict_scan
 from tensmith.frontend.control import while_loop as strict_while
 from tensmith.frontend.control.scan import COUNTER
 from tensmith.frontend.graph import Type
-from tensmith.frontend.ops.promotion import as_size, cast, common_dtype, is_weak
+from tensmith.frontend.ops.counting import counted_loop, declare_counter
+from tensmith.frontend.ops.promotion import as_index, as_size, common_dtype, is_weak
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.frontend.source import call_user, operation
@@ -168,8 +169,7 @@ def _bind_while(
 def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any = None) -> Tree:
     """Apply `carry = body_fn(carry)` while `cond_fn(carry)` holds, and return the last carry.
 
-    The loop also ends after `max_steps`, if that is given. Reverse mode needs it, and takes time
-    for the steps that are made, not for the bound.
+    The loop also ends after `max_steps`, if that is given.
 
     >>> ts.while_loop(lambda x: x < 100, lambda x: 2 * x, 1.0)
     array(128.)
@@ -219,7 +219,7 @@ def _static(bound: Any, value: Value) -> Size | None:
 def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
     """Apply `carry = body_fn(i, carry)` for `i` in `range(lower, upper)`, and return the carry.
 
-    Reverse mode needs bounds that are known while tracing, which symbolic sizes are.
+    The bounds may be traced.
 
     >>> ts.fori_loop(1, 5, lambda i, product: product * i, 1)
     array(24)
@@ -231,9 +231,12 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
         dtype = COUNTER.dtype
     start, stop = _static(lower, first), _static(upper, last)
 
+    ends = [as_index(x) if size is None else size for x, size in ((first, start), (last, stop))]
+
     def step(tree: Tree, counter: Value) -> tuple[Tree, list[Value]]:
-        after = _next(counter)
-        return call_user(body_fn, as_argument(e.convert(counter, dtype), weak), tree), [after]
+        if isinstance(counter, Tracer):
+            declare_counter(counter, *ends)
+        return call_user(body_fn, as_argument(e.convert(counter, dtype), weak), tree), []
 
     carry = Carry(init)
     if is_uncompiled([first, last, *carry.values]):
@@ -250,17 +253,4 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
         if start is None or stop is None or not sizes.known(stop, start):
             raise
         return carry.result(carry.values)
-    first, last = cast(first, np.int64), cast(last, np.int64)
-    if start is None or stop is None:
-        test = trace(lambda *values: [e.lt(values[-1], last)], [*carry.types, COUNTER])
-        return _bind_while(test, body, carry, [first], None)
-    results = strict_scan.scan(
-        *body.captured,
-        *carry.values,
-        first,
-        body=body.graph,
-        length=sizes.maximum(stop - start, 0),
-        num_consts=len(body.captured),
-        num_carry=len(carry.values) + 1,
-    )
-    return carry.result(results[:-1])
+    return carry.result(counted_loop(*ends, 1, body, carry.values))

@@ -1,18 +1,22 @@
 """`while(*consts, *carry; cond, body, num_consts, max_steps)`: run `body` while `cond` holds.
 
 Both graphs take the consts and the carry. `max_steps` is None, or a bound that `cond` already
-enforces. Reverse mode needs one: it counts the steps, and then differentiates a counted scan.
+enforces. Reverse mode counts the steps first. With a bound it then differentiates a counted scan,
+and without one it leaves the loop to `reversal`.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.errors import TraceError
 from tensmith.frontend.control import branch
 from tensmith.frontend.control.branch import check_types, select_lanes
+from tensmith.frontend.control.reversal import repeat, transpose_steps
 from tensmith.frontend.control.scan import (
     COUNTER,
     Loop,
@@ -34,9 +38,21 @@ from tensmith.frontend.transforms.effects import silenced, switchable
 from tensmith.frontend.transforms.forward import jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, fixpoint, merge, others, present, spread
 from tensmith.frontend.transforms.partial_eval import STORED, separate
+from tensmith.frontend.transforms.reverse import is_linear, nonlinear_use
 from tensmith.frontend.transforms.subgraphs import call, extract
 
 Bound = Size | None
+_may_be_reversed = contextvars.ContextVar("may_be_reversed", default=True)
+
+
+@contextlib.contextmanager
+def never_reversed() -> Iterator[None]:
+    """Promise that no loop which is batched here will be differentiated. That saves guards."""
+    token = _may_be_reversed.set(False)
+    try:
+        yield
+    finally:
+        _may_be_reversed.reset(token)
 
 
 def _type(*types: Type, cond: Graph, body: Graph, num_consts: int, max_steps: Bound) -> list[Type]:
@@ -82,17 +98,25 @@ def _jvp(
     return carry, spread(d_carry, flags)
 
 
-def _split(
-    operands: Operands, unknown: list[bool], prices: list[float], **params: Any
-) -> tuple[list[Value], list[bool]]:
-    cond, body, num_consts, bound = (params[k] for k in ("cond", "body", "num_consts", "max_steps"))
+class _Counted(NamedTuple):
+    """A run of the known part of a loop: its last carry, its steps, and the unknown carries."""
+
+    known: list[Value]
+    count: Value
+    is_unknown: list[bool]
+
+
+def _count_steps(
+    operands: Operands, unknown: list[bool], cond: Graph, body: Graph, num_consts: int, bound: Bound
+) -> _Counted | None:
+    """Run the known part of a loop, unless that does not decide when the loop ends."""
     in_consts, in_carry = cut(unknown, num_consts)
     step, flags = fixpoint(in_carry, lambda own: separate(body, in_consts + own))
     hidden = in_consts + flags
     test, (undecided,) = separate(cond, hidden)
     if undecided or all(flags):
         # With no known carry a known condition is constant, and there is nothing to count.
-        return while_(*operands, **params), [True] * len(flags)
+        return None
     test = extract(test, [*others(test.inputs, hidden), COUNTER], test.outputs)
     step = extract(step, others(step.inputs, hidden), others(step.outputs, flags))
     *known, count = while_(
@@ -105,10 +129,22 @@ def _split(
         num_consts=in_consts.count(False),
         max_steps=bound,
     )
+    return _Counted(known, count, flags)
+
+
+def _split(
+    operands: Operands, unknown: list[bool], prices: list[float], **params: Any
+) -> tuple[list[Value], list[bool]]:
+    cond, body, num_consts, bound = (params[k] for k in ("cond", "body", "num_consts", "max_steps"))
+    counted = _count_steps(operands, unknown, cond, body, num_consts, bound)
+    if counted is None:
+        return while_(*operands, **params), [True] * len(body.outputs)
+    known, count, flags = counted
     # The effects have happened while the steps were counted.
-    cond, body = silenced(cond), silenced(body)
+    body = silenced(body)
     if bound is None:
-        results = while_(*operands, **{**params, "cond": cond, "body": body})
+        consts, carry = cut(operands, num_consts)
+        results = repeat(count, lambda *now: call(body, [*consts, *now]), carry)
     else:
         loop = Loop(body, bound, False, num_consts, len(flags), counted=True)
         arguments = [count, *operands], [False, *unknown], [STORED, *prices]
@@ -116,11 +152,20 @@ def _split(
     return merge(flags, chosen(results, flags), known), flags
 
 
-def _transpose(*_: Any, **params: Any) -> Any:
-    raise TraceError(
-        "reverse mode cannot go through a loop with no known bound; use ts.scan, give "
-        "ts.while_loop a max_steps, or make the bounds of ts.fori_loop static (static_argnums)"
-    )
+def _transpose(
+    cotangents: Operands,
+    *operands: Value,
+    cond: Graph,
+    body: Graph,
+    num_consts: int,
+    max_steps: Bound,
+) -> list[Value | None]:
+    """After a split the loop counts down, so counting its steps again costs next to nothing."""
+    cond, body = silenced(cond), silenced(body)
+    counted = _count_steps(operands, is_linear(operands), cond, body, num_consts, max_steps)
+    if counted is None:
+        raise nonlinear_use("the condition of a loop")
+    return transpose_steps(body, num_consts, counted.count, operands, cotangents)
 
 
 def _batch(
@@ -149,7 +194,7 @@ def _batch(
         lambda go, *xs: branch.cond(e.convert(go, np.int64), *xs, branches=(idle, body)),
         [*cond.output_types, *body.input_types],
     )
-    exposed = max_steps is not None or any(node.primitive is while_p for node in body.walk())
+    exposed = _may_be_reversed.get() or any(node.primitive is while_p for node in body.walk())
 
     def advance(*arguments: Value) -> list[Value]:
         consts, carry, (active,) = cut(arguments, num_consts, len(have))

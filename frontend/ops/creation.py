@@ -12,10 +12,12 @@ from tensmith.frontend import sizes
 from tensmith.frontend.aliasing import fresh, mark_wrapper
 from tensmith.frontend.ops import elementary
 from tensmith.frontend.ops import elementwise as e
+from tensmith.frontend.ops.lengths import as_length
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_count,
     as_dtype,
+    as_index,
     as_int,
     as_shape,
     as_size,
@@ -27,6 +29,7 @@ from tensmith.frontend.ops.promotion import (
     check_rank,
     common_dtype,
     dtype_of,
+    is_traced_integer,
     normalise_axis,
     promote_inexact,
     shape_of,
@@ -239,6 +242,24 @@ def _range_end(x: Any) -> Any:
     return known.item()
 
 
+def _traced_range(start: Any, stop: Any, step: Any) -> Value:
+    """Return a range of integers whose ends are traced."""
+    stride = as_int(step, "the step of a range with a traced end")
+    if stride == 0:
+        raise ArgumentError("the step is zero")
+    first, last = (
+        as_index(x if is_traced_integer(x) else as_size(x, "an end")) for x in (start, stop)
+    )
+    span = as_length(e.subtract(last, first) if stride > 0 else e.subtract(first, last))
+    if span is None:
+        raise TraceError(
+            "the length of the range is traced, and has no bound to reserve memory by; give it "
+            "one with min(n, bound), or pass the end as a static argument (static_argnums)"
+        )
+    steps = strict.iota((span + abs(stride) - 1) // abs(stride))
+    return e.add(e.multiply(steps, stride), first)
+
+
 @array_function("arange")
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
@@ -250,6 +271,8 @@ def arange(
     """
     check_device(device)
     given = (0, start, step) if stop is None else (start, stop, 1 if step is None else step)
+    if any(map(is_traced_integer, given[:2])):
+        return as_value(_traced_range(*given), dtype)
     ends = [_range_end(x) for x in given]
     if any(isinstance(x, Dim) for x in ends) and any(isinstance(x, float) for x in ends):
         ends = [int(x) if isinstance(x, float) and x.is_integer() else x for x in ends]

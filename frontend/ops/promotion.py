@@ -14,9 +14,12 @@ import numpy as np
 from tensmith.errors import ArgumentError, DTypeError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import DTYPE_NAMES, Type
+from tensmith.frontend.ops.lengths import as_length
+from tensmith.frontend.ops.ranges import sum_of
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.definition import KIND_NAMES
+from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer, Value, concrete, make_tracer, size_value, type_of
 
@@ -309,9 +312,39 @@ def as_size(x: Any, what: str = "a size") -> Size:
     return sizes.plain(x) if isinstance(x, Dim) else as_int(x, what)
 
 
+def is_traced_integer(x: Any) -> bool:
+    """Tell whether `x` is one integer whose value only a call decides."""
+    is_integer = isinstance(x, Tracer) and not shape_of(x) and dtype_of(x).kind in "iu"
+    return is_integer and concrete(x) is None
+
+
+def as_index(x: Any) -> Value:
+    """Return an integer as an int64. One that is too large for that stays past every end."""
+    value = as_value(x)
+    if dtype_of(value) == np.uint64:
+        value = strict.min_(value, shapes.full_like(value, 2**62))
+    return cast(value, np.int64)
+
+
+def _as_dimension(x: Any, what: str = "a size") -> Size:
+    """Do what `as_size` does, but take a traced integer too, if it has a bound."""
+    if not is_traced_integer(x):
+        return as_size(x, what)
+    value = as_index(x)
+    length = as_length(value)
+    if length is None:
+        raise TraceError(
+            f"{what} is traced, and has no bound to reserve memory by; give it one with "
+            "min(n, bound), or pass it as a static argument (static_argnums of jit)"
+        )
+    if not sum_of(value).at_least(0):
+        fail_if(strict.lt(value, np.int64(0)), ShapeError, f"{what} is negative: {{}}", value)
+    return length
+
+
 def as_count(x: Any, what: str) -> Size:
     """Return one size that is not negative."""
-    count = as_size(x, what)
+    count = _as_dimension(x, what)
     if sizes.known(count, -1):
         raise ShapeError(f"{what} must not be negative, and is {count}")
     return count
@@ -325,7 +358,7 @@ def as_tuple(x: Any) -> tuple[Any, ...]:
 
 def as_shape(shape: Any) -> Shape:
     """Return a shape from a size or a sequence of sizes."""
-    result = tuple(as_size(size) for size in as_tuple(shape))
+    result = tuple(_as_dimension(size) for size in as_tuple(shape))
     if any(sizes.known(size, -1) for size in result):
         raise ShapeError(f"the shape {result} has a negative size")
     return result

@@ -1,4 +1,4 @@
-"""Python's rules for slices and negative indices, over sizes that may be symbolic.
+"""Python's rules for slices and negative indices, over sizes that may be symbolic or traced.
 
 The start of an empty window is never read, so it is left unclamped. That keeps sizes simple:
 `x[1:]` and `x[:-1]` get one and the same length.
@@ -8,11 +8,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tensmith.errors import IndexingError, TraceError
+import numpy as np
+
+from tensmith.errors import IndexingError
 from tensmith.frontend import sizes
-from tensmith.frontend.ops.promotion import as_int, as_size
+from tensmith.frontend.ops.lengths import as_length
+from tensmith.frontend.ops.promotion import as_index, as_int, as_size, is_traced_integer
+from tensmith.frontend.ops.ranges import sum_of
+from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.sizes import Size
-from tensmith.frontend.tracing import Tracer, concrete
+from tensmith.frontend.tracing import Value
 
 
 class Window(NamedTuple):
@@ -37,22 +42,21 @@ def wrap_index(index: Size, size: Size) -> Size:
 def _end(end: Any, size: Size, step: int) -> Size | None:
     if end is None:
         return None
-    if isinstance(end, Tracer) and concrete(end) is None:
-        raise TraceError(
-            "the ends of a slice decide a shape, so they cannot be traced; use ts.dynamic_slice "
-            "or ts.dynamic_update_slice, index with start + ts.arange(length), or name the "
-            "argument in static_argnums"
-        )
     found = as_size(end, "the end of a slice")
     # These select the same elements as -1 and -2 do at every size, and have a certain sign.
     return found - size if found == size - 1 or found == size - 2 and step > 0 else found
 
 
-def resolve_slice(index: slice, size: Size) -> Window:
-    """Return the window that `index` selects from an axis of `size`."""
+def _step(index: slice) -> int:
     step = 1 if index.step is None else as_int(index.step, "the step of a slice")
     if step == 0:
         raise IndexingError("the step of a slice is zero")
+    return step
+
+
+def resolve_slice(index: slice, size: Size) -> Window:
+    """Return the window that `index` selects from an axis of `size`."""
+    step = _step(index)
     first, last = (_end(end, size, step) for end in (index.start, index.stop))
     if isinstance(size, int) and all(isinstance(end, int | None) for end in (first, last)):
         chosen = range(size)[slice(first, last, step)]
@@ -71,3 +75,54 @@ def resolve_slice(index: slice, size: Size) -> Window:
         start = size - 1 if first is None else place(first, below=size - 1)
         span = start - (-1 if last is None else place(last, above=-1))
     return Window(start, (sizes.maximum(span, 0) + abs(step) - 1) // abs(step), step)
+
+
+class Span(NamedTuple):
+    """The `length` neighbouring positions from a traced `start`. A slice takes every `step`-th."""
+
+    start: Value
+    length: Size
+    step: int
+
+
+def has_traced_end(item: Any) -> bool:
+    """Tell whether an item of a subscript is a slice whose place only a call decides."""
+    return isinstance(item, slice) and any(map(is_traced_integer, (item.start, item.stop)))
+
+
+def _gap(end: Value, size: Size, *, after: bool) -> Value:
+    """Return the gap before or `after` the element `end`, as a number from 0 to `size`."""
+    zero, whole = np.int64(0), as_index(size)
+    is_counted_forwards = sum_of(end).at_least(0)
+    if sum_of(end).at_most(-1):
+        end = e.add(end, whole)
+    elif not is_counted_forwards:
+        end = e.select(e.lt(end, zero), e.add(end, whole), end)
+    if not sum_of(end).at_most(size - after):
+        end = e.min_(end, as_index(size - after))
+    gap = e.add(end, np.int64(1)) if after else end
+    return gap if is_counted_forwards or sum_of(gap).at_least(0) else e.max_(gap, zero)
+
+
+def resolve_traced_slice(index: slice, size: Size) -> Span:
+    """Return the stretch of an axis of `size` in which the elements of `index` lie."""
+    step = _step(index)
+
+    def read(end: Any) -> Value:
+        if end is None or is_traced_integer(end):
+            return None if end is None else as_index(end)
+        found = as_size(end, "the end of a slice")
+        return as_index(max(min(found, 2**62), -(2**62)) if isinstance(found, int) else found)
+
+    low, high = map(read, (index.start, index.stop) if step > 0 else (index.stop, index.start))
+    first = np.int64(0) if low is None else _gap(low, size, after=step < 0)
+    last = as_index(size) if high is None else _gap(high, size, after=step < 0)
+    limit = size
+    if low is not None and high is not None:
+        # Wrapping and clamping only shorten a slice whose ends are in order.
+        width = sum_of(high) - sum_of(low)
+        if width.at_least(0) and width.high is not None:
+            limit = sizes.minimum(limit, width.high)
+    length = as_length(e.sub(last, first), limit)
+    assert length is not None
+    return Span(first, length, step)

@@ -1,24 +1,29 @@
 """NumPy's subscripts, read and written as slices, gathers and scatters.
 
 An index that is known is checked here. A traced one wraps if it is negative, and otherwise reaches
-its primitive as it is, so an index out of range there is always the user's mistake.
+its primitive as it is, so an index out of range there is always the user's mistake. A traced mask,
+or a slice with a traced end, selects an axis whose length is an extent.
 """
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tensmith.errors import DTypeError, IndexingError, ShapeError, TraceError
+from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
+from tensmith.frontend.ops.lengths import true_positions
 from tensmith.frontend.ops.manipulation import moveaxis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
+    as_index,
     as_value,
     cast,
     check_holds,
@@ -27,9 +32,17 @@ from tensmith.frontend.ops.promotion import (
     shape_of,
     stretch,
 )
-from tensmith.frontend.ops.slices import Window, resolve_slice, wrap_index
+from tensmith.frontend.ops.ranges import sum_of
+from tensmith.frontend.ops.slices import (
+    Window,
+    has_traced_end,
+    resolve_slice,
+    resolve_traced_slice,
+    wrap_index,
+)
 from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer, Value, concrete
 
@@ -42,6 +55,20 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 }
 # A longer history is not searched for constants, or tracing would take quadratic time.
 _SEARCHED_NODES = 32
+_raising = contextvars.ContextVar("raising", default=False)
+
+
+@contextlib.contextmanager
+def raising() -> Iterator[None]:
+    """Make a traced index that is out of range raise from the call, as it does in NumPy.
+
+    Otherwise a read takes the nearest element, and a write is dropped.
+    """
+    token = _raising.set(True)
+    try:
+        yield
+    finally:
+        _raising.reset(token)
 
 
 def _cheaply_known(value: Value) -> Any:
@@ -81,6 +108,18 @@ def check_from_start(index: Value, size: Size, what: str) -> None:
                 )
 
 
+def _is_within(index: Value, low: Size, high: Size) -> bool:
+    """Tell whether `index` is one integer that is certain to lie from `low` to `high`."""
+    return not shape_of(index) and sum_of(index).at_least(low) and sum_of(index).at_most(high)
+
+
+def _raise_unless_in_range(index: Value, size: Size, axis: int) -> None:
+    if not _is_within(index, -size, size - 1):
+        outside = e.logical_or(e.less(index, -size), e.greater_equal(index, size))
+        message = f"index {{}} is out of range for axis {axis}, of size {{}}"
+        fail_if(outside, IndexingError, message, index, stretch(as_index(size), shape_of(index)))
+
+
 def wrapped_indices(index: Value, size: Size, axis: int, *, checked: bool = True) -> Value:
     """Return integers as int64 positions in an axis, counted from its start."""
     known = _cheaply_known(index) if checked else None
@@ -88,11 +127,15 @@ def wrapped_indices(index: Value, size: Size, axis: int, *, checked: bool = True
         for end in (int(known.min()), int(known.max())):
             if not -size <= end < size:
                 raise _out_of_range(end, axis, size)
-    if dtype_of(index) == np.uint64:
-        index = e.minimum(index, 2**62)
-    if dtype_of(index).kind == "u" or known is not None and not np.any(known < 0):
-        return cast(index, np.int64)
-    index = cast(index, np.int64)
+    is_unsigned, index = dtype_of(index).kind == "u", as_index(index)
+    if checked and _raising.get() and (known is None or isinstance(size, Dim)):
+        _raise_unless_in_range(index, size, axis)
+    if is_unsigned or known is not None and not np.any(known < 0):
+        return index
+    if not shape_of(index) and sum_of(index).at_least(0):
+        return index
+    if not shape_of(index) and sum_of(index).at_most(-1):
+        return e.add(index, size)
     return e.where(e.less(index, 0), e.add(index, size), index)
 
 
@@ -196,6 +239,16 @@ class _Selection:
             index, window.length, axis, checked=checked
         )
 
+    def add_mask(self, mask: Value, covered: Shape, axis: int, checked: bool) -> None:
+        known = concrete(mask)
+        if known is None:
+            # The axes of a traced mask are indexed as one.
+            size = sizes.product(covered)
+            self.arrays[self.add(size, Window(0, size))] = true_positions(mask)
+            return
+        for size, index in zip(covered, np.nonzero(np.atleast_1d(known)), strict=True):
+            self.add_array(index, size, axis, checked)
+
     @property
     def starts(self) -> list[Size]:
         return [window.start for window in self.windows]
@@ -241,6 +294,12 @@ class _Selection:
     def indices(self) -> list[Value]:
         return [stretch(index, self.index_shape) for index in self.arrays.values()]
 
+    @property
+    def stays_in_range(self) -> bool:
+        """Whether no index can be out of range where a write happens."""
+        pairs = self.arrays.items()
+        return all(_is_within(x, 0, self.windows[axis].length - 1) for axis, x in pairs)
+
     def in_range(self) -> Value:
         tests = [
             e.logical_and(e.greater_equal(index, 0), e.less(index, self.windows[axis].length))
@@ -261,16 +320,6 @@ def _is_adjacent(items: list[Any]) -> bool:
     return not advanced or advanced[-1] - advanced[0] < len(advanced)
 
 
-def _mask_indices(mask: Value) -> tuple[Any, ...]:
-    known = concrete(mask)
-    if known is None:
-        raise TraceError(
-            "the shape of x[mask] depends on the values of the mask; use ts.where(mask, x, other), "
-            "a reduction with where=mask, or ts.at(x)[mask].add(scalar) and its kin"
-        )
-    return np.nonzero(np.atleast_1d(known))
-
-
 def _select(items: list[Any], shape: Shape, *, checked: bool = True) -> _Selection:
     selection, axis, place = _Selection(), 0, None
     for item in items:
@@ -282,8 +331,7 @@ def _select(items: list[Any], shape: Shape, *, checked: bool = True) -> _Selecti
             selection.sliced.append(selection.add(shape[axis], resolve_slice(item, shape[axis])))
         elif _is_mask(item):
             covered = shape[axis : axis + item.ndim] or (1,)
-            for size, index in zip(covered, _mask_indices(item), strict=True):
-                selection.add_array(index, size, axis, checked)
+            selection.add_mask(item, covered, axis, checked)
         elif _is_array(item) or item is not Ellipsis and not checked:
             selection.add_array(as_indices(item), shape[axis], axis, checked)
         elif item is not Ellipsis:
@@ -299,23 +347,75 @@ def _select(items: list[Any], shape: Shape, *, checked: bool = True) -> _Selecti
     return selection
 
 
+@dataclasses.dataclass(slots=True)
+class _Block:
+    """The part of an array that a subscript with a traced slice reaches, at run-time `starts`.
+
+    `items` is the subscript that is left, for that part. `tests` tell whether the scalar indices
+    that are now among the starts are in range, where that is not certain.
+    """
+
+    starts: list[Value] = dataclasses.field(default_factory=list)
+    shape: list[Size] = dataclasses.field(default_factory=list)
+    items: list[Any] = dataclasses.field(default_factory=list)
+    tests: list[Value] = dataclasses.field(default_factory=list)
+
+    def add(self, start: Value | Size, length: Size) -> None:
+        self.starts.append(as_index(start))
+        self.shape.append(length)
+
+    def add_item(self, item: Any, axes: Shape, checked: bool) -> None:
+        is_scalar = isinstance(item, (int, Dim)) or _is_array(item) and not item.ndim
+        if has_traced_end(item):
+            start, length, step = resolve_traced_slice(item, axes[0])
+            self.add(start, length)
+            item = slice(None, None, step)
+        elif isinstance(item, slice) and (window := resolve_slice(item, axes[0])).step == 1:
+            self.add(window.start, window.length)
+            item = slice(None)
+        elif is_scalar and checked and not _is_mask(item):
+            index = wrapped_indices(as_indices(item), axes[0], len(self.starts))
+            if not _is_within(index, 0, axes[0] - 1):
+                self.tests.append(e.logical_and(e.greater_equal(index, 0), e.less(index, axes[0])))
+            self.add(index, 1)
+            item = 0
+        else:
+            for size in axes:
+                self.add(0, size)
+        self.items.append(item)
+
+    def cut(self, x: Value) -> Value:
+        return dynamic.dynamic_slice(x, *self.starts, shape=self.shape)
+
+
+def _block(items: list[Any], shape: Shape, *, checked: bool = True) -> _Block:
+    block = _Block()
+    for item in items:
+        block.add_item(item, shape[len(block.starts) :][: _span(item)], checked)
+    return block
+
+
 def read(x: Value, index: Any, fill: ArrayLike = None) -> Value:
     """Return `x[index]`, with `fill`, if that is given, where an index is out of range."""
-    selection = _select(_items(index, shape_of(x)), shape_of(x), checked=fill is None)
+    items = _items(index, shape_of(x))
+    if any(map(has_traced_end, items)):
+        block = _block(items, shape_of(x), checked=fill is None)
+        return read(block.cut(x), tuple(block.items), fill)
+    selection = _select(items, shape_of(x), checked=fill is None)
     x = strict.reshape(x, selection.padded)
     if not selection.arrays:
         return selection.cut(x)
     if fill is None and selection.is_dynamic_window:
         starts, lengths = selection.dynamic_window()
         return strict.reshape(dynamic.dynamic_slice(x, *starts, shape=lengths), selection.shape)
-    block, indices = selection.cut(x), selection.indices()
+    part, indices = selection.cut(x), selection.indices()
     if fill is None:
-        return moveaxis(dynamic.gather(block, *indices), *selection.index_axes())
-    filler, limits = as_value(fill, dtype_of(x)), shape_of(block)[: len(indices)]
+        return moveaxis(dynamic.gather(part, *indices), *selection.index_axes())
+    filler, limits = as_value(fill, dtype_of(x)), shape_of(part)[: len(indices)]
     if 0 in limits:
         return stretch(filler, selection.shape)
     found = dynamic.gather(
-        block, *(dynamic.clamp(i, n - 1) for i, n in zip(indices, limits, strict=True))
+        part, *(dynamic.clamp(i, n - 1) for i, n in zip(indices, limits, strict=True))
     )
     inside = strict.broadcast(
         stretch(selection.in_range(), selection.index_shape),
@@ -353,7 +453,17 @@ def _write_dynamic_window(x: Value, selection: _Selection, value: Value, mode: s
     starts, lengths = selection.dynamic_window()
     old = dynamic.dynamic_slice(x, *starts, shape=lengths)
     new = _COMBINE[mode](old, strict.reshape(value, lengths))
-    return dynamic.dynamic_update_slice(x, e.where(selection.in_range(), new, old), *starts)
+    if not (_raising.get() or selection.stays_in_range):
+        new = e.where(selection.in_range(), new, old)
+    return dynamic.dynamic_update_slice(x, new, *starts)
+
+
+def _write_block(x: Value, block: _Block, value: Value, mode: str) -> Value:
+    old = block.cut(x)
+    new = write(old, tuple(block.items), value, mode)
+    if block.tests and not _raising.get():
+        new = e.where(functools.reduce(e.logical_and, block.tests), new, old)
+    return dynamic.dynamic_update_slice(x, new, *block.starts)
 
 
 def write(x: Value, index: Any, update: ArrayLike, mode: str) -> Value:
@@ -364,6 +474,8 @@ def write(x: Value, index: Any, update: ArrayLike, mode: str) -> Value:
     if dtype.kind == "b":
         mode = {"add": "max", "mul": "min"}.get(mode, mode)
     items, value = _items(index, shape), as_value(update, dtype)
+    if any(map(has_traced_end, items)):
+        return _write_block(x, _block(items, shape), value, mode)
     if (masked := _write_masked(x, items, value, mode)) is not None:
         return masked
     selection = _select(items, shape)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from tensmith.frontend import sizes
 from tensmith.frontend.control.checkpoint_map import whole_batch
 from tensmith.frontend.control.scan import scan
+from tensmith.frontend.control.while_loop import never_reversed
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.primitives.shape import iota, reshape, slice_axis
@@ -45,6 +46,7 @@ def _lanes(width: int, size: Size) -> int:
     return min(lanes, size) if isinstance(size, int) else lanes
 
 
+@never_reversed()
 def expand_map(node: Node, inline: Callable[[Graph], Graph]) -> Graph:
     """Return a graph that does the work of a `map` node. `inline` expands what its body holds."""
     body, batched, size = inline(node.params["body"]), node.params["batched"], node.params["size"]

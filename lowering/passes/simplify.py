@@ -17,11 +17,13 @@ import numpy as np
 from tensmith.errors import ShapeError
 from tensmith.frontend.control.branch import cond_p
 from tensmith.frontend.control.scan import Loop, scan_p
+from tensmith.frontend.control.sized import sized_p
 from tensmith.frontend.control.while_loop import while_p
 from tensmith.frontend.graph import Graph, Node, Source, Type, Var, ancestors
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.shape import broadcast_p, iota_p, reshape_p
 from tensmith.frontend.tracing import Primitive, constant_p, find_primitive, size_p
+from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.bodies import layout_of, resized
 from tensmith.lowering.passes import algebra, rewrites, view_rewrites  # noqa: F401
 from tensmith.lowering.passes.dead_code import remove_dead_code
@@ -82,11 +84,12 @@ def _is_repeated(var: Var) -> bool:
 
 
 class _Simplifier:
-    """The open blocks, outermost first, and the depth at which each value is defined."""
+    """The open blocks, outermost first, and the depth at which each value and extent is defined."""
 
     def __init__(self) -> None:
         self.blocks = [_Block(0)]
         self.level: dict[Var, int] = {}
+        self.extents: dict[str, int] = {}
         self.source = Source()
         self.depth = 0
         self.offsets: dict[Node, list[int]] = {}
@@ -164,6 +167,8 @@ class _Simplifier:
             if key in block.seen:
                 return block.seen[key]
         node = Node(primitive, operands, params, types, self.source)
+        if self.extents:
+            level = max([level, *(self.extents.get(name, 0) for name in extents.in_node(node))])
         if primitive not in _FREE:
             level = max(level, self.blocks[-1].floor)
         if level < len(self.blocks) - 1 and (node.has_effect or _may_not_end(node)):
@@ -225,10 +230,22 @@ class _Simplifier:
         for branch in branches:
             self.open(conditional=True)
             bodies.append(self.finish((), self.bound(branch, operands[1:])))
+        return self.close_branches(node, operands[0], bodies)
+
+    def sized(self, node: Node, operands: Sequence[Var]) -> Sequence[Var]:
+        self.open()
+        self.extents[node.params["extent"]] = len(self.blocks) - 1
+        body = self.finish((), self.bound(node.params["branches"][0], operands[1:]))
+        del self.extents[node.params["extent"]]
+        return self.close_branches(node, operands[0], [body])
+
+    def close_branches(self, node: Node, control: Var, bodies: Sequence[Graph]) -> Sequence[Var]:
+        """Place a node with these branches. A result that all take from outside bypasses it."""
         captured, closed = self.close(bodies)
         self.source = node.source
         params = {**node.params, "branches": tuple(closed)}
-        results = list(self.place(node.primitive, [operands[0], *captured], params, types))
+        types = [var.type for var in node.results]
+        results = list(self.place(node.primitive, [control, *captured], params, types))
         for i, outputs in enumerate(zip(*[body.outputs for body in bodies], strict=True)):
             if len(set(outputs)) == 1 and self.is_outer(outputs[0]) and outputs[0].type == types[i]:
                 results[i] = outputs[0]
@@ -303,4 +320,9 @@ class _Simplifier:
         return results + list(map(self.as_type, [stacked[y] for y in ys], y_types))
 
 
-_CONTROL = {cond_p: _Simplifier.cond, while_p: _Simplifier.while_, scan_p: _Simplifier.scan}
+_CONTROL = {
+    cond_p: _Simplifier.cond,
+    sized_p: _Simplifier.sized,
+    while_p: _Simplifier.while_,
+    scan_p: _Simplifier.scan,
+}

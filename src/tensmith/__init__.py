@@ -53,6 +53,8 @@ __version__ = "0.1.0"
 
 _register("tracer class", "tensmith.frontend.capture.array:Array")
 _register("ufunc dispatch", "tensmith.frontend.capture.dispatch:array_ufunc")
+_register("extent sealer", "tensmith.frontend.control.sealing:seal")
+_register("length check", "tensmith.frontend.control.sealing:check_when_called")
 _register("primitive loader", "tensmith.frontend.library.all_primitives:load")
 _register("artifact recompiler", "tensmith.exporting:recompile")
 

@@ -346,14 +346,11 @@ def test_mistakes(run, f, error, words):
         run(f)(np.ones(3))
 
 
-def test_reverse_mode_needs_a_bound():
+def test_derivatives_need_no_bound():
     def f(x):
         return ts.while_loop(lambda y: y < 10, lambda y: y * x, x)
 
     assert ts.jvp(f, (3.0,), (1.0,)) == (27, 27)
     assert ts.grad(lambda x: x * f(ts.stop_gradient(x)))(3.0) == 27
-    words = "while_loop: .*ts.scan.*max_steps.*static_argnums.*test_control.py"
-    with pytest.raises(ts.TraceError, match=words):
-        ts.grad(f)(3.0)
-    with pytest.raises(ts.TraceError, match="fori_loop: .*static_argnums"):
-        traced(ts.grad(lambda x, n: ts.fori_loop(0, n, lambda i, y: y * x, x)))(3.0, 2)
+    assert ts.grad(f)(3.0) == 27
+    assert traced(ts.grad(lambda x, n: ts.fori_loop(0, n, lambda i, y: y * x, x)))(3.0, 2) == 27
