@@ -20,6 +20,7 @@ from tensmith.lowering.schedule.storage import Plan
 from tensmith.lowering.stages import STAGES, run_stages
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
+from tensmith.runtime.monitor import Site
 
 MAX_ELEMENTS = 1 << 47
 
@@ -67,7 +68,9 @@ class Lowered(NamedTuple):
         return "\n\n".join(explain(*account) for account in self.accounts)
 
 
-def make_entry(number: int, routine: Routine, *, threaded: bool, reserved: Size = 0) -> Entry:
+def make_entry(
+    number: int, routine: Routine, *, threaded: bool, reserved: Size = 0, sites: Sequence[Site] = ()
+) -> Entry:
     """Describe a routine to the runtime."""
     return Entry(
         number,
@@ -78,6 +81,8 @@ def make_entry(number: int, routine: Routine, *, threaded: bool, reserved: Size 
         size_to_json(routine.callee.need),
         size_to_json(reserved),
         threaded,
+        routine.callee.stops,
+        sites,
     )
 
 
@@ -128,7 +133,7 @@ def lower(
     graphs: dict[str, dict[str, Graph]] = {}
     k, entries, accounts = Builder(target), dict[str, Entry](), []
     for name, graph in functions.items():
-        k.symbols = graph.size_names()
+        k.symbols, k.sites = graph.size_names(), []
         requirements = _requirements(graph, symbolic=bool(k.symbols))
         passes = run_stages(graph, target, without=options.without, verify=options.verify)
         graphs[name] = {"graph": graph, **passes}
@@ -142,7 +147,11 @@ def lower(
         signature = graph.input_types, graph.output_types
         routine = Routine(name, callee, *signature, k.symbols, requirements)
         entries[name] = make_entry(
-            len(entries), routine, threaded=callee.forks, reserved=reserved_bytes(real)
+            len(entries),
+            routine,
+            threaded=callee.forks,
+            reserved=reserved_bytes(real),
+            sites=k.sites,
         )
         accounts.append((routine, records))
     text = module_text(k, [account[0] for account in accounts], public=public)

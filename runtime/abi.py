@@ -23,8 +23,8 @@ STOPPED = -1
 ON_EFFECT, ON_POLL = -2, -3
 GRANTED = -1
 # The C function that identifies the running thread, the only thread that polls, and the reading
-# of the CPU's clock at which it next does.
-THREAD_ID, POLLING_THREAD, NEXT_POLL = -4, -5, -6
+# of the CPU's clock at which it last did.
+THREAD_ID, POLLING_THREAD, LAST_POLL = -4, -5, -6
 # In a module that was made for profiling, the number of the step that is running.
 RUNNING_STEP = -7
 

@@ -34,7 +34,8 @@ class Entry(NamedTuple):
     """How to call one function of a module. Sizes are in the form that `sizes.evaluate` reads.
 
     Each requirement is a size that must not be negative, and the message if it is. Of the `arena`
-    bytes, the `reserved` ones are touched only as far as a loop gets.
+    bytes, the `reserved` ones are touched only as far as a loop gets. A `monitored` function
+    may be stopped, by a signal or at one of its `sites`, which are `monitor.Site`s.
     """
 
     number: int
@@ -45,6 +46,8 @@ class Entry(NamedTuple):
     arena: Any
     reserved: Any
     threaded: bool
+    monitored: bool = False
+    sites: Sequence[Sequence[Any]] = ()
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()
@@ -113,6 +116,7 @@ class Module:
         # A closure reads these faster than attributes, which counts in a call of microseconds.
         write_context, number, threaded = context.pack_into, entry.number, entry.threaded
         private_entry, idle_invokers = self._entry, self._idle_invokers
+        monitored, sites = entry.monitored, entry.sites
         idle_frames, busy_frames = process.idle_frames, process.busy_frames
 
         def call(arrays: Sequence[Any], sizes: tuple[int, ...] = ()) -> list[Any]:
@@ -151,6 +155,9 @@ class Module:
                 id(everything) + _ITEMS_OFFSET,
                 needs.size_words,
             )
+            if monitored:
+                monitor = frame.monitor or frame.start_monitor()
+                monitor.sites[0] = sites
             if process.exiting_thread:
                 process.park_unless_exiting_thread()
             busy_frames.add(frame)
@@ -159,6 +166,8 @@ class Module:
             finally:
                 busy_frames.discard(frame)
             idle_invokers.append(invoke)
+            if monitored and monitor.stopped[0]:
+                raise monitor.failure()
             if frame.capacity <= memory.KEPT_BYTES:
                 idle_frames.append(frame)
             return results

@@ -12,6 +12,7 @@ from typing import Any
 
 from tensmith.runtime import abi, memory
 from tensmith.runtime.device import Device
+from tensmith.runtime.monitor import Monitor
 from tensmith.runtime.threads import Team, thread_count
 
 # How long the interpreter's exit waits for the calls of daemon threads to end.
@@ -30,19 +31,25 @@ def _keep_for_good(value: object) -> None:
 class Frame:
     """The memory of one call: its monitor, its context (at the address `context`), its arena."""
 
-    __slots__ = ("_word", "arguments", "capacity", "context", "memory", "results")
+    __slots__ = ("_word", "arguments", "capacity", "context", "memory", "monitor", "results")
 
     def __init__(self, device: Device) -> None:
         self._word, self.arguments, self.results = device.new_cell()
         self.memory: Any = None
         self.capacity = self.context = 0
+        self.monitor: Monitor | None = None
 
     def grow(self, capacity: int) -> None:
         """Replace the memory. The old goes first, since there may be no room for both."""
-        self.memory, self.capacity = None, 0
+        self.memory, self.monitor, self.capacity = None, None, 0
         self.memory, start = memory.new_block(max(capacity, _LEAST_FRAME_BYTES))
         self._word[0] = self.context = start + CONTEXT_OFFSET
         self.capacity = len(self.memory)
+
+    def start_monitor(self) -> Monitor:
+        """Fill in the monitor's words, which stay right until a call is stopped."""
+        self.monitor = Monitor(memoryview(self.memory)[:CONTEXT_OFFSET].cast("q"))
+        return self.monitor
 
 
 class Process:
@@ -95,6 +102,8 @@ class Process:
         self._lock = threading.RLock()
         self.team = None
         self.busy_frames.clear()
+        # Their monitors name the parent's main thread.
+        self.idle_frames.clear()
         # The device works without its own thread, but its destructor would wait for that for ever.
         _keep_for_good(self._device)
 

@@ -26,7 +26,7 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Size
-from tensmith.lowering.codegen import team
+from tensmith.lowering.codegen import host, team
 from tensmith.lowering.codegen.functions import Callee, Function, cover, kernel, result_type
 from tensmith.lowering.codegen.memory import Buffer, Pointer, Variable, is_constant, row_major
 from tensmith.lowering.codegen.values import (
@@ -42,6 +42,7 @@ from tensmith.lowering.codegen.values import (
 )
 from tensmith.lowering.target import Target
 from tensmith.runtime import abi
+from tensmith.runtime.monitor import Site
 from tensmith.runtime.sizes import Arithmetic, fold
 
 __all__ = [
@@ -87,6 +88,8 @@ class Builder:
         self.kernels: dict[Any, tuple[Callee, Any]] = {}
         # Rises whenever a parallel region is emitted, or a function that has one is called.
         self.regions = 0
+        # The checks, prints and callbacks of the graph that is being emitted.
+        self.sites: list[Site] = []
 
     # Instructions
 
@@ -291,6 +294,15 @@ class Builder:
         self.emit(f"llvm.cond_br {self.value(condition).name}, {self.function.exits[-1]}, {rest}")
         self.emit(f"{rest}:")
 
+    def return_if(self, stopped: Value | bool) -> None:
+        """Leave a function that has no results, and its callers too. The call has been stopped."""
+        label = self.function.fresh("^")
+        self.emit(
+            f"llvm.cond_br {self.value(stopped).name} weights([1, 1000]), {label}, {label}_on"
+        )
+        self.function.lines += [f"{label}:", "llvm.return", f"{label}_on:"]
+        self.function.stops = True
+
     @contextlib.contextmanager
     def when(self, condition: Value | bool, *, rare: bool = False) -> Iterator[None]:
         """Run the block if a scalar `condition` holds. `otherwise` may follow at once."""
@@ -346,7 +358,9 @@ class Builder:
         with self.frame():
             stacks = self._reserve(share * sizes.symbol(abi.WORKERS_SYMBOL))
             job = self.address_of(callee.name), slots, stacks.planes[0]
-            team.share_out(self, *job, self.value(share), self.value(count))
+            team.share_out(self, *job, self.value(share), self.value(count), stops=callee.stops)
+        if callee.stops:
+            self.return_if(host.is_stopped(self))
 
     @contextlib.contextmanager
     def outlined(self) -> Iterator[None]:
@@ -449,8 +463,8 @@ class Builder:
         attributes = {None: "", True: "always_inline, ", False: "no_inline, "}[inline]
         attributes += 'sym_visibility = "private"'
         text = self.function.text(results, attributes, distinct=distinct)
-        name, forks = self.define("llvm.func internal", hint, text), self.function.forks
-        return Callee(name, results, self.function.need, forks)
+        name, function = self.define("llvm.func internal", hint, text), self.function
+        return Callee(name, results, function.need, function.forks, function.stops)
 
     def call(self, callee: Callee, arguments: Sequence[Value]) -> list[Value]:
         """Call a finished function, and return its results."""
@@ -466,6 +480,8 @@ class Builder:
         text = f"llvm.call {callee.name}({names}) : ({types}) -> {returned}"
         if not callee.results:
             self.emit(text)
+            if callee.stops:
+                self.return_if(host.is_stopped(self))
             return []
         result = self.effect(text, callee.results[0].dtype, callee.results[0].lanes)
         if len(callee.results) == 1:

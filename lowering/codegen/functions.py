@@ -64,6 +64,8 @@ class Function:
         self.captured_bytes = 0
         self.local_bytes = 0
         self.forks = False
+        # Whether it may return early, because the call has been stopped.
+        self.stops = False
         self.top: Size = 0
         self.need: Size = 0
 
@@ -141,6 +143,7 @@ class Callee(NamedTuple):
     results: Sequence[Value]
     need: Size
     forks: bool
+    stops: bool
 
 
 def _rebuild(item: Any, replace: Callable[[Value], Any]) -> Any:

@@ -125,6 +125,24 @@ class Pointer:
         operands = f"({value.name}, {address.name})"
         k.emit(f'"llvm.store"{operands} {alignment} : ({value.type}, !llvm.ptr) -> ()')
 
+    def atomic_load(self) -> Value:
+        """Read an int64 that other threads write, and then see what they wrote before it."""
+        order = "<{alignment = 8 : i64, ordering = 4 : i64}>"
+        text = f'"llvm.load"({self.planes[0].name}) {order} : (!llvm.ptr) -> i64'
+        return self.k.effect(text, INDEX)
+
+    def atomic_store(self, value: Index) -> None:
+        """Write an int64 for `atomic_load`."""
+        operands = f"({self.k.value(value).name}, {self.planes[0].name})"
+        order = "<{alignment = 8 : i64, ordering = 5 : i64}>"
+        self.k.emit(f'"llvm.store"{operands} {order} : (i64, !llvm.ptr) -> ()')
+
+    def atomic_update(self, operation: str, value: Index) -> Value:
+        """Change an int64 by "add", "sub" or "xchg", and return what it held."""
+        operands = f"{self.planes[0].name}, {self.k.value(value).name}"
+        text = f"llvm.atomicrmw {operation} {operands} acq_rel : !llvm.ptr, i64"
+        return self.k.effect(text, INDEX)
+
     def prefetch(self, offset: Index = 0) -> None:
         """Ask for a cache line. The address need not be valid."""
         hints = [self.k.constant(hint, np.int32) for hint in (0, 3, 1)]

@@ -21,7 +21,8 @@ from tensmith.frontend.sizes import Dim, Requirement, Size
 from tensmith.lowering.codegen import team
 from tensmith.lowering.codegen.builder import BYTE, Builder
 from tensmith.lowering.codegen.functions import Callee, Function
-from tensmith.lowering.codegen.memory import Pointer
+from tensmith.lowering.codegen.host import address, call_address
+from tensmith.lowering.codegen.memory import Pointer, Variable
 from tensmith.lowering.codegen.values import ADDRESS, INDEX, Value
 from tensmith.lowering.iree.shards import CODE_END, CODE_START
 from tensmith.runtime import abi
@@ -85,17 +86,22 @@ def quoted(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _export(k: Builder, name: str) -> Iterator[tuple[list[Value], list[Pointer]]]:
-    """Write an export in IREE's executable ABI, given its constants and its bindings."""
+def _export(k: Builder, name: str) -> Iterator[tuple[list[Value], list[Pointer], Variable]]:
+    """Write an export in IREE's executable ABI, given its constants and its bindings.
+
+    It returns what the block leaves in the variable: 0, or else IREE reports a failure.
+    """
     with k.writing(Function(k, threaded=False)) as function:
         function.parameter(ADDRESS)
         state = Pointer((function.stack,), INDEX)
         constants, bindings = k.pointer(state[3], np.uint32), k.pointer(state[4], INDEX)
+        status = k.variable(0, np.int32)
         yield (
             [constants[i].astype(INDEX) for i in range(_EXPORTS[name][0])],
             [k.pointer(bindings[i], INDEX) for i in range(_EXPORTS[name][1])],
+            status,
         )
-        text = function.text([k.constant(0, np.int32)], "", distinct=False)
+        text = function.text([status.value], "", distinct=False)
     k.definitions.append(f"llvm.func @{name}{text}")
 
 
@@ -113,23 +119,27 @@ def _write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> 
 
     def run(context: Pointer) -> None:
         # IREE takes a function that an export reaches by two paths for a recursion, and stops.
-        team.call_address(k, *map(team.address, (k.address_of(choose.name), context.planes[0])))
+        call_address(k, *map(address, (k.address_of(choose.name), context.planes[0])))
 
-    with _export(k, "call") as (_, [cell]):
+    with _export(k, "call") as (_, [cell], _):
         run(k.pointer(cell[0], INDEX))
     if not public:
         return ["call"]
-    with _export(k, "put") as ([slot, low, high], [context]):
-        context[slot] = low | high << 32
-    with _export(k, "note") as ([slot, spare], [context, array]):
-        context[spare] = team.address(array.planes[0])
-        context[slot] = team.address((context + spare).planes[0])
-    with _export(k, "start") as ([chosen, first, words], [context]):
-        arena = team.address((context + words).planes[0]) + 63 & -64
+    with _export(k, "put") as ([slot, low, high], [memory], _):
+        memory[abi.MONITOR + slot] = low | high << 32
+    with _export(k, "note") as ([slot, spare], [memory, array], _):
+        context = memory + abi.MONITOR
+        context[spare] = address(array.planes[0])
+        context[slot] = address((context + spare).planes[0])
+    with _export(k, "start") as ([chosen, first, words], [memory], status):
+        context = memory + abi.MONITOR
+        memory.store(k.constant(0, INDEX, abi.MONITOR))
+        arena = address((context + words).planes[0]) + 63 & -64
         context[abi.FUNCTION], context[abi.ARENA] = chosen, arena
-        context[abi.ARRAYS] = team.address((context + first).planes[0])
+        context[abi.ARRAYS] = address((context + first).planes[0])
         context[abi.TEAM], context[abi.WORKERS], context[abi.INDIRECTION] = 0, 1, 0
         run(context)
+        status.value = (context[abi.STOPPED] != 0).astype(np.int32)
     with _export(k, "seal"):
         pass
     return list(_EXPORTS)
@@ -237,7 +247,11 @@ def _public_function(number: int, routine: Routine) -> str:
     host, arrays = _Host(), [*routine.inputs, *routine.outputs]
     first = abi.HEADER + len(routine.symbols)
     words = first + 2 * len(arrays)
-    total = sizes.substitute(routine.callee.need, {abi.WORKERS_SYMBOL: 1}) + 8 * words + 64
+    total = (
+        sizes.substitute(routine.callee.need, {abi.WORKERS_SYMBOL: 1})
+        + 8 * (abi.MONITOR + words)
+        + 64
+    )
     host.read_sizes(routine)
     margins = [requirement.margin for requirement in routine.requirements]
     host.refuse_overflow([total, *margins, *(type.size for type in routine.outputs)])

@@ -22,7 +22,7 @@ from tensmith.lowering.codegen.builder import (
     kernel,
     real_dtype,
 )
-from tensmith.lowering.codegen.team import address, call_address
+from tensmith.lowering.codegen.host import address, call_address
 from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.kernels.products.plan import (
     BATCH,

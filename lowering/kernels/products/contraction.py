@@ -22,8 +22,8 @@ from tensmith.lowering.codegen.builder import (
     kernel,
     real_dtype,
 )
+from tensmith.lowering.codegen.host import address
 from tensmith.lowering.codegen.memory import row_major
-from tensmith.lowering.codegen.team import address
 from tensmith.lowering.kernels.products import search
 from tensmith.lowering.kernels.products.blocks import (
     Call,

@@ -24,8 +24,8 @@ from tensmith.lowering.codegen.builder import (
     real_dtype,
 )
 from tensmith.lowering.codegen.functions import Function
+from tensmith.lowering.codegen.host import address
 from tensmith.lowering.codegen.interleaved import transposed
-from tensmith.lowering.codegen.team import address
 from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.kernels.products.plan import (
     BATCH,
