@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import LimitError, ShapeError
+from tensmith.lowering.c.interface import STATUSES
 from tensmith.runtime import load
 from tensmith.runtime.model import LoadedFunction
 from tensmith.runtime.signature import Array
@@ -46,16 +47,31 @@ def _inputs(function: LoadedFunction, sizes: dict[str, int]) -> list[Array]:
 def _agrees(function: LoadedFunction, native: Any, sizes: dict[str, int]) -> bool:
     arrays = _inputs(function, sizes)
     function.signature.check_derived([array.shape for array in arrays], sizes)
-    expected = function.runner(sizes)(arrays)
-    results = [np.ones_like(array) for array in expected]
+    run = function.runner(sizes)
+    results = [
+        np.ones([evaluate(size, sizes) for size in shape], dtype)
+        for dtype, shape in function.stored.outputs
+    ]
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in (*arrays, *results)]
-    if native(*map(ctypes.c_int64, sizes.values()), *pointers):
-        return False
-    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(results, expected, strict=True))
+    status = native(*map(ctypes.c_int64, sizes.values()), *pointers)
+    try:
+        expected = run(arrays)
+    except MemoryError:
+        raise
+    except Exception:
+        # Made-up inputs may well fail one of the function's own checks.
+        return bool(status == list(STATUSES).index("CHECK_FAILED"))
+    pairs = zip(results, expected, strict=True)
+    return not status and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
 
 def main(artifact: str, library: str, *symbols: str) -> None:
-    code = ctypes.CDLL(library)
+    try:
+        code = ctypes.CDLL(library)
+    except OSError as error:
+        # The folder may forbid running code, or the library need a sanitizer's runtime.
+        print(f"it cannot be loaded here ({error})")
+        return
     for (name, function), symbol in zip(load(artifact).items(), symbols, strict=True):
         for fixed in function.stored.specialisations.values():
             for sizes in [fixed] if fixed else _candidates(function.signature.symbols):

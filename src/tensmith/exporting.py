@@ -5,8 +5,10 @@ A file is replaced only once its new content is complete.
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -179,8 +181,13 @@ def export_c(
     name: str = "model",
     sizes: Sizes = None,
     target: str = "portable",
+    *,
+    shared: bool = False,
 ) -> None:
     """Write `<name>.h` and `lib<name>.a`, a C library that needs only libc and libm.
+
+    With them come a Fortran module, a pkg-config file, a CMake package and, if it is to be
+    `shared` too, `lib<name>.so`.
 
     It runs `cc` and `ar`, or what `CC` and `AR` name. `sizes` and `target` are as for `export`.
 
@@ -189,18 +196,25 @@ def export_c(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     ts.export_c(folder, {"total": ts.Program(ts.sum(x))}, name="sums", target="host")
     ...     sorted(os.listdir(folder))
-    ['libsums.a', 'sums.h']
+    ['libsums.a', 'sums.f90', 'sums.h', 'sums.pc', 'sumsConfig.cmake']
     """
     from tensmith.c_library import build_library
 
     _check_path(directory)
     exported = _collect(programs, sizes)
+    reference = functools.partial(_artifact, exported)
     built = build_library(
-        name, exported.functions, exported.graphs, target, lambda level: _artifact(exported, level)
+        name, exported.functions, exported.graphs, target, reference, shared=shared
     )
     os.makedirs(directory, exist_ok=True)
     for file, data in built.items():
         files.write_atomically(os.path.join(directory, file), data)
+    if not shared and os.path.exists(older := os.path.join(directory, f"lib{name}.so")):
+        warnings.warn(
+            f"{older} is from an earlier export, and -l{name} would link that; remove it, or "
+            "pass shared=True",
+            stacklevel=3,
+        )
 
 
 def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, SizeBinder]:

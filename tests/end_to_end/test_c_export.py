@@ -126,8 +126,10 @@ def test_a_library_for_aarch64(tmp_path):
 
 
 def test_a_library_that_differs_from_the_module_is_not_written(tmp_path, monkeypatch):
-    spoiled = wrapper._CALLING.replace("library->exports.kernels[0]", "(void)")
-    monkeypatch.setattr(wrapper, "_CALLING", spoiled)
+    text = wrapper._text
+    monkeypatch.setattr(
+        wrapper, "_text", lambda name: text(name).replace("library->exports.kernels[0]", "(void)")
+    )
     with pytest.raises(ts.CompileError, match="'main' gives other results"):
         ts.export_c(tmp_path, ts.Program(ts.placeholder("x") * 3), target="host")
     assert os.listdir(tmp_path) == []

@@ -35,7 +35,11 @@ def _compile(options: argparse.Namespace) -> None:
     if options.dump is not None:
         _dump(options.dump, programs[options.function_name].stages(**(sizes[0] if sizes else {})))
     if options.emit == "c":
-        export_c(options.output, programs, options.name, sizes, options.target)
+        export_c(
+            options.output, programs, options.name, sizes, options.target, shared=options.shared
+        )
+    elif options.shared:
+        raise InputError("--shared is for a C library; add --emit c")
     else:
         export(options.output, programs, sizes, options.target)
 
@@ -131,6 +135,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--emit", choices=["vmfb", "c"], default="vmfb", help="an artifact (default), or C")
     add("--as", dest="function_name", default="main", help="the function's name (default: main)")
     add("--name", default="model", help="with --emit c, the library's name (default: model)")
+    add("--shared", action="store_true", help="with --emit c, write a shared library too")
     add("-o", "--output", required=True, help="the file, or with --emit c the folder, to write")
     add("--dump", metavar="DIR", help="write the text after each stage, for this CPU, into DIR")
     add("-v", "--verbose", action="store_true", help="log each compile")
