@@ -3,14 +3,16 @@
 import json
 import random
 import sys
+import zipfile
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tensmith as ts
-from tensmith.cli import main
+from tensmith.cli import literals, main
 from tensmith.cli.programs import parse_input
+from tensmith.runtime import manifest
 from tests.support.processes import WITHOUT_COMPILER, run_python
 
 MODEL = """\
@@ -37,6 +39,9 @@ def folder(tmp_path_factory):
     np.save(folder / "w.npy", W.astype(np.float32))
     np.save(folder / "objects.npy", np.array([{}]))
     np.savez_compressed(folder / "both.npz", w=W.astype(">f4"), x=X)
+    np.savez(folder / "only_w.npz", w=X)
+    with zipfile.ZipFile(folder / "sheet.xlsx", "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
@@ -53,7 +58,12 @@ def inside(folder, monkeypatch):
 
 @pytest.mark.parametrize(
     "words",
-    ["w=w.npy x=x.npy", "both.npz", "--function main x=both.npz w=[1,-1,0.5]"],
+    [
+        "w=w.npy x=x.npy",
+        "both.npz",
+        "--function main x=both.npz w=[1,-1,0.5]",
+        "x=x.npy w=+1.,-1,.5",
+    ],
 )
 def test_run_reads_inputs_in_any_order_and_byte_order(words, tmp_path):
     assert main(["run", "model.vmfb", *words.split(), "-o", str(tmp_path / "out.npz")]) == 0
@@ -76,10 +86,8 @@ sys.exit(main(["run", "model.vmfb", "both.npz"]) or main(["inspect", "model.vmfb
 def test_inspect_prints_the_manifest(capsys):
     assert main(["inspect", "model.vmfb", "--json"]) == 0
     document = json.loads(capsys.readouterr().out)
-    assert document["format"] == 1 and document["functions"]["main"]["inputs"][0]["shape"] == [
-        "n",
-        3,
-    ]
+    assert document["format"] == manifest.FORMAT
+    assert document["functions"]["main"]["inputs"][0]["shape"] == ["n", 3]
 
 
 def test_the_cache_is_shown_and_cleared(capsys, monkeypatch, tmp_path):
@@ -112,6 +120,20 @@ def test_the_cache_is_shown_and_cleared(capsys, monkeypatch, tmp_path):
         ("run model.vmfb x=model.py", "not a .npy or .npz file"),
         ("run model.vmfb both.npz -f other", "no function 'other'"),
         ("run model.vmfb both.npz -o out.npy", "holds one array"),
+        ("run model.vmfb both.npz -o out.csv", "the formats are .npz, and .npy"),
+        ("run model.vmfb both.npz -o out.MAT", "cannot be written as .mat"),
+        ("run model.vmfb x=only_w.npz w=w.npy", "holds the arrays ['w'], and none is named 'x'"),
+        ("run model.vmfb x=sheet.xlsx", "not a .npy or .npz file"),
+        ("run model.vmfb sheet.xlsx", "not a .npy or .npz file"),
+        ("run model.vmfb w=[1 2 3]", "put quotes around text that has spaces"),
+        ("run model.vmfb w=1 2 3", "quote text that has spaces"),
+        ("run model.vmfb w=[1;2;3]", "'1;2;3' is not a number"),
+        ("run model.vmfb w=1,000", "a group of thousands"),
+        ("run model.vmfb w=[1,...,3]", "left out"),
+        ("run model.vmfb w=", "it is empty"),
+        ("run model.vmfb w=1.npy", "'1.npy': No such file"),
+        ("compile model.py:loss -i x=f64[None,None] -o f", "give each axis a name"),
+        ("compile model.py:loss -i x=f64[1,000] -o f", "a group of thousands"),
     ],
 )
 def test_a_failure_is_one_line(words, message, capsys):
@@ -152,3 +174,39 @@ def test_dump_writes_each_stage_in_order(tmp_path):
     assert all("f64[2,3]" in graph.read_text() for graph in passes)
     assert "model.py:4" in schedule.read_text()
     assert "llvm.func" in last.read_text()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [1.0, 0.5, -2.25e-30],
+        [[1, -20], [300, 4]],
+        [np.inf, -np.inf, np.nan],
+        [True, False],
+        [1 + 2j, -0.5 - 10.25j, 3j, complex(np.nan, np.inf)],
+        [[[1.5]], [[-2.0]]],
+        [7],
+        [],
+        -3,
+        1e-7,
+        1 - 2j,
+        True,
+    ],
+    ids=str,
+)
+def test_numbers_are_read_as_python_and_numpy_print_them(value):
+    array = np.array(value)
+    texts = [repr(value), str(array), repr(array), repr(array[()]), repr(list(array.ravel()))]
+    for text, expected in zip(texts, [array] * 4 + [array.ravel()], strict=True):
+        assert_array_equal(np.array(literals.parse(text)), expected, text, strict=True)
+
+
+def test_numbers_are_read_as_people_type_them():
+    typed = {"+5": 5, "1,2": [1, 2], "1 -2": [1, -2], "(1,)": [1], "[1, 2,]": [1, 2], "−1E3": -1e3}
+    typed |= {"[true, -Infinity]": [True, -np.inf], "1_000": 1000, "1 + 2j": 1 + 2j}
+    assert {text: repr(literals.parse(text)) for text in typed} == {
+        text: repr(value) for text, value in typed.items()
+    }
+    for text in "[1,5 2,5]", "[1,,2]", "1-2", "1.2.3", "[1)", "1/2", "1 - 2", "[" * 999, "1 000":
+        with pytest.raises(ValueError):
+            literals.parse(text)

@@ -3,63 +3,78 @@
 from __future__ import annotations
 
 import io
-import json
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensmith.cli import literals
 from tensmith.errors import ArgumentError, InputError
 from tensmith.runtime import files
 from tensmith.runtime.signature import Array
 
+# The endings that promise no other format than ours.
+_OUTPUT_SUFFIXES = (".npz", ".npy", ".zip", ".tmp")
+
 
 def _read_file(path: str) -> Array | dict[str, Array]:
+    foreign = ArgumentError(
+        f"{path!r} is not a .npy or .npz file, the formats that are read; write one with numpy.save"
+    )
     with open(os.path.expanduser(path), "rb") as file:
         if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
-            raise ArgumentError(f"{path!r} is not a .npy or .npz file; write one with numpy.save")
+            raise foreign
         try:
             content = np.load(file if file.seekable() else io.BytesIO(file.read()))
-            return content if isinstance(content, np.ndarray) else dict(content)
+            if isinstance(content, np.ndarray):
+                return content
+            # Spreadsheets and PyTorch's files are zip archives too.
+            if all(member.endswith(".npy") for member in content.zip.namelist()):
+                return dict(content)
         except Exception as error:
             raise ArgumentError(f"{path!r} cannot be read as arrays of numbers: {error}") from None
+    raise foreign
 
 
-def _literal(text: str) -> Any:
-    """Return the number, or the JSON list of numbers, that `text` spells, or else None."""
-    for parse in (json.loads, float, complex):
+def _named_input(name: str, text: str, names: Sequence[str]) -> Any:
+    """Return what `NAME=text` gives. A file of that name wins over the numbers that it spells."""
+    if not os.path.exists(text):
         try:
-            value = parse(text)
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(value, (int, float, complex, list)):
-            return value
-    return {"True": True, "False": False}.get(text)
+            return literals.parse(text)
+        except ValueError as error:
+            if not text.strip() or literals.looks_like_numbers(text):
+                raise ArgumentError(
+                    f"the input {name!r} is no file, and cannot be read as numbers: {error}"
+                ) from None
+    content = _read_file(text)
+    if not isinstance(content, dict):
+        return content
+    if name in content:
+        return content[name]
+    if len(content) != 1 or not content.keys().isdisjoint(names):
+        raise InputError(f"{text!r} holds the arrays {list(content)}, and none is named {name!r}")
+    return next(iter(content.values()))
 
 
 def _entries(word: str, names: Sequence[str]) -> Mapping[str, Any]:
     # The longest match, since a name may hold "=" itself.
     name = max((name for name in names if word.startswith(f"{name}=")), key=len, default=None)
-    if name is None:
-        if "=" in word and not os.path.exists(word):
+    if name is not None:
+        return {name: _named_input(name, word[len(name) + 1 :], names)}
+    if not os.path.exists(word):
+        if word.startswith("=") or word in names or literals.looks_like_numbers(word):
+            raise InputError(f"{word!r} is not of the form NAME=VALUE; quote text that has spaces")
+        if "=" in word:
             raise InputError(
                 f"there is no input {word.partition('=')[0]!r}; the inputs are {names}"
             )
-        content = _read_file(word)
-        if not isinstance(content, dict):
-            raise InputError(f"say which input {word!r} is, as NAME={word}; the inputs are {names}")
-        return content
-    text = word[len(name) + 1 :]
-    if not os.path.exists(text) and (value := _literal(text)) is not None:
-        return {name: value}
-    content = _read_file(text)
+    content = _read_file(word)
     if not isinstance(content, dict):
-        return {name: content}
-    if name not in content and len(content) != 1:
-        raise InputError(f"{text!r} holds the arrays {list(content)}, and none is named {name!r}")
-    return {name: content[name] if name in content else next(iter(content.values()))}
+        raise InputError(f"say which input {word!r} is, as NAME={word}; the inputs are {names}")
+    return content
 
 
 def read_inputs(words: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
@@ -90,6 +105,17 @@ def named_results(result: Any) -> dict[str, Array]:
     if len(dict(found)) < len(found):
         return {f"output_{i}": array for i, (_, array) in enumerate(found)}
     return dict(found)
+
+
+def check_output(path: str) -> None:
+    """Refuse a place for the results that is none, or whose name promises another format."""
+    files.check_destination(path)
+    suffix = re.search(r"\.[a-z][a-z0-9]{0,7}$", path.lower())
+    if suffix and suffix[0] not in _OUTPUT_SUFFIXES:
+        raise ArgumentError(
+            f"results cannot be written as {suffix[0]}; the formats are .npz, and .npy for "
+            "one array"
+        )
 
 
 def write_results(path: str, results: Mapping[str, Array]) -> None:

@@ -6,6 +6,7 @@ Only `compile` imports the front end, so the rest works with NumPy and iree-base
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -60,8 +61,9 @@ def _inspect(options: argparse.Namespace) -> None:
 
     data, label = container.read(options.file)
     contents = manifest.read(data, label)
+    document = json.loads(container.member(data, container.MANIFEST))
     if options.json:
-        print(json.dumps(json.loads(container.member(data, container.MANIFEST)), indent=2))
+        print(json.dumps(document, indent=2))
         return
     try:
         here = f"this CPU runs {model.choose_variant(contents, label).target}"
@@ -69,7 +71,7 @@ def _inspect(options: argparse.Namespace) -> None:
         here = "this CPU runs none of them"
     made_by = " and ".join(f"{name} {version}" for name, version in contents.made_by.items())
     lines = [
-        f"format {manifest.FORMAT}, made by {made_by}, {len(data):,} bytes, checksum correct",
+        f"format {document['format']}, made by {made_by}, {len(data):,} bytes, checksum correct",
         f"target {contents.target}: {', '.join(v.target for v in contents.variants)} ({here})",
     ]
     for name, stored in contents.functions.items():
@@ -82,14 +84,14 @@ def _inspect(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     from tensmith.cli import arrays
-    from tensmith.runtime import files, load
+    from tensmith.runtime import load
 
     model = load(options.file)
     if options.function is None and len(model) > 1:
         raise InputError(f"the file has the functions {list(model)}; choose one with --function")
     function = model[next(iter(model)) if options.function is None else options.function]
     if options.output is not None:
-        files.check_destination(options.output)
+        arrays.check_output(options.output)
     inputs = arrays.read_inputs(options.inputs, [input.name for input in function.inputs])
     results = arrays.named_results(function(**inputs))
     if options.output is None:
@@ -151,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
         "tensmith run model.vmfb x=x.npy step=0.1 -o out.npz",
     )
     add("file", help="the artifact")
-    add("inputs", nargs="*", metavar="INPUT", help="NAME=FILE.npy, NAME=NUMBER, or FILE.npz")
+    add("inputs", nargs="*", metavar="INPUT", help="NAME=FILE.npy, NAME=NUMBERS, or FILE.npz")
     add("-f", "--function", metavar="NAME", help="which function, if there are several")
     add("-o", "--output", help="a .npz file, or .npy for one result (default: print them)")
 
@@ -170,6 +172,9 @@ def _one_line(error: BaseException) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name may have letters that the output's encoding lacks, as a pipe's on Windows does.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     # argparse stops taking positional arguments at the first option that follows one.
     options, later = parser.parse_known_args(arguments)

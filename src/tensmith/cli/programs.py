@@ -21,6 +21,19 @@ from tensmith.program import Program
 
 _DTYPES = {name: dtype for dtype, short in DTYPE_NAMES.items() for name in (short, dtype.name)}
 _NUMBER = re.compile(r"[0-9]{1,18}")
+# How other tools spell an axis of any size. Here they are names, so two would be one size.
+_ANY_SIZE = ("none", "null", "any", "_")
+
+
+def _fault_in_shape(words: Sequence[str]) -> str | None:
+    for axis, word in enumerate(words):
+        if not (_NUMBER.fullmatch(word) or word.isidentifier()):
+            return f"the size {word!r} is no whole number, and no name such as n"
+        if axis > 0 and len(word) > 1 and word.startswith("0"):
+            return f"the size {word!r} looks like a group of thousands; write 1,000 as 1000"
+        if word.lower() in _ANY_SIZE and word in words[:axis]:
+            return f"{word} twice would be one size; give each axis a name, as in [n,m] or [n,n]"
+    return None
 
 
 def parse_input(text: str) -> tuple[str, Spec]:
@@ -33,9 +46,8 @@ def parse_input(text: str) -> tuple[str, Spec]:
         raise ArgumentError(f"--input {text!r}: {found[2]!r} is not a dtype; use one of {known}")
     words = [word.strip() for word in (found[3] or "").split(",")]
     words = words if words[-1] else words[:-1]
-    for word in words:
-        if not (_NUMBER.fullmatch(word) or word.isidentifier()):
-            raise ArgumentError(f"--input {text!r}: the size {word!r} is no whole number or name")
+    if fault := _fault_in_shape(words):
+        raise ArgumentError(f"--input {text!r}: {fault}")
     shape = [word if word.isidentifier() else int(word) for word in words]
     return found[1].strip(), Spec(shape, _DTYPES[found[2]])
 
@@ -73,7 +85,7 @@ def _find(location: str) -> tuple[str, Any]:
     source, _, name = location.rpartition(":")
     if not source or not name:
         raise ArgumentError(f"{location!r} is not of the form FILE.py:NAME, as in model.py:loss")
-    is_file = source.endswith(".py") or os.sep in source
+    is_file = source.endswith(".py") or os.path.basename(source) != source
     if is_file:
         os.stat(source)
     # As when Python runs a script, the modules beside it can be imported.
