@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# How the file name of the bindings' shared library starts, and a symbol that it has.
+LIBRARY_PREFIX, LIBRARY_SYMBOL = "_runtime.", "PyInit__runtime"
+
 
 def runtime_version() -> str:
     """Return the version of the installed iree-base-runtime, without a pre-release suffix."""

@@ -63,6 +63,10 @@ def _warn(folder: str, error: OSError) -> None:
         )
 
 
+def _make(folder: str) -> None:
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+
+
 @contextlib.contextmanager
 def _locked(folder: str, key: str) -> Iterator[None]:
     """Hold the lock of `key` if that is possible. The system frees it if this process dies."""
@@ -72,7 +76,7 @@ def _locked(folder: str, key: str) -> Iterator[None]:
     lock = filelock.FileLock(os.path.join(folder, f"{key[:2]}.tensmith-lock"))
     try:
         with contextlib.suppress(OSError, NotImplementedError):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
+            _make(folder)
             lock.acquire(timeout=LOCK_SECONDS, poll_interval=0.02)
         yield
     finally:
@@ -90,6 +94,7 @@ def fetch(key: str, build: Callable[[], bytes]) -> tuple[bytes, bool]:
             return data, True
         data = build()
         try:
+            _make(folder)
             files.write_atomically(path, _seal(key, data) + data, durable=False)
         except OSError as error:
             # Another process that clears the cache just now is no trouble with the folder.

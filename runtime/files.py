@@ -24,7 +24,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, *, durable: bool
         with open(temporary, "xb") as file:
             file.write(data)
             if mode is not None:
-                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                os.chmod(temporary, stat.S_IMODE(mode))
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

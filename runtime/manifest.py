@@ -11,6 +11,7 @@ import functools
 import hashlib
 import itertools
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -84,7 +85,9 @@ def convention() -> str:
 
 def is_callable(manifest: Manifest) -> bool:
     """Tell whether this runtime knows how to call the stored code."""
-    return manifest.convention in (convention(), *_EARLIER_CONVENTIONS)
+    # Earlier code does not touch each page of a large stack frame in turn, as Windows demands.
+    earlier = () if sys.platform == "win32" else _EARLIER_CONVENTIONS
+    return manifest.convention in (convention(), *earlier)
 
 
 def members(manifest: Manifest) -> dict[str, bytes]:

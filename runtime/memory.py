@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-import os
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.errors import LimitError
+from tensmith.runtime import limits
 
 KEPT_BYTES = 1 << 29
 KEPT_BLOCKS = 32
@@ -23,6 +23,8 @@ KEPT_BLOCKS = 32
 LENT_BYTES = 1 << 18
 # Python's `mmap` lacks this flag before 3.13.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+# Python with NumPy takes about this much, so no limit is lower.
+_UNCHECKED_BYTES = 1 << 25
 _PAGE_BYTES = 4096
 # Arrays that all start on a page would meet in the same cache sets. So a lent array starts one of
 # `_SHIFTS` steps into its block. A step is five cache lines, and all the steps fit in a page.
@@ -101,11 +103,6 @@ def too_large(count: int, reason: str) -> LimitError:
 
 
 def check_room(count: int) -> None:
-    """Refuse more memory than the machine, or this container, has."""
-    if count <= KEPT_BYTES or os.name != "posix":
-        return
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
-        total = min(total, int(file.read()))
-    if count > total:
-        raise too_large(count, f"and the machine has {_describe(total)}")
+    """Refuse more memory than the machine has, or than this process is allowed."""
+    if count > _UNCHECKED_BYTES and (total := limits.usable_memory()) and count > total:
+        raise too_large(count, f"and this process may use {_describe(total)}")

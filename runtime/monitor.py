@@ -17,7 +17,7 @@ import numpy as np
 
 from tensmith import effects
 from tensmith.effects import Array
-from tensmith.runtime import abi
+from tensmith.runtime import abi, native
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))
 _ACTIONS: dict[str, Callable[..., list[Array]]] = {
@@ -92,10 +92,6 @@ def _server(
         yield
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 class Monitor:
     """Fills in the `words` before a context, and serves its calls until one is stopped.
 
@@ -113,8 +109,9 @@ class Monitor:
 
         # A helper thread may fail a check while the caller polls, so each has its own server.
         self._on_effect, self._on_poll = self._start(perform), self._start(lambda request: None)
-        words[abi.ON_EFFECT], words[abi.ON_POLL] = map(_address, (self._on_effect, self._on_poll))
-        words[abi.THREAD_ID] = _address(ctypes.pythonapi.PyThread_get_thread_ident)
+        words[abi.ON_EFFECT] = native.address_of(self._on_effect)
+        words[abi.ON_POLL] = native.address_of(self._on_poll)
+        words[abi.THREAD_ID] = native.address_of(ctypes.pythonapi.PyThread_get_thread_ident)
         # Only the main thread handles signals.
         words[abi.POLLING_THREAD] = threading.main_thread().ident or 0
 

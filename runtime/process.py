@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
+import numbers
 import os
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from tensmith.errors import ArgumentError
 from tensmith.runtime import abi, memory
-from tensmith.runtime.device import Device
+from tensmith.runtime.device import LIBRARY_PREFIX, LIBRARY_SYMBOL, Device
 from tensmith.runtime.monitor import Monitor
 from tensmith.runtime.threads import Team, thread_count
 
@@ -66,6 +69,8 @@ class Process:
         self.exiting_thread: int | None = None
         # None until a threaded function runs in this process.
         self.team: Team | None = None
+        # What `set_num_threads` was given. With None, the environment decides.
+        self._thread_cap: int | None = None
         self._device: Device | None = None
         self._lock = threading.RLock()
 
@@ -75,16 +80,27 @@ class Process:
         with self._lock:
             if self._device is None:
                 self._device = Device()
+                _register_with_threadpoolctl()
             return self._device
 
     def start_team(self, find_loop: Callable[[], tuple[int, object]]) -> Team:
         """Start the helpers. `find_loop` gives the address of their code, and what holds it."""
         with self._lock:
             if self.team is None:
-                self.team = Team(thread_count(), *find_loop())
+                self.team = Team(self.thread_count(), *find_loop())
                 # The helpers are never stopped, so their code and their words must outlast us.
                 _keep_for_good(self.team)
             return self.team
+
+    def thread_count(self) -> int:
+        """Return how many threads a call, or a compile, may use."""
+        return self.team.size if self.team else thread_count(self._thread_cap)
+
+    def cap_threads(self, cap: int | None) -> None:
+        with self._lock:
+            self._thread_cap = cap
+            if self.team:
+                self.team.resize(thread_count(cap))
 
     def park_unless_exiting_thread(self) -> None:
         """Stop a daemon thread outside IREE, whose bindings abort if Python ends under a call."""
@@ -118,3 +134,46 @@ def release_scratch() -> None:
     """Give back the memory that is kept between calls."""
     process.idle_frames.clear()
     memory.idle_blocks.clear()
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that compiled code may use, the caller's among them.
+
+    >>> ts.get_num_threads() >= 1
+    True
+    """
+    return process.thread_count()
+
+
+def set_num_threads(count: int | None) -> None:
+    """Let later calls, from any thread, use `count` threads, or as many as there are CPUs.
+
+    None goes back to what the environment says. Results never depend on the number of threads.
+
+    >>> ts.set_num_threads(1)
+    >>> ts.get_num_threads()
+    1
+    >>> ts.set_num_threads(None)
+    """
+    is_count = isinstance(count, numbers.Integral) and not isinstance(count, bool) and count > 0
+    if count is not None and not is_count:
+        raise ArgumentError(f"set_num_threads takes an integer from 1 up, or None; got {count!r}")
+    process.cap_threads(None if count is None else int(count))
+
+
+def _register_with_threadpoolctl() -> None:
+    """Let threadpoolctl, where it is installed, list our threads and limit them."""
+    with contextlib.suppress(ImportError, AttributeError):
+        import threadpoolctl
+
+        class Controller(threadpoolctl.LibController):  # type: ignore[misc]
+            user_api = internal_api = "tensmith"
+            # It finds a pool by a loaded library, and IREE's runtime is the one that we have.
+            filename_prefixes, check_symbols = (LIBRARY_PREFIX,), (LIBRARY_SYMBOL,)
+            get_num_threads = staticmethod(get_num_threads)
+            set_num_threads = staticmethod(set_num_threads)
+
+            def get_version(self) -> None:
+                return None
+
+        threadpoolctl.register(Controller)

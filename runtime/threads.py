@@ -1,4 +1,4 @@
-"""The helper threads, one team for the process.
+"""The helper threads, one team for the process, and how many there are.
 
 They run a loop that comes from the first threaded module, and never touch Python. IREE's own task
 system is not used: a call through it costs 20 us, and a barrier cannot be inside a dispatch.
@@ -6,60 +6,82 @@ system is not used: a call through it costs 20 us, and a barrier cannot be insid
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
+import sys
 import warnings
-from typing import Any
 
 import numpy as np
 
-from tensmith.runtime import abi
+from tensmith.runtime import abi, limits, native
 
 MAX_THREADS = 256
+# Python's bare locks and threads need no interpreter, and are the same on every system.
+_PYTHON = ctypes.pythonapi
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThread_allocate_lock", _PYTHON))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_int)(
+    ("PyThread_acquire_lock", _PYTHON)
+)
+_start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_size_t, ctypes.c_size_t)(
+    ("PyThread_start_new_thread", _PYTHON)
+)
+_NO_THREAD = -1
 
 
-def thread_count() -> int:
-    """Return the number of CPUs that we may use, capped by `TENSMITH_NUM_THREADS`."""
-    if os.name != "posix":
-        return 1
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        # A container may see every CPU of its machine, and have the time of a few.
-        quota, period = map(int, file.read().split())
-        cpus = min(cpus or 1, -(-quota // period))
-    cap = os.environ.get("TENSMITH_NUM_THREADS", "").strip() or str(MAX_THREADS)
-    if not (cap.isascii() and cap.isdigit() and int(cap) > 0):
-        warnings.warn(f"TENSMITH_NUM_THREADS={cap!r} is not a positive integer", stacklevel=2)
-        cap = str(MAX_THREADS)
-    return min(cpus or 1, int(cap), MAX_THREADS)
+def _is_count(text: str) -> bool:
+    return text.isascii() and text.isdigit() and int(text) > 0
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+def _cap_from_environment() -> int:
+    if own := os.environ.get("TENSMITH_NUM_THREADS", "").strip():
+        if _is_count(own):
+            return int(own)
+        warnings.warn(f"TENSMITH_NUM_THREADS={own!r} is not a positive integer", stacklevel=3)
+    # joblib, Dask and job scripts set OpenMP's variable. Its first entry is for the outer level.
+    outer = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outer) if _is_count(outer) else MAX_THREADS
+
+
+def thread_count(cap: int | None = None) -> int:
+    """Return the number of CPUs that we may use, up to `cap` or else the environment's cap."""
+    return min(limits.usable_cpus(), cap or _cap_from_environment(), MAX_THREADS)
+
+
+def _yield_function() -> object:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
 
 
 class Team:
-    """Starts up to `wanted - 1` helpers at address `loop`, in code that `owner` keeps loaded."""
+    """A caller and its helpers, which run the code at address `loop` that `owner` keeps loaded.
+
+    A call uses `size` workers, itself among them. A helper is never stopped: one that is not
+    needed any more sleeps.
+    """
 
     def __init__(self, wanted: int, loop: int, owner: object) -> None:
-        self._owner = owner
-        self._libc, python = ctypes.CDLL(None), ctypes.pythonapi
-        room = np.zeros(abi.MEMBERS + (wanted + 1) * abi.LINE, np.uint64)
+        self._owner, self._entry = owner, native.thread_entry(loop)
+        room = np.zeros(abi.MEMBERS + (MAX_THREADS + 1) * abi.LINE, np.uint64)
         self._words = words = room[-room.ctypes.data % (8 * abi.LINE) // 8 :]
         self.address: int = words.ctypes.data
-        # Python's bare locks need no interpreter, and are the same on every system.
-        new_lock = ctypes.CFUNCTYPE(ctypes.c_size_t)(_address(python.PyThread_allocate_lock))
-        words[abi.WAIT] = wait = _address(python.PyThread_acquire_lock)
-        words[abi.RELEASE] = _address(python.PyThread_release_lock)
-        words[abi.YIELD] = _address(self._libc.sched_yield)
-        self.size = 1
-        for number in range(1, wanted):
-            line, lock, thread = abi.MEMBERS + number * abi.LINE, new_lock(), ctypes.c_void_p()
-            ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_int)(wait)(lock, 1)
-            words[line + abi.LOCK], words[line + abi.NUMBER] = lock, number
-            words[line + abi.HOME] = self.address
-            start = ctypes.c_void_p(loop), ctypes.c_void_p(self.address + 8 * line)
-            if self._libc.pthread_create(ctypes.byref(thread), None, *start):
-                break
-            self.size += 1
+        words[abi.WAIT] = native.address_of(_PYTHON.PyThread_acquire_lock)
+        words[abi.RELEASE] = native.address_of(_PYTHON.PyThread_release_lock)
+        words[abi.YIELD] = native.address_of(_yield_function())
+        self._started = self.size = 1
+        self.resize(wanted)
+
+    def resize(self, wanted: int) -> None:
+        """Let later calls use `wanted` workers, or as many as the system gives threads for."""
+        while self._started < wanted and self._start_helper(self._started):
+            self._started += 1
+        self.size = min(wanted, self._started)
+
+    def _start_helper(self, number: int) -> bool:
+        line, lock = abi.MEMBERS + number * abi.LINE, _new_lock()
+        # The helper goes to sleep by acquiring this lock again, and a caller wakes it by a release.
+        _acquire(lock, 1)
+        self._words[line + abi.LOCK] = lock
+        self._words[line + abi.NUMBER] = number
+        self._words[line + abi.HOME] = self.address
+        return bool(_start_thread(self._entry, self.address + 8 * line) != _NO_THREAD)

@@ -119,6 +119,9 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
     return asarray(x, as_dtype(dtype), device=device, copy=True if copy else None)
 
 
+_DLPACK_CPU = 1
+
+
 @operation("from_dlpack")
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Value:
     """Take an array from any library that speaks DLPack.
@@ -126,7 +129,13 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> V
     >>> ts.from_dlpack(np.arange(2))
     array([0, 1])
     """
-    return asarray(x if isinstance(x, Tracer) else np.from_dlpack(x), device=device, copy=copy)
+    check_device(device)
+    if isinstance(x, Tracer):
+        return asarray(x, copy=copy)
+    # Older producers take no options, and data that are on the CPU need none.
+    is_elsewhere = hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] != _DLPACK_CPU
+    options = {"device": device, "copy": copy} if is_elsewhere else {}
+    return asarray(np.from_dlpack(x, **options), copy=copy)
 
 
 @array_function("full")

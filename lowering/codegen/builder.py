@@ -462,6 +462,9 @@ class Builder:
         """End the function that is being written, and add it to the module."""
         attributes = {None: "", True: "always_inline, ", False: "no_inline, "}[inline]
         attributes += 'sym_visibility = "private"'
+        if self.target.architecture == "x86_64":
+            # Windows grows a stack one page at a time, so a large frame must touch each in turn.
+            attributes += ', passthrough = [["probe-stack", "inline-asm"]]'
         text = self.function.text(results, attributes, distinct=distinct)
         name, function = self.define("llvm.func internal", hint, text), self.function
         return Callee(name, results, function.need, function.forks, function.stops)

@@ -21,6 +21,13 @@ class Rule(NamedTuple):
 
 
 _RULES: dict[str, Rule] = {}
+# The primitives whose rules are not in our own files, so that the cache key must cover their code.
+OUTSIDE_RULES: set[str] = set()
+
+
+def _note_origin(primitive: str, write: Callable[..., Any]) -> None:
+    if not getattr(getattr(write, "func", write), "__module__", "").startswith("tensmith."):
+        OUTSIDE_RULES.add(primitive)
 
 
 def kernel_rule(primitive: str, *, strided: bool = False) -> Callable[[F], F]:
@@ -34,6 +41,7 @@ def kernel_rule(primitive: str, *, strided: bool = False) -> Callable[[F], F]:
     """
 
     def register(write: F) -> F:
+        _note_origin(primitive, write)
         _RULES[primitive] = Rule(write, strided)
         return write
 
@@ -51,6 +59,7 @@ def elementary_rule(primitive: str) -> Callable[[G], G]:
     """
 
     def register(write: G) -> G:
+        _note_origin(primitive, write)
         ELEMENTARY_RULES[primitive] = write
         return write
 

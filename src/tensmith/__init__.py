@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from tensmith.program import placeholder as placeholder
     from tensmith.runtime.cache import cache_clear as cache_clear
     from tensmith.runtime.cache import cache_info as cache_info
+    from tensmith.runtime.process import get_num_threads as get_num_threads
+    from tensmith.runtime.process import set_num_threads as set_num_threads
 
 __version__ = "0.1.0"
 
@@ -78,6 +80,7 @@ _NAMES = {
     "jitted": "jit",
     "program": "Program placeholder",
     "runtime.cache": "cache_clear cache_info",
+    "runtime.process": "get_num_threads set_num_threads",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 

@@ -11,6 +11,7 @@ import hashlib
 import importlib.util
 import json
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,6 +51,21 @@ def _toolchain() -> bytes:
     return result.digest()
 
 
+def _outside_code(graph: Graph) -> bytes:
+    """Return the graph's generated code if a rule from outside tensmith writes any of it.
+
+    Such a rule may call anything, so nothing less tells whether it has changed.
+    """
+    rules = sys.modules.get("tensmith.lowering.codegen.rules")
+    outside = rules.OUTSIDE_RULES if rules else None
+    if not outside or not any(node.primitive.name in outside for node in graph.walk()):
+        return b""
+    from tensmith.lowering.pipeline import lower
+    from tensmith.lowering.target import resolve_target
+
+    return lower({"main": graph}, resolve_target("host"), public=False).text.encode()
+
+
 class Executable:
     """A graph that is compiled for this machine when it is needed, and again after an eviction.
 
@@ -59,7 +75,7 @@ class Executable:
     def __init__(self, graph: Graph, name: str, reason: str) -> None:
         self._graph, self._hidden = hoist_constants(drop_rules(graph.pruned()))
         self._key = hashlib.sha256(
-            _toolchain() + serialise.digest(self._graph).encode()
+            _toolchain() + serialise.digest(self._graph).encode() + _outside_code(self._graph)
         ).hexdigest()
         self._name = name
         self._reason = reason

@@ -107,6 +107,42 @@ def test_a_full_or_read_only_disk_leaves_nothing_behind(monkeypatch, folder, num
     assert not [name for name in os.listdir(folder) if not name.endswith("lock")]
 
 
+def test_a_folder_that_cannot_be_made_is_reported_with_the_real_cause(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(os, "mkdir", refuse)
+    with pytest.warns(RuntimeWarning, match=os.strerror(errno.EROFS)):
+        assert disk_cache.fetch("0" * 64, lambda: b"code") == (b"code", False)
+
+
+def test_a_folder_without_locks_is_used_without_waiting(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waits for the lock"))
+    assert disk_cache.fetch("0" * 64, lambda: b"code") == (b"code", False)
+    assert disk_cache.fetch("0" * 64, None) == (b"code", True)
+
+
+def test_an_edited_outside_kernel_is_compiled_again():
+    code = """
+        from tensmith.frontend.tracing import Primitive
+        from tensmith.lowering.codegen.rules import kernel_rule
+        scaled = Primitive("scaled", lambda x: x, lambda x: x)
+
+        @kernel_rule("scaled")
+        def write(k, operands, results):
+            results[0][0] = operands[0][0] * factor
+
+        for factor in 2, 3, 2:
+            ts.cache_clear()
+            print(ts.jit(scaled.bind)(np.ones(1)), ts.cache_info().compiles)
+    """
+    assert run_python(code).splitlines() == ["[2.] 1", "[3.] 1", "[2.] 0"]
+
+
 def test_eight_threads_compile_once_and_get_their_own_results():
     f, barrier = ts.jit(lambda x: ts.cumsum(x * 2) @ x), threading.Barrier(8)
 
