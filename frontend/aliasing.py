@@ -1,142 +1,263 @@
-"""Which traced arrays would share memory in NumPy, so that no write ever goes unseen.
+"""Mutable arrays on top of an immutable graph.
 
-A write replaces the variable that an array stands for, which every name for that array sees.
-Whatever else NumPy would have changed, be it an argument, a base or a view, raises instead.
+Arrays that share memory in NumPy share a `Memory` here. It holds the value of the whole, and a
+write replaces that value. A view is a memory and a path of lenses, and is read again after a write.
 """
 
 from __future__ import annotations
 
+import threading
 import weakref
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from tensmith.errors import TraceError
 from tensmith.frontend import source
-from tensmith.frontend.graph import Var
-from tensmith.frontend.tracing import Scope, Tracer, Value, current_scope, stage
+from tensmith.frontend.graph import Source, Var
+from tensmith.frontend.tracing import (
+    Scope,
+    Tracer,
+    Value,
+    current_scope,
+    make_tracer,
+    reopened,
+    stage,
+)
 
-_WAY_OUT = "write to a copy (x = x.copy()), or use x = ts.at(x)[index].set(value)"
+
+class Lens(Protocol):
+    """One step from an array to a view of it. `indices` are the traced values that it reads."""
+
+    indices: Sequence[Tracer]
+
+    def get(self, whole: Value) -> Value:
+        """Return the part."""
+
+    def put(self, whole: Value, part: Value) -> Value:
+        """Return `whole` with another part."""
+
+    def strided(self, whole: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """Return an array with the strides that NumPy gives the part. No element may be read."""
+
+
+Path: TypeAlias = tuple[Lens, ...]
+
+
+class Link(Protocol):
+    """Ties a memory to another, which it may or may not be when the code runs."""
+
+    def follow(self, memory: Memory) -> None:
+        """Bring the other memory up to date, after a write to `memory`."""
+
+
+class Unavailable(NamedTuple):
+    """Stands where a value cannot be had. It is an error only to use it."""
+
+    message: str
+
+
+class Journal:
+    """What the body of a Python loop or branch, traced in `scope`, does to older memory."""
+
+    def __init__(self, scope: Scope, outer: Journal | None) -> None:
+        self.scope = scope
+        self.outer = outer
+        self.overwritten: dict[Memory, Tracer | Unavailable] = {}
+        self.linked_reads: set[Memory] = set()
+
+
+class _Recording(threading.local):
+    journal: Journal | None = None
+
+
+recording = _Recording()
+
+
+class Memory:
+    """The elements of an array and of its views. `scope` made it, and `origin` is its first value.
+
+    `guard` is called before a write, and told whether that is an item assignment.
+    `is_in_c_order` says that NumPy is certain to lay the elements out so.
+    """
+
+    __slots__ = (
+        "__weakref__", "guard", "is_in_c_order", "links", "origin", "scope", "value", "written_at",
+    )  # fmt: skip
+
+    def __init__(self, value: Tracer) -> None:
+        self.origin = make_tracer(value.read(), value.scope)
+        self.value: Tracer | Unavailable = self.origin
+        self.scope = value.scope
+        self.guard: Callable[[bool], None] | None = None
+        self.is_in_c_order = False
+        self.links: list[Link] = []
+        self.written_at: Source | None = None
+
+    def note_read(self) -> None:
+        if self.links and recording.journal is not None:
+            recording.journal.linked_reads.add(self)
+
+    def read(self, path: Path = ()) -> Tracer:
+        """Return the present value of a part."""
+        if isinstance(self.value, Unavailable):
+            raise TraceError(self.value.message)
+        value = self.value
+        for lens in path:
+            value = lens.get(value)
+        return value
+
+    def with_part(self, path: Path, part: Value) -> Value:
+        """Return the value that the whole would have with another part."""
+        wholes = [self.read()] if path else []
+        for lens in path[:-1]:
+            wholes.append(lens.get(wholes[-1]))
+        for lens, whole in zip(path[::-1], wholes[::-1], strict=True):
+            part = lens.put(whole, part)
+        return part
+
+    def store(self, value: Value | Unavailable) -> None:
+        """Replace the whole, and leave linked memory as it is."""
+        scope, journal = current_scope(), recording.journal
+        while scope is not self.scope:
+            if journal is None or journal.scope is not scope:
+                raise TraceError(
+                    "cannot write to an array from outside the function that is being traced; "
+                    "pass it in as the carry or an operand and return the new value, write to a "
+                    "copy, or use Python's own `for`, `while` and `if`"
+                )
+            scope, journal = journal.scope.parent, journal.outer
+        if recording.journal is not None and recording.journal.scope is not self.scope:
+            recording.journal.overwritten.setdefault(self, self.value)
+        self.value = value if isinstance(value, Unavailable) else fresh(value)
+
+    def write(self, path: Path, part: Value, *, is_item: bool = False) -> None:
+        """Do what the user's write to a part does."""
+        if self.guard is not None:
+            self.guard(is_item)
+        self.note_read()
+        self.store(self.with_part(path, part))
+        self.written_at = self.written_at or source.current.source or source.caller()
+        for link in list(self.links):
+            link.follow(self)
 
 
 class Writable(Tracer):
-    """A tracer that can be assigned to.
+    """A tracer that can be assigned to. It gets a `Memory` when it is first written or viewed.
 
-    A view has a `_base`, which is never a view itself, and is valid while their `_writes` agree.
-    `x[1:] += v` changes a view and then stores it in its base. Between the two steps the base
-    holds the view as `_pending`, and cannot be read.
+    `variable` and `scope` then say what it was when that memory had the value `_seen`.
     """
 
-    __slots__ = ("_argument", "_base", "_index", "_pending", "_wrapped", "_writes")
+    __slots__ = ("_home", "_memory", "_seen", "path")
 
     def __init__(self, variable: Var, scope: Scope | None) -> None:
         super().__init__(variable, scope)
-        self._argument = variable.node is None
-        self._base: Writable | None = None
-        self._index: tuple[Any] | None = None
-        self._pending: tuple[Writable, str] | None = None
-        self._wrapped: weakref.ref[Any] | None = None
-        self._writes = 0
+        self._home = scope
+        self._memory: Memory | None = None
+        self._seen: Tracer | Unavailable | None = None
+        self.path: Path = ()
+
+    @property
+    def memory(self) -> Memory:
+        if self._memory is None:
+            self.attach(Memory(self))
+        assert self._memory is not None
+        return self._memory
+
+    @property
+    def has_memory(self) -> bool:
+        return self._memory is not None
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether this acts as a number does, which no operator changes in place."""
+        return self._memory is None and not self.variable.type.shape
+
+    def attach(self, memory: Memory, path: Path = ()) -> None:
+        """Make this, which holds the present value of a part of `memory`, stand for that part."""
+        self._memory, self._seen, self.path, self.weak = memory, memory.value, path, False
 
     def read(self) -> Var:
-        if self._pending is not None:
-            raise TraceError(
-                f"a view of this array was changed in place at {self._pending[1]}, and a trace "
-                "does not write through views; index the array itself, as in x[1:] += v"
-            )
-        if self._base is not None and self._base._writes != self._writes:
-            raise TraceError(
-                "this array is a view (a slice, reshape or transpose) of an array that was "
-                "written to afterwards; take the view after the write, or .copy() it before"
-            )
+        memory = self._memory
+        if memory is not None:
+            if memory.links:
+                memory.note_read()
+            if memory.value is not self._seen:
+                self._catch_up(memory)
         return self.variable
 
+    @source.operation("reading an array")
+    def _catch_up(self, memory: Memory) -> None:
+        value = memory.read()
+        if self.path:
+            # In the outermost scope possible, so that it stays valid until the memory changes.
+            with reopened(max(self._home, value.scope, key=lambda s: s.depth if s else 0)):
+                value = memory.read(self.path)
+        self.variable, self.scope, self._seen = value.read(), value.scope, memory.value
 
-def mark_view(view: Any, base: Any, index: tuple[Any] | None = None) -> None:
-    """Record that in NumPy `view` shares memory with `base`. `index` holds the subscript."""
+    def overwrite(self, value: Tracer) -> None:
+        """Replace every element, as an operator such as `+=` does."""
+        self.memory.write(self.path, value)
+        if not self.path:
+            # The function now has values of its own in the array, and may go on to change them.
+            self.memory.guard = None
+        value = fresh(value)
+        self.variable, self.scope, self._seen = value.variable, value.scope, self.memory.value
+
+
+def view_of(memory: Memory, path: Path = ()) -> Writable:
+    """Return a new array for a part of `memory`."""
+    memory.note_read()
+    view: Writable = fresh(memory.read(path))
+    view.attach(memory, path)
+    return view
+
+
+def mark_view(view: Any, base: Any, lens: Lens) -> None:
+    """Record that `view`, which `lens` has just taken from `base`, shares memory with it."""
     if isinstance(view, Writable) and isinstance(base, Writable) and view is not base:
-        view._base = base if base._base is None else base._base
-        view._writes = view._base._writes
-        view._index = index if base._base is None else None
+        if not base.is_scalar:
+            view.attach(base.memory, (*base.path, lens))
 
 
 def mark_wrapper(array: Any, wrapped: np.ndarray[Any, Any]) -> None:
     """Record that uncompiled, `array` would be the NumPy array `wrapped` itself."""
-    if isinstance(array, Writable):
-        array._wrapped = weakref.ref(
-            wrapped if type(wrapped.base) is not np.ndarray else wrapped.base
-        )
+    owner = weakref.ref(wrapped.base if type(wrapped.base) is np.ndarray else wrapped)
+
+    def guard(is_item: bool) -> None:
+        if owner() is None:
+            return
+        if is_item:
+            raise TraceError(
+                "cannot write to a NumPy array through ts.asarray; write to a copy (ts.array)"
+            )
+        source.warn("this update does not reach the NumPy array that ts.asarray was given")
+
+    if isinstance(array, Writable) and wrapped.ndim:
+        array.memory.guard = guard
 
 
 def fresh(value: Value) -> Value:
     """Return `value` as a result: not weak, writable, and sharing memory with nothing."""
-    if current_scope() is None and not isinstance(value, Tracer):
+    if isinstance(value, Tracer):
+        variable = value.read()
+        if value.scope is current_scope() or current_scope() is None:
+            return type(value)(variable, value.scope)
+    elif current_scope() is None:
         array = np.asarray(value)
         return array if array.flags.owndata and array.flags.writeable else array.copy()
-    if not isinstance(value, Tracer) or value.scope is not current_scope():
-        value = stage(value)
-    result = type(value)(value.read(), value.scope)
-    result._argument = False
-    return result
+    return stage(value)
 
 
-def _is_borrowed(array: Writable) -> bool:
-    return array._argument or array._wrapped is not None and array._wrapped() is not None
+def written_memory(array: Any) -> Memory | None:
+    """Return the memory of a traced array, if that has been written to."""
+    if isinstance(array, Writable) and array.has_memory:
+        return array.memory if array.memory.value is not array.memory.origin else None
+    return None
 
 
-def _check_owned(array: Writable, what: str) -> None:
-    if _is_borrowed(array):
-        owner = "an argument of the function" if array._argument else "a NumPy array"
-        raise TraceError(f"{what} {owner}, which a compiled function never changes; {_WAY_OUT}")
-    if array.scope is not current_scope():
-        raise TraceError(
-            f"{what} an array from outside the function that is being traced; pass it in as "
-            f"the carry or an operand, and return the new value, or {_WAY_OUT}"
-        )
-
-
-def _through_view() -> TraceError:
-    return TraceError(
-        "cannot write to a view (a slice, reshape or transpose), since NumPy would change its "
-        f"base too; index the base in one step (x[i, j] rather than x[i][j]), or {_WAY_OUT}"
-    )
-
-
-def begin_write(array: Writable, index: Any, value: Any) -> None:
-    """Raise unless `array[index] = value` changes `array` alone."""
-    if array._base is not None:
-        raise _through_view()
-    _check_owned(array, "cannot write to")
-    if array._pending is not None and array._pending[0] is value:
-        if value._index is not None and value._index[0] is index:
-            array._pending = None
-
-
-def finish_write(array: Writable, value: Tracer) -> None:
-    """Make `array` stand for `value`, and retire its views."""
-    array.variable, array.weak = value.read(), False
-    array._writes += 1
-
-
-def update_in_place(array: Writable, value: Tracer) -> Tracer:
-    """Return what the name is bound to after an operator such as `+=` gave `value`."""
-    base = array._base
-    if base is not None:
-        if array._index is None:
-            raise _through_view()
-        _check_owned(base, "cannot write to a view of")
-        _check_owned(array, "cannot write to")
-        base._writes += 1
-        base._pending = array, source.caller().location
-    elif _is_borrowed(array) or not array.type.shape:
-        array._writes += 1
-        return value
-    else:
-        _check_owned(array, "cannot write to")
-    finish_write(array, value)
-    return array
-
-
-def is_scalar(array: Writable) -> bool:
-    """Tell whether `array` acts as a number does, which no operator changes in place."""
-    return not array.type.shape and array._base is None
+def is_returned(memory: Memory, results: Iterable[Any]) -> bool:
+    """Tell whether one of `results` is, or may be, an array in `memory`."""
+    arrays = [x for x in results if isinstance(x, Writable) and x.has_memory]
+    return any(x.memory is memory or bool(x.memory.links and memory.links) for x in arrays)

@@ -9,6 +9,7 @@ import functools
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
@@ -28,6 +29,7 @@ _HIDDEN_SIZE = re.compile(r"expected a sequence of integers or a single integer,
 class _Current(threading.local):
     source: Source | None = None
     stage = "running uncompiled"
+    on_return: list[Callable[[], object]] | None = None
 
 
 current = _Current()
@@ -41,6 +43,12 @@ def caller(operation: str = "") -> Source:
     if frame is None:
         return Source(operation)
     return Source(operation, frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn(message: str, where: Source | None = None) -> None:
+    """Warn at a line of the user's, by default the one that is running."""
+    where = where or caller()
+    warnings.warn_explicit(f"{message} (at {where.location})", UserWarning, where.file, where.line)
 
 
 def operation(name: str, stage: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -73,11 +81,22 @@ def operation(name: str, stage: str = "") -> Callable[[Callable[P, R]], Callable
     return decorate
 
 
+def when_function_returns(action: Callable[[], object]) -> None:
+    """Have `action` run once the user's function that `call_user` is calling has returned."""
+    if current.on_return is not None:
+        current.on_return.append(action)
+
+
 def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     """Call the user's function from inside an operation, so that its own lines are recorded."""
-    saved, current.source = current.source, None
+    saved = current.source, current.on_return
+    actions: list[Callable[[], object]] = []
+    current.source, current.on_return = None, actions
     try:
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        for action in actions:
+            action()
+        return result
     except ValueError as error:
         # NumPy wraps what `ndarray[i] = traced` raises in an error that does not name the cure.
         if isinstance(error.__cause__, TraceError) and not isinstance(error, TensmithError):
@@ -91,4 +110,4 @@ def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
             ).with_traceback(error.__traceback__) from None
         raise
     finally:
-        current.source = saved
+        current.source, current.on_return = saved

@@ -59,12 +59,16 @@ def gather(
         if kind is ndarray:
             key += x.shape, x.dtype
             flags = x.flags
-            arrays.append(x if flags.c_contiguous and flags.aligned else x.copy())
+            if flags.c_contiguous and flags.aligned:
+                arrays.append(x)
+            else:
+                key.append("copied")
+                arrays.append(x.copy())
         elif kind in WEAK_DTYPES:
             key.append(kind)
             arrays.append(np.array(x, WEAK_DTYPES[kind]))
         elif isinstance(x, (np.number, np.bool_)):
-            key += (), x.dtype
+            key.append(x.dtype)
             arrays.append(np.array(x))
         else:
             gather_other(x, key, arrays)

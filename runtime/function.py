@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 from tensmith.errors import ShapeError
 from tensmith.runtime.binding import ArgumentBinder, Gathered, Nester, Runner, remember, same_types
+from tensmith.runtime.inplace import Writes, are_unconverted, run_in_place
 from tensmith.runtime.signature import Array, Input, Signature
 from tensmith.runtime.sizes import evaluate, show_values
 
@@ -24,11 +28,15 @@ def bind_sizes(run: Callable[..., list[Array]], entry: Entry, sizes: dict[str, i
 
 
 class Function(ArgumentBinder):
-    """A compiled function with named inputs. Subclasses say where the code comes from."""
+    """A compiled function with named inputs. Subclasses say where the code comes from.
 
-    def __init__(self, signature: Signature, nest: Nester) -> None:
+    `writes` says which inputs it changes, if any.
+    """
+
+    def __init__(self, signature: Signature, nest: Nester, writes: Writes | None = None) -> None:
         super().__init__()
         self.signature = signature
+        self.writes = writes
         self._nest = nest
         self._runners: dict[tuple[Any, ...], Runner] = {}
 
@@ -49,6 +57,10 @@ class Function(ArgumentBinder):
             return self._call(values)
         arrays = self.signature.converted(values)
         run = self._checked_runner(arrays)
+        if self.writes is not None:
+            if not are_unconverted(arrays, values) or not self._writes_to_arrays(values):
+                return self._call(values)
+            run = functools.partial(self._run_in_place, run)
         reorder = self._reordering(len(args), list(kwargs))
         if reorder is None and same_types(gathered.arrays, arrays):
             remember(self._shortcuts, gathered.key, (run, self._nest))
@@ -78,7 +90,21 @@ class Function(ArgumentBinder):
 
     def _call(self, values: list[Any]) -> Any:
         arrays = self.signature.converted(values)
-        return self._nest(self._checked_runner(arrays)(arrays))
+        run = self._checked_runner(arrays)
+        if self.writes is None:
+            return self._nest(run(arrays))
+        return self._nest(self._run_in_place(run, arrays, values))
+
+    def _writes_to_arrays(self, values: Sequence[Any]) -> bool:
+        assert self.writes is not None
+        return all(isinstance(values[place], ndarray) for place in self.writes.outputs)
+
+    def _run_in_place(
+        self, run: Runner, arrays: Sequence[Array], given: Sequence[Any] | None = None
+    ) -> list[Array]:
+        assert self.writes is not None
+        names = [input.name for input in self.inputs]
+        return run_in_place(run, self.writes, names, arrays, given or arrays)
 
 
 class Prepared(Function):
@@ -94,7 +120,7 @@ class Prepared(Function):
         bind: Callable[[dict[str, int]], Runner],
         again: Callable[[], Prepared],
     ) -> None:
-        super().__init__(source.signature, source._nest)
+        super().__init__(source.signature, source._nest, source.writes)
         self._fixed = fixed
         self._bind = bind
         self._again = again

@@ -6,6 +6,7 @@ argument that is neither mapped nor differentiated stays a NumPy array, which ha
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from tensmith.frontend import trees
 from tensmith.frontend.ops.indexing import at
 from tensmith.frontend.ops.promotion import is_symbolic
-from tensmith.frontend.tracing import stage
+from tensmith.frontend.tracing import Tracer, stage
 
 
 def _traced_if_needed(name: str) -> Callable[..., Any]:
@@ -48,9 +49,17 @@ def _is_table(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and leaf.ndim > 0 and leaf.dtype.kind in "biufc"
 
 
+def _passed_on(leaf: Any) -> Any:
+    if isinstance(leaf, Tracer) and leaf.type.shape:
+        return stage(leaf)
+    return leaf.view(_Table) if _is_table(leaf) else leaf
+
+
 def as_tables(tree: Any) -> Any:
-    """Replace the NumPy arrays in `tree`. One that has none stays the same object."""
+    """Replace the arrays in `tree`, the traced ones by copies that the function may write to.
+
+    A tree that has none stays the same object.
+    """
     leaves, treedef = trees.flatten(tree)
-    if not any(map(_is_table, leaves)):
-        return tree
-    return trees.unflatten(treedef, [x.view(_Table) if _is_table(x) else x for x in leaves])
+    passed = list(map(_passed_on, leaves))
+    return tree if all(map(operator.is_, passed, leaves)) else trees.unflatten(treedef, passed)

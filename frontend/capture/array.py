@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
-from tensmith.frontend import aliasing, sizes
-from tensmith.frontend.aliasing import Writable, fresh
+from tensmith.frontend import sizes
+from tensmith.frontend.aliasing import Writable
+from tensmith.frontend.capture import indexed
 from tensmith.frontend.graph import ancestors
-from tensmith.frontend.ops import creation, indexing, manipulation, reductions, subscripts
+from tensmith.frontend.ops import creation, indexing, manipulation, reductions
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.promotion import (
     DType,
@@ -25,7 +26,7 @@ from tensmith.frontend.ops.promotion import (
     is_weak,
     shape_of,
 )
-from tensmith.frontend.ops.public import array_function, renamed
+from tensmith.frontend.ops.public import array_function, renamed, sharing
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, concrete
@@ -44,6 +45,9 @@ def _later(module: str, name: str) -> Method:
         )
 
     return call
+
+
+_store_result = _later("capture.dispatch", "store_result")
 
 
 def _is_operand(x: Any) -> bool:
@@ -85,12 +89,13 @@ def _operators(symbol: str, function: Method) -> tuple[Method, Method, Method]:
     @operation(f"operator {symbol}=")
     def in_place(self: Array, other: Any) -> Any:
         result = plain(self, other)
-        if result is NotImplemented or aliasing.is_scalar(self):
+        if result is NotImplemented or self.is_scalar:
             return result
         own, found = self.type.shape, shape_of(result)
         sizes.agree_shapes(own, found, lambda: f"a result of shape {found} does not fit in {own}")
         check_holds(self, result)
-        return aliasing.update_in_place(self, cast(result, self.dtype))
+        self.overwrite(cast(result, self.dtype))
+        return self
 
     return plain, _operator(symbol, function, reflected=True), in_place
 
@@ -99,9 +104,8 @@ def _method(name: str, function: Method) -> Method:
     """Make a method that takes the options which NumPy passes on, if they ask for nothing."""
 
     def method(self: Array, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if out is not None:
-            raise TraceError(f"{name}: out= is not supported in a trace; assign the result")
-        return function(self, *args, **kwargs)
+        result = function(self, *args, **kwargs)
+        return result if out is None else _store_result(name, out, result)
 
     return method
 
@@ -134,7 +138,7 @@ def _packed(arguments: tuple[Any, ...]) -> Any:
 
 
 def _is_constant(value: Tracer) -> bool:
-    scope, var = value.scope, value.read()
+    var, scope = value.read(), value.scope
     outer = dict(zip(scope.captures.values(), scope.captured, strict=True)) if scope else {}
     used = {var, *(operand for node in ancestors([var]) for operand in node.operands)}
     return all(leaf.node or leaf in outer and _is_constant(outer[leaf]) for leaf in used)
@@ -184,12 +188,15 @@ class Array(Writable):
     def at(self) -> indexing.Indexer:
         return indexing.at(self)
 
-    T = property(renamed("T", manipulation.transpose))
-    mT = property(renamed("mT", manipulation.matrix_transpose))
+    T = property(sharing(renamed("T", manipulation.transpose)))
+    mT = property(sharing(renamed("mT", manipulation.matrix_transpose)))
     real = property(
-        _of_number(e.real), _refusal("setting .real", "x = value + 1j * x.imag, or x[...] = value")
+        _of_number(sharing(e.real)),
+        _refusal("setting .real", "x = value + 1j * x.imag, or x[...] = value"),
     )
-    imag = property(_of_number(e.imag), _refusal("setting .imag", "x = x.real + 1j * value"))
+    imag = property(
+        _of_number(sharing(e.imag)), _refusal("setting .imag", "x = x.real + 1j * value")
+    )
     flat = property(
         _refusal(".flat", "x.ravel()[i], or ts.at(x.ravel())[i].set(value).reshape(x.shape)"),
         _refusal("setting .flat", "x[...] = ts.reshape(values, x.shape), or x.fill(value)"),
@@ -233,15 +240,11 @@ class Array(Writable):
 
     @operation("indexing")
     def __getitem__(self, index: Any) -> Value:
-        result = fresh(subscripts.read(self, index))
-        if subscripts.is_view(index, result):
-            aliasing.mark_view(result, self, (index,))
-        return result
+        return indexed.read(self, index)
 
     @operation("item assignment")
     def __setitem__(self, index: Any, value: Any) -> None:
-        aliasing.begin_write(self, index, value)
-        aliasing.finish_write(self, fresh(subscripts.write(self, index, value, "set")))
+        indexed.write(self, index, value)
 
     @operation("len")
     def __len__(self) -> int:
@@ -371,7 +374,10 @@ class Array(Writable):
 
     def copy(self, order: str = "C") -> Value:
         """Return an array that can be written to without changing this one."""
-        return creation.copy(self)
+        result = creation.copy(self)
+        if order == "C" and self.ndim > 1:
+            result.memory.is_in_c_order = True
+        return result
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Value:
         """Convert to `dtype`."""
@@ -379,11 +385,11 @@ class Array(Writable):
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Value:
         """Give the same elements another shape."""
-        return manipulation.reshape(self, _packed(shape), order, copy=copy)
+        return sharing(manipulation.reshape)(self, _packed(shape), order, copy=copy)
 
     def transpose(self, *axes: Any) -> Value:
         """Put the axes in the order given, or else reverse them."""
-        return manipulation.transpose(self, _packed(axes) if axes else None)
+        return sharing(manipulation.transpose)(self, _packed(axes) if axes else None)
 
     @array_function("flatten")
     def flatten(self, order: str = "C") -> Value:
@@ -406,10 +412,10 @@ class Array(Writable):
         """Sort in place."""
         self[...] = _later("ops.searching", "sort")(self, axis, kind)
 
-    ravel = manipulation.ravel
-    squeeze = manipulation.squeeze
-    swapaxes = manipulation.swapaxes
-    diagonal = indexing.diagonal
+    ravel = sharing(manipulation.ravel)
+    squeeze = sharing(manipulation.squeeze)
+    swapaxes = sharing(manipulation.swapaxes)
+    diagonal = sharing(indexing.diagonal)
     trace = _method("trace", indexing.trace)
     take = _method("take", indexing.take)
     clip = _method("clip", e.clip)

@@ -8,34 +8,28 @@ from __future__ import annotations
 
 import dis
 import functools
-import importlib
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tensmith.errors import ShapeError, TraceError
 from tensmith.frontend import sizes, source
-from tensmith.frontend.aliasing import mark_view
+from tensmith.frontend.capture import spellings
+from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.library import namespace as ts
 from tensmith.frontend.ops import indexing, reductions
 from tensmith.frontend.ops.promotion import as_value, check_holds, shape_of
 from tensmith.frontend.ops.public import array_function as public
+from tensmith.frontend.ops.public import sharing
+from tensmith.frontend.ops.views import mark_rearranged
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value
 
-Function = Callable[..., Any]
-
-_MODULES = {
-    "numpy": "tensmith.frontend.library.namespace",
-    "numpy.lib.stride_tricks": "tensmith.frontend.library.namespace",
-    "numpy.linalg": "tensmith.frontend.library.linalg.namespace",
-    "numpy.fft": "tensmith.frontend.library.fourier",
-    "scipy.special": "tensmith.frontend.library.special",
-}
 _KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape", "correction": "ddof"}
 _LAYOUT_OPTIONS = frozenset(["subok", "overwrite_input", "casting", "kind", "like"])
 _SYMBOLS = {
@@ -65,12 +59,6 @@ _UPDATES = {
 }
 
 
-def _refusal(name: str, message: str) -> TraceError:
-    error = TraceError(message)
-    error.locate(name, "tracing", source.caller().location)
-    return error
-
-
 def _store(target: Any, value: Value, index: Any = ...) -> Any:
     if not isinstance(target, Tracer):
         raise TraceError(
@@ -81,7 +69,9 @@ def _store(target: Any, value: Value, index: Any = ...) -> Any:
     return target
 
 
-def _store_result(name: str, out: Any, result: Value, where: Any = True) -> Any:
+def store_result(name: str, out: Any, result: Value, where: Any = True) -> Any:
+    """Put the result of the function `name` in its `out=`, and return that."""
+
     @source.operation(name)
     def store() -> Any:
         check_holds(as_value(out), result)
@@ -92,7 +82,7 @@ def _store_result(name: str, out: Any, result: Value, where: Any = True) -> Any:
 
 def _hermitian(name: str) -> Function:
     def function(a: Any, UPLO: str = "L") -> Any:
-        return _find("numpy.linalg", name)(a, UPLO=UPLO)
+        return spellings.find("numpy.linalg", name)(a, UPLO=UPLO)
 
     return function
 
@@ -118,17 +108,24 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Value:
     result = ts.einsum(*operands, optimize="auto" if isinstance(optimize, bool) else optimize)
     arrays = [x for x in operands if hasattr(x, "dtype")]
     if len(arrays) == 1 and result.ndim and _sums_nothing(operands):
-        mark_view(result, arrays[0])
+        (array,) = arrays
+
+        def again(whole: Value) -> Value:
+            return ts.einsum(*(whole if x is array else x for x in operands))
+
+        mark_rearranged("einsum", result, array, again)
     return result
 
 
-def _viewing(module: str, name: str, when: Function = lambda *args, **kwargs: True) -> Function:
+def _viewing(module: str, name: str, when: Function) -> Function:
     """Stand for a function of which NumPy's returns a view, or its very argument, `when` so."""
 
     def function(x: Any, *args: Any, **kwargs: Any) -> Value:
-        result = _find(module, name)(x, *args, **kwargs)
+        result = spellings.find(module, name)(x, *args, **kwargs)
         if when(*args, **kwargs):
-            mark_view(result, x)
+            mark_rearranged(
+                name, result, x, lambda y: spellings.find(module, name)(y, *args, **kwargs)
+            )
         return result
 
     return function
@@ -136,7 +133,7 @@ def _viewing(module: str, name: str, when: Function = lambda *args, **kwargs: Tr
 
 @source.operation("copyto")
 def _copyto(dst: Any, src: Any, where: Any = True) -> None:
-    _store_result("copyto", dst, src, where)
+    store_result("copyto", dst, src, where)
 
 
 @source.operation("fill_diagonal")
@@ -179,6 +176,7 @@ def _from_shape(function: Function) -> Function:
 _OWN: dict[tuple[str, str], Function] = {
     ("numpy", "einsum"): _einsum,
     ("numpy", "diff"): _viewing("numpy", "diff", lambda n=1, **_: n == 0),
+    ("numpy", "diag"): lambda v, k=0: (sharing(ts.diagonal) if v.ndim == 2 else ts.diag)(v, k),
     ("numpy", "copyto"): _copyto,
     ("numpy", "fill_diagonal"): _fill_diagonal,
     ("numpy", "put_along_axis"): _put_along_axis,
@@ -195,31 +193,21 @@ _OWN: dict[tuple[str, str], Function] = {
     ("numpy.linalg", "cond"): _condition,
     ("numpy.linalg", "eigh"): _hermitian("eigh"),
     ("numpy.linalg", "eigvalsh"): _hermitian("eigvalsh"),
-    ("numpy.linalg", "diagonal"): _viewing("numpy.linalg", "diagonal"),
-    ("numpy.linalg", "matrix_transpose"): ts.matrix_transpose,
+    ("numpy.linalg", "matrix_transpose"): sharing(ts.matrix_transpose),
     ("numpy.linalg", "matrix_power"): _viewing("numpy.linalg", "matrix_power", lambda n: n == 1),
     ("numpy.linalg", "multi_dot"): public("multi_dot")(
         lambda arrays: functools.reduce(ts.dot, arrays)
     ),
-    ("scipy.special", "psi"): lambda x: _find("scipy.special", "digamma")(x),
-    **{("scipy.special", name): getattr(ts, name) for name in ("cbrt", "exp2", "expm1", "log1p")},
 }
 
 
-def _spelling(module: str, name: str) -> str:
-    return f"{module.replace('numpy', 'np', 1)}.{name}"
-
-
-def _find(module: str, name: str) -> Function:
-    ours = importlib.import_module(_MODULES[module]) if module in _MODULES else None
-    if ours is None or name not in ours.__all__:
-        raise _refusal(
-            _spelling(module, name),
-            "tensmith has no such function, so it cannot take traced values; write it with "
-            "those that it has, or call it outside the traced function",
-        )
-    function: Function = getattr(ours, name)
-    return function
+def counterpart(module: str, name: str) -> Function:
+    """Return the function that does on traced values what theirs of this name does, or raise."""
+    if (module, name) not in spellings.ADAPTERS:
+        return _OWN.get((module, name)) or spellings.find(module, name)
+    if (adapter := spellings.ADAPTERS[module, name]) is None:
+        raise spellings.lacking(spellings.spelling(module, name))
+    return adapter
 
 
 @functools.lru_cache(1024)
@@ -261,18 +249,20 @@ def _call(spelling: str, ours: Function, args: Any, options: Mapping[str, Any]) 
     if not any(p.kind == p.VAR_KEYWORD for p in accepted.values()):
         for name in options:
             if name not in accepted:
-                raise _refusal(spelling, f"the option {name}= is not supported on traced values")
+                raise spellings.refusal(
+                    spelling, f"the option {name}= is not supported on traced values"
+                )
     return ours(*args, **options)
 
 
 def array_function(self: Any, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
     """Run a function such as `np.concatenate` or `np.linalg.solve` on traced arguments."""
     module, name = function.__module__, function.__name__
-    ours = _OWN.get((module, name)) or _find(module, name)
+    ours = counterpart(module, name)
     positional, options = _translate(function, ours, args, kwargs)
     out = options.pop("out", None)
-    result = _call(_spelling(module, name), ours, positional, options)
-    return result if out is None else _store_result(name, out, result)
+    result = _call(spellings.spelling(module, name), ours, positional, options)
+    return result if out is None else store_result(name, out, result)
 
 
 def _from_operator() -> bool:
@@ -283,10 +273,31 @@ def _from_operator() -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("BINARY_OP", "COMPARE_OP")
 
 
+def _warn_if_shared(target: np.ndarray[Any, Any]) -> None:
+    """Warn unless the NumPy array is freed on this line, as it is if no other name has it."""
+    line = source.caller()
+
+    def warn() -> None:
+        source.warn(
+            "this operator cannot put traced values in a NumPy array, so it only rebinds one "
+            "name, and others keep the old values; make the array with ts.zeros or ts.array",
+            line,
+        )
+
+    def freed() -> None:
+        if source.caller().location != line.location:
+            warn()
+
+    watch = weakref.finalize(target.base if type(target.base) is np.ndarray else target, freed)
+    watch.atexit = False
+    source.when_function_returns(lambda: watch.detach() and warn())
+
+
 def _rebound(ours: Function, target: Any, other: Any) -> Value:
     """Return what `target += other` would have put in the NumPy array `target`."""
     result = ours(target, other)
     check_holds(target, result)
+    _warn_if_shared(target)
     return ts.astype(ts.broadcast_to(result, target.shape), target.dtype)
 
 
@@ -304,13 +315,15 @@ def _call_ufunc(
         dtype = options.pop("dtype")
         inputs = inputs if np.dtype(dtype).kind == "b" else [ts.asarray(x, dtype) for x in inputs]
     if outs is None and where is not True:
-        raise _refusal(spelling, "where= without out= leaves elements undefined; use ts.where")
+        raise spellings.refusal(
+            spelling, "where= without out= leaves elements undefined; use ts.where"
+        )
     result = _call(spelling, ours, inputs, options)
     if outs is None:
         return result
     if len(outs) > 1:
-        raise _refusal(spelling, "several out= arrays are not supported; use the results")
-    return _store_result(name, outs[0], result, where)
+        raise spellings.refusal(spelling, "several out= arrays are not supported; use the results")
+    return store_result(name, outs[0], result, where)
 
 
 def _outer(ours: Function, a: Any, b: Any) -> Value:
@@ -330,7 +343,7 @@ def _ufunc_method(name: str, method: str, ours: Function) -> Function | None:
     if method == "reduce" and name in _REDUCTIONS:
         return functools.partial(getattr(ts, _REDUCTIONS[name]), axis=0)
     if method == "reduce" and name == "logaddexp":
-        return functools.partial(_find("scipy.special", "logsumexp"), axis=0)
+        return functools.partial(spellings.find("scipy.special", "logsumexp"), axis=0)
     if method == "accumulate" and not _REDUCTIONS.get(name, "nan").startswith("nan"):
         return public(f"{name}.accumulate")(functools.partial(_accumulate, _REDUCTIONS[name]))
     if method == "at" and name in _UPDATES:
@@ -357,15 +370,15 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options
         m for m in ("numpy", "scipy.special") if getattr(sys.modules.get(m), name, None) is ufunc
     ]
     module = owners[0] if owners else "ufunc"
-    ours, spelling = _OWN.get((module, name)) or _find(module, name), _spelling(module, name)
+    ours, spelling = counterpart(module, name), spellings.spelling(module, name)
     if method == "__call__":
         return _call_ufunc(name, spelling, ours, inputs, options)
     function = _ufunc_method(name, method, ours)
     if function is None:
-        raise _refusal(
+        raise spellings.refusal(
             f"{spelling}.{method}", "this is not supported on traced values; use ts.scan"
         )
     outs = options.pop("out", None)
     options = {k: v for k, v in options.items() if k == "axis" or v is not None}
     result = _call(f"{spelling}.{method}", function, inputs, options)
-    return result if outs is None else _store_result(name, outs[0], result)
+    return result if outs is None else store_result(name, outs[0], result)

@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from tensmith.frontend import source
-from tensmith.frontend.aliasing import fresh, mark_view
+from tensmith.frontend.aliasing import fresh
+from tensmith.frontend.ops.views import mark_rearranged
 from tensmith.frontend.tracing import Tracer
 
 P = ParamSpec("P")
@@ -24,18 +25,34 @@ def _owned(result: Any) -> Any:
     return result
 
 
-def _mark_views(result: Any, bases: tuple[Any, ...]) -> None:
-    parts = result if isinstance(result, (tuple, list)) else [result]
-    paired = len(bases) == len(parts) and all(isinstance(base, Tracer) for base in bases[1:])
+def _parts(result: Any) -> Any:
+    return result if isinstance(result, (tuple, list)) else [result]
+
+
+def _mark_views(
+    name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
+) -> None:
+    """Tie each result to the argument in its place, or else to the first."""
+    given = {**dict(enumerate(args)), **kwargs}
+    keys, parts = list(given), _parts(result)
+    paired = len(keys) == len(parts) and all(isinstance(given[key], Tracer) for key in keys[1:])
+
+    def get(i: int, key: int | str, whole: Any) -> Any:
+        now = {**given, key: whole}
+        again = function(*(now[n] for n in range(len(args))), **{k: now[k] for k in kwargs})
+        return _parts(again)[i]
+
     for i, part in enumerate(parts):
-        own = i < len(bases) and (paired or isinstance(bases[i], Tracer))
-        mark_view(part, bases[i if own else 0])
+        own = i < len(keys) and (paired or isinstance(given[keys[i]], Tracer))
+        key = keys[i if own else 0]
+        mark_rearranged(name, part, given[key], functools.partial(get, i, key))
 
 
 def array_function(name: str, *, view: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Do what `operation` does, and make each result `fresh`.
 
-    `view` says that NumPy's function of this name may return a view of its argument.
+    `view` says that NumPy's function of this name may return a view of its argument. Ours
+    returns a copy, compiled or not, and `sharing` gives the variant for NumPy's spellings.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -54,17 +71,22 @@ def array_function(name: str, *, view: bool = False) -> Callable[[Callable[P, R]
             typed_by_user = source.current.source is None
             result = named(*args, **kwargs)
             if typed_by_user and kwargs.get("copy") is not True:
-                _mark_views(result, args or tuple(kwargs.values()))
+                _mark_views(name, function, result, args, kwargs)
             return result
 
-        vars(viewing)["makes_view"] = True
-        return viewing
+        vars(named)["sharing"] = viewing
+        return named
 
     return decorate
 
 
+def sharing(function: Callable[P, R]) -> Callable[P, R]:
+    """Return a function as NumPy has it: with results that are views, where NumPy's are."""
+    return getattr(function, "sharing", function)
+
+
 def renamed(name: str, function: Callable[P, R]) -> Callable[P, R]:
     """Return `function` under another spelling, which its errors then use."""
-    other = array_function(name, view=hasattr(function, "makes_view"))(function)
+    other = array_function(name, view=hasattr(function, "sharing"))(function)
     other.__name__ = other.__qualname__ = name
     return other

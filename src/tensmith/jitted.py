@@ -14,17 +14,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tensmith import pickling
+from tensmith import pickling, updates
 from tensmith.arguments import Parameters, Spec, Static, as_leaf, gather_other
 from tensmith.errors import ArgumentError, TensmithError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import source, tracing, trees
 from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.control.custom import drop_rules
-from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.graph import Graph, Source, Type
 from tensmith.frontend.ops.promotion import as_value, is_weak
+from tensmith.frontend.ops.views import line_that_needs_c_order
 from tensmith.frontend.sizes import Dim
-from tensmith.frontend.tracing import Closure, Tracer, Value, current_scope, type_of
+from tensmith.frontend.tracing import Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
 from tensmith.narrowing import with_range_checks
 from tensmith.runtime import nesting
@@ -32,12 +33,13 @@ from tensmith.runtime.binding import (
     WEAK_DTYPES,
     ArgumentBinder,
     Gathered,
+    Nester,
     Runner,
-    Shortcut,
     gather,
     remember,
     same_types,
 )
+from tensmith.runtime.inplace import Writes, are_unconverted, run_in_place
 from tensmith.runtime.signature import Array, Input, convert
 
 if TYPE_CHECKING:
@@ -56,6 +58,35 @@ class _FlatCall(NamedTuple):
         return list(trees.unflatten(self.treedef, leaves))
 
 
+class _Trace(NamedTuple):
+    """A traced call. The graph takes what it `captured`, then the arguments that are not static."""
+
+    graph: Graph
+    captured: list[Value]
+    treedef: TreeDef
+    writes: Writes | None
+    needs_c_order: Source | None
+
+
+class _Compiled(NamedTuple):
+    """The code of a trace. `names` are those of its inputs."""
+
+    code: Runner
+    nest: Nester
+    names: list[str]
+    writes: Writes | None
+    needs_c_order: Source | None
+
+    def run(self, arrays: Sequence[Array], given: Sequence[Any] | None = None) -> list[Array]:
+        """Run on `arrays`, which were made from what the caller has `given`, or are that."""
+        given = arrays if given is None else given
+        if self.needs_c_order is not None:
+            updates.check_c_order(self.needs_c_order, self.names, given)
+        if self.writes is None:
+            return self.code(arrays)
+        return run_in_place(self.code, self.writes, self.names, arrays, given)
+
+
 class Jitted(ArgumentBinder):
     """What `jit` returns: a function that compiles itself when it is called."""
 
@@ -69,20 +100,27 @@ class Jitted(ArgumentBinder):
         static_argnums: int | Iterable[int],
         static_argnames: str | Iterable[str],
         check: bool,
+        inplace: bool | None = None,
+        convert: bool = True,
     ) -> None:
         if not callable(function):
             raise ArgumentError(f"expected a function, and got a {type(function).__name__}")
-        self.__setstate__((function, Parameters(function, static_argnums, static_argnames), check))
+        if inplace not in (None, False, True):
+            raise ArgumentError(f"inplace must be True or False, not {inplace!r}")
+        parameters = Parameters(function, static_argnums, static_argnames)
+        self.__setstate__((function, parameters, check, inplace, convert))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._function, self._parameters, self._check
+        return self._function, self._parameters, self._check, self._inplace, self._convert
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__init__()
-        self._function, self._parameters, self._check = state
+        self._function, self._parameters, self._check, *options = state
+        self._inplace, self._convert = options or (None, True)
+        self._has_warned = False
         self.__name__ = self.__qualname__ = type(self._function).__name__
         functools.update_wrapper(self, self._function, updated=())
-        self._traces: dict[tuple[Any, ...], Shortcut] = {}
+        self._traces: dict[tuple[Any, ...], _Compiled] = {}
         self._last: dict[str, str] | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -144,52 +182,68 @@ class Jitted(ArgumentBinder):
         leaves = [self._converted(call, i) for i in range(len(call.leaves))]
         arrays = [leaf for leaf in leaves if not isinstance(leaf, Static)]
         kinds = [
-            leaf if isinstance(leaf, Static) else (leaf.shape, leaf.dtype, is_weak(given))
+            leaf if isinstance(leaf, Static) else (leaf.shape, leaf.dtype, *self._manner(given))
             for leaf, given in zip(leaves, call.leaves, strict=True)
         ]
         key = call.keywords, call.treedef, *kinds
         found = self._traces.get(key)
         if found is None:
-            (graph, captured), treedef = self._trace(call, leaves)
-            if captured:
-                return trees.unflatten(treedef, inline_call(graph, [*captured, *arrays]))
-            found = self._runner(graph, call, leaves), result_builder(treedef)
+            trace = self._trace(call, leaves)
+            if trace.captured:
+                return _inlined(trace, call, leaves)
+            found = self._compile(trace, call, leaves)
             remember(self._traces, key, found)
+        given = _not_static(call.leaves, leaves)
         if gathered is not None and same_types(gathered.arrays, arrays):
-            remember(self._shortcuts, gathered.key, found)
-        run, nest = found
-        return nest(run(arrays))
+            if found.writes is None and found.needs_c_order is None:
+                remember(self._shortcuts, gathered.key, (found.code, found.nest))
+            elif are_unconverted(gathered.arrays, given):
+                remember(self._shortcuts, gathered.key, (found.run, found.nest))
+        return found.nest(found.run(arrays, given))
 
-    def _trace(self, call: _FlatCall, leaves: Sequence[Any]) -> tuple[Closure, TreeDef]:
+    def _manner(self, given: Any) -> tuple[bool, bool]:
+        """Tell whether an argument is weak, and whether its updates are to reach the caller."""
+        is_scalar = np.isscalar(given) or getattr(given, "is_scalar", False)
+        return is_weak(given), bool(self._inplace) and not is_scalar and not is_weak(given)
+
+    def _trace(self, call: _FlatCall, leaves: Sequence[Any]) -> _Trace:
         """Trace the function. Each leaf is a `Static`, a `Spec` or a value."""
         self._parameters.check_call(call.positional, call.keywords)
         traced = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, Static)]
-        treedefs = []
+        found: list[tuple[TreeDef, Writes | None, Source | None]] = []
 
         def run(*inputs: Tracer) -> list[Value]:
             given = [leaf.value if isinstance(leaf, Static) else None for leaf in leaves]
+            arguments = updates.Arguments(lambda place: self._names(call)[traced[place]])
             for i, input in zip(traced, inputs, strict=True):
-                input.weak = is_weak(call.leaves[i])
+                input.weak, is_written_back = self._manner(call.leaves[i])
+                arguments.add(input, is_written_back)
                 given[i] = input
             values = call.nested(given)
             kwargs = dict(zip(call.keywords, values[call.positional :], strict=True))
             result = source.call_user(self._function, *values[: call.positional], **kwargs)
             outputs, treedef = result_leaves(result, f"the result of {self.__name__}")
-            treedefs.append(treedef)
+            writes = None
+            if self._inplace:
+                outputs, writes = arguments.with_final_values(outputs)
+            elif self._inplace is None and not self._has_warned:
+                self._has_warned = arguments.warn_of_lost_update(outputs)
+            for output in filter(lambda x: isinstance(x, Tracer), outputs):
+                output.read()
+            found.append((treedef, writes, line_that_needs_c_order()))
             return outputs
 
-        return tracing.trace(run, [_type_of(leaves[i]) for i in traced]), treedefs[0]
+        return _Trace(*tracing.trace(run, [_type_of(leaves[i]) for i in traced]), *found[0])
 
     def _inline(self, call: _FlatCall) -> Any:
         leaves = [
             as_value(leaf) if isinstance(leaf, (Tracer, Dim)) else self._converted(call, i)
             for i, leaf in enumerate(call.leaves)
         ]
-        (graph, captured), treedef = self._trace(call, leaves)
-        values = [leaf for leaf in leaves if not isinstance(leaf, Static)]
-        return trees.unflatten(treedef, inline_call(graph, [*captured, *values]))
+        return _inlined(self._trace(call, leaves), call, leaves)
 
-    def _runner(self, graph: Graph, call: _FlatCall, leaves: Sequence[Any]) -> Runner:
+    def _compile(self, trace: _Trace, call: _FlatCall, leaves: Sequence[Any]) -> _Compiled:
+        graph = trace.graph
         arguments = list(zip(self._names(call), call.leaves, leaves, strict=True))
         if self._check:
             from tensmith.frontend.api.checking import run_checked, with_checks
@@ -201,7 +255,9 @@ class Jitted(ArgumentBinder):
             run = Executable(graph, self.__name__, _reason(last, kinds)).run
         traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
         integers = {i: name for i, (name, given) in enumerate(traced) if type(given) is int}
-        return with_range_checks(run, graph, integers) if integers else run
+        run = with_range_checks(run, graph, integers) if integers else run
+        nest, names = result_builder(trace.treedef), [name for name, _ in traced]
+        return _Compiled(run, nest, names, trace.writes, trace.needs_c_order)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the function as a `Program`. Each array is given as a `Spec` or an example.
@@ -219,8 +275,8 @@ class Jitted(ArgumentBinder):
             leaf if isinstance(leaf, (Spec, Tracer)) else self._converted(call, i)
             for i, leaf in enumerate(call.leaves)
         ]
-        (graph, captured), treedef = self._trace(call, leaves)
-        if captured:
+        trace = self._trace(call, leaves)
+        if trace.captured:
             raise TraceError(
                 f"{self.__name__} closes over a placeholder or a traced value, which a Program "
                 "could not be given; pass that value as an argument"
@@ -239,7 +295,9 @@ class Jitted(ArgumentBinder):
             for root, tree in zip(roots, call.nested(marks), strict=True)
             if not (tree is None or tree is ... or isinstance(tree, str))
         }
-        return Program.from_graph(graph, inputs, parameters, treedef, self.__name__)
+        return Program.from_graph(
+            trace.graph, inputs, parameters, trace.treedef, self.__name__, writes=trace.writes
+        )
 
 
 class _Method:
@@ -275,6 +333,17 @@ class _Method:
         return self.__func__.trace(self._first(), *args, **kwargs)
 
 
+def _not_static(items: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    return [x for x, leaf in zip(items, leaves, strict=True) if not isinstance(leaf, Static)]
+
+
+def _inlined(trace: _Trace, call: _FlatCall, leaves: Sequence[Any]) -> Any:
+    """Make a call part of the open trace."""
+    outputs = inline_call(trace.graph, [*trace.captured, *_not_static(leaves, leaves)])
+    results = updates.write_back(trace.writes, _not_static(call.leaves, leaves), outputs)
+    return trees.unflatten(trace.treedef, results)
+
+
 def _type_of(leaf: Any) -> Type:
     return leaf.type if isinstance(leaf, Spec) else type_of(leaf)
 
@@ -303,6 +372,9 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     check: bool = False,
+    *,
+    inplace: bool | None = None,
+    convert: bool = True,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -310,6 +382,8 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     check: bool = False,
+    inplace: bool | None = None,
+    convert: bool = True,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 @source.operation("jit", "reading its options")
 def jit(
@@ -317,11 +391,18 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     check: bool = False,
+    *,
+    inplace: bool | None = None,
+    convert: bool = True,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile `f` on its first call, once for each set of shapes and dtypes. Also a decorator.
 
     A static argument reaches `f` as it is, and each new value compiles again. With `check`, the
     graph runs uncompiled, and raises at the line of the first bad index or NaN.
+
+    With `inplace=True`, what `f` writes to its arguments reaches the caller's arrays. Otherwise
+    those never change, and unless `inplace=False` says so, a lost update gives a warning. With
+    `convert=False`, Python's `if`, `while` and `for` cannot take traced values.
 
     >>> @ts.jit(static_argnames="power")
     ... def moment(x, power):
@@ -330,5 +411,7 @@ def jit(
     array(5.)
     """
     if f is None:
-        return lambda f: jit(f, static_argnums, static_argnames, check)
-    return Jitted(f, static_argnums, static_argnames, check)
+        return lambda f: jit(
+            f, static_argnums, static_argnames, check, inplace=inplace, convert=convert
+        )
+    return Jitted(f, static_argnums, static_argnames, check, inplace, convert)

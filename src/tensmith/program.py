@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensmith import pickling
+from tensmith import pickling, updates
 from tensmith.arguments import Spec
 from tensmith.errors import DTypeError, InputError, ShapeError, TraceError
 from tensmith.executable import Executable
@@ -31,6 +31,7 @@ from tensmith.frontend.trees import TreeDef
 from tensmith.runtime import nesting
 from tensmith.runtime.binding import Runner, remember
 from tensmith.runtime.function import Function, Prepared
+from tensmith.runtime.inplace import Writes
 from tensmith.runtime.signature import Input, Signature, convert, show_name
 from tensmith.runtime.sizes import show_values
 
@@ -141,22 +142,25 @@ class Program(Function):
         parameters: dict[str, Any],
         treedef: TreeDef,
         name: str,
+        *,
+        writes: Writes | None = None,
     ) -> Program:
         """Wrap a graph. `parameters` are trees that hold the `Position` of each input."""
         program = object.__new__(cls)
-        program.__setstate__((graph.pruned(), inputs, parameters, treedef, name))
+        program.__setstate__((graph.pruned(), inputs, parameters, treedef, name, writes))
         return program
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.graph, self.inputs, self._parameters, self._treedef, self.__name__
+        return self.graph, self.inputs, self._parameters, self._treedef, self.__name__, self.writes
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.graph, inputs, self._parameters, self._treedef, self.__name__ = state
+        self.graph, inputs, self._parameters, self._treedef, self.__name__, *writes = state
         groups = [name for name, tree in self._parameters.items() if nesting.is_container(tree)]
         for name, count in collections.Counter([*groups, *(x.name for x in inputs)]).items():
             if count > 1:
                 raise InputError(f"two inputs are named {name!r}; give each its own name")
-        super().__init__(_signature(inputs, self._parameters), result_builder(self._treedef))
+        signature = _signature(inputs, self._parameters)
+        super().__init__(signature, result_builder(self._treedef), *writes)
         for name in self.graph.size_names():
             if name not in self.signature.symbols:
                 raise ShapeError(
@@ -169,7 +173,7 @@ class Program(Function):
         return pickling.reduce_by_value(self)
 
     def __repr__(self) -> str:
-        results = ", ".join(map(str, self.graph.output_types))
+        results = ", ".join(map(str, self._results.output_types))
         return f"Program{self.signature} -> ({results})"
 
     def __str__(self) -> str:
@@ -177,9 +181,17 @@ class Program(Function):
         return "\n".join([repr(self), *itertools.islice(lines, 1, None)])
 
     @property
+    def _results(self) -> Graph:
+        """The graph without the outputs that only update inputs. Derivatives are of this."""
+        graph = self.graph
+        if self.writes is None:
+            return graph
+        return Graph(graph.inputs, graph.nodes, graph.outputs[: self.writes.num_results]).pruned()
+
+    @property
     def result_skeleton(self) -> Any:
         """The nesting of the results, with the position of each in place of it."""
-        positions = map(nesting.Position, range(len(self.graph.outputs)))
+        positions = map(nesting.Position, range(self._treedef.num_leaves))
         return nesting.skeleton_of(trees.unflatten(self._treedef, positions))
 
     def specialised(self, values: Mapping[str, Any]) -> Graph:
@@ -211,7 +223,7 @@ class Program(Function):
                 raise ShapeError(
                     f"the input {input.name!r} must have the shape {wanted.shape}; got {shape}"
                 )
-        return self._nest(inline_call(graph, arguments))
+        return self._nest(updates.write_back(self.writes, values, inline_call(graph, arguments)))
 
     def prepare(self, /, dynamic: bool | int = False, **sizes: int) -> Prepared:
         """Compile for these sizes now, and return the function that takes them.
@@ -271,8 +283,8 @@ class Program(Function):
         """Return the graph from the inputs and a seed for each inexact result to the cotangents."""
         positions, treedef = self._positions(wrt)
         varied = [i in positions for i in range(len(self.inputs))]
-        seeded = list(map(is_inexact, self.graph.output_types))
-        graph = vjp_graph(self.graph, varied, seeded)
+        seeded = list(map(is_inexact, self._results.output_types))
+        graph = vjp_graph(self._results, varied, seeded)
         cotangents = dict(zip(sorted(positions), graph.outputs[len(seeded) :], strict=True))
         return Graph(graph.inputs, graph.nodes, [cotangents[i] for i in positions]), treedef
 
@@ -289,7 +301,7 @@ class Program(Function):
         >>> ts.Program(ts.sum(x**2)).grad("x")([1.0, 2.0])
         array([2., 4.])
         """
-        types = self.graph.output_types
+        types = self._results.output_types
         if len(types) != 1 or types[0].shape or types[0].dtype.kind != "f":
             error = DTypeError if len(types) == 1 and not types[0].shape else ShapeError
             raise error(
@@ -313,7 +325,7 @@ class Program(Function):
         >>> ts.Program(x**2).vjp("x")(x=[1.0, 2.0], seed=[1.0, 10.0])
         array([ 2., 40.])
         """
-        types = self.graph.output_types
+        types = self._results.output_types
         inexact = {i: type for i, type in enumerate(types) if is_inexact(type)}
         if not inexact:
             raise DTypeError(f"no result has a derivative, since they are {types}")
@@ -339,8 +351,9 @@ class Program(Function):
         types = self.graph.input_types
         tangents = [make_input(f"{prefix}{self.inputs[i].name}", types[i]) for i in positions]
         self._check_free([tangent.name for tangent in tangents], "pass another prefix")
-        count, results = len(types), len(self.graph.outputs)
-        graph = jvp_graph(self.graph, [i in positions for i in range(count)], [True] * results)[0]
+        count, results = len(types), self._treedef.num_leaves
+        varied = [i in positions for i in range(count)]
+        graph = jvp_graph(self._results, varied, [True] * results)[0]
         given = dict(zip(sorted(positions), graph.inputs[count:], strict=True))
         inputs = [*graph.inputs[:count], *(given[i] for i in positions)]
         graph = Graph(inputs, graph.nodes, graph.outputs[results:])

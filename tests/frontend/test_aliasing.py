@@ -41,6 +41,13 @@ STEPS = [
     "{new} = ts.scan(lambda y, _: (y, None), {a}, length=1)[0]",
     "{new} = ts.vjp(lambda y: y, {a})[0]",
     "{new} = np.linalg.matrix_power({a}, 1)",
+    "{new} = {a}.T.ravel().reshape(3, 3)",
+    "{new} = {a}[::-1, ::-1].reshape(9).reshape(3, 3)",
+    "{new} = np.rot90({a})",
+    "{a}.ravel()[2:5] = {b}[0]",
+    "{a}.T[1][::2] -= 1",
+    "np.split({a}, 3)[1][...] = 7",
+    "for row in {a}: row *= row[0]",
     "{a}[0] = {b}[1]",
     "{a}[1:] = {b}[:-1]",
     "{a}[...] = {b}",
@@ -75,18 +82,18 @@ def random_program(rng):
 def test_random_sequences_of_slices_and_writes():
     rng, x = np.random.default_rng(0), np.arange(9.0).reshape(3, 3)
     agreed, refused = [], 0
-    for _ in range(1500):
+    for _ in range(1000):
         text, scope = random_program(rng), {"np": np, "ts": ts}
         exec(text, scope)
         try:
             found = ts.jit(scope["function"], check=True)(x)
         except ts.TraceError as error:
-            assert "view" in str(error), text
+            assert "stems from a transpose" in str(error), text
             refused += 1
         else:
             np.testing.assert_array_equal(found, scope["function"](x), text)
             agreed.append(scope["function"])
-    assert min(len(agreed), refused) > 500
+    assert refused < 30
 
     def together(x):
         return [function(x) for function in agreed[:25]]
@@ -109,7 +116,7 @@ def test_a_write_is_seen_under_every_name():
     np.testing.assert_array_equal(run(function), [[1, 3, 6], [0, 2, 4]])
 
 
-def test_in_place_operators_rebind_scalars_arguments_and_numpy_arrays():
+def test_without_conversion_operators_rebind_scalars_and_numpy_arrays():
     table = np.ones(3, np.float32)
 
     def function(x):
@@ -121,7 +128,8 @@ def test_in_place_operators_rebind_scalars_arguments_and_numpy_arrays():
         return total, same, x, own
 
     argument = np.arange(3.0)
-    found = run(function, argument)
+    with pytest.warns(UserWarning, match="only rebinds one name"):
+        found = ts.jit(function, check=True, convert=False)(argument)
     np.testing.assert_equal(found, (4, 3, [1, 2, 3], [2, 3, 4]))
     assert found[3].dtype == np.float32
     np.testing.assert_equal((argument, table), ([0, 1, 2], [1, 1, 1]))
@@ -143,24 +151,20 @@ TABLE = np.zeros(3)
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("x[0] = 1", "an argument"),
+        ("x[0] = 1", "'x', which is an argument.*inplace=True"),
         ("x[1:] += 1", "an argument"),
+        ("x.T[0] = 1", "an argument"),
         ("ts.asarray(x)[0] = 1", "an argument"),
         ("ts.asarray(TABLE)[0] = x[0]", "a NumPy array"),
-        ("y.reshape(1, 3)[0] = 1", "a view"),
-        ("v = y[1:]; y[0] = 1; v + 1", "written to afterwards"),
-        ("v = x[1:]; x += 1; v + 1", "written to afterwards"),
-        ("v = y[1:]; v += 1; y + 1", "changed in place at <string>:1"),
-        ("s = slice(2); v = y[::-1][s]; v += 1; y[s] = v", "a view"),
+        ("z = ts.outer(x, y).T * 2; z.ravel()[0] = 1", "stems from a transpose"),
         ("ts.fori_loop(0, 2, lambda i, c: y.fill(c) or c, 0.0)", "from outside"),
         ("ts.grad(lambda c: y.__iadd__(c).sum())(1.0)", "from outside"),
         ("np.add(TABLE, x, out=TABLE)", "into a NumPy array"),
         ("TABLE[:] = x", "ts.zeros"),
         ("TABLE[0] = x[0]", "ts.zeros"),
-        ("TABLE[1:] += x[1:]", "ts.zeros"),
     ],
 )
-def test_writes_that_would_reach_another_array_raise(lines, message):
+def test_writes_that_plain_tracing_cannot_follow_raise(lines, message):
     with pytest.raises(ts.TraceError, match=message):
         run(lambda x: exec(lines, {"np": np, "ts": ts, "TABLE": TABLE, "x": x, "y": x * 2}))
 

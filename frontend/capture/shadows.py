@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def writable(array: Any) -> Any:
+    return array
