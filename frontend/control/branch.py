@@ -6,7 +6,9 @@ that do not take it: no NaN in a derivative, no effect, and no loop that would n
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,7 @@ from tensmith.frontend.tracing import (
 )
 from tensmith.frontend.transforms.batching import add_batch, run_batched, vectorise
 from tensmith.frontend.transforms.bodies import Layout
+from tensmith.frontend.transforms.costs import graph_cost
 from tensmith.frontend.transforms.effects import switchable
 from tensmith.frontend.transforms.forward import is_inexact, jvp_graph
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
@@ -57,12 +60,27 @@ _KEEP_ZEROS = frozenset(
     "dynamic_update_slice gather scatter reduce argreduce cumulative argsort sort searchsorted "
     "cond scan checkpoint map".split()
 )
+# About eight elementary functions.
+_LIGHT_COST = 250
 
 # The identity on values that only fill idle lanes. Unlike `stop_gradient` it can be transposed, to
 # zero, since the operands of a branch may themselves be tangents.
 filler_p = define(
     "filler", lambda x: x, ANY, None, lambda cotangent, x: [None], expansion=identity, cost=0
 )
+
+
+may_be_reversed = contextvars.ContextVar("may_be_reversed", default=True)
+
+
+@contextlib.contextmanager
+def never_reversed() -> Iterator[None]:
+    """Promise that nothing which is batched here will be differentiated. That saves guards."""
+    token = may_be_reversed.set(False)
+    try:
+        yield
+    finally:
+        may_be_reversed.reset(token)
 
 
 def check_types(found: Sequence[Type], expected: Sequence[Type], what: str) -> None:
@@ -175,6 +193,12 @@ def padded_lanes(x: Value) -> Value:
     return concatenate([x, full((1, *type.shape[1:]), 0, type.dtype)], 0)
 
 
+def is_light(branch: Graph) -> bool:
+    """Tell whether it is better to run a branch for all lanes than to ask if any takes it."""
+    endless = any(node.primitive.name == "while" for node in branch.walk())
+    return not endless and graph_cost(branch) <= _LIGHT_COST
+
+
 def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -> list[Value]:
     """Run a branch on the whole batch, for the sake of the lanes in `mask`."""
     size = type_of(mask).shape[0]
@@ -197,7 +221,7 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
         pairs = zip(arguments, batched, strict=True)
         return run(mask, *[guard(x) if has else x for x, has in pairs])
 
-    if names <= _KEEP_ZEROS:
+    if names <= _KEEP_ZEROS or not may_be_reversed.get() and is_light(branch):
         return run(mask, *operands)
     read = {var for node in branch.nodes for var in node.operands}
     shared = [var for var in others(branch.inputs, batched) if var in read]

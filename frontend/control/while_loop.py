@@ -7,9 +7,6 @@ and without one it leaves the loop to `reversal`.
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,17 +39,6 @@ from tensmith.frontend.transforms.reverse import is_linear, nonlinear_use
 from tensmith.frontend.transforms.subgraphs import call, extract
 
 Bound = Size | None
-_may_be_reversed = contextvars.ContextVar("may_be_reversed", default=True)
-
-
-@contextlib.contextmanager
-def never_reversed() -> Iterator[None]:
-    """Promise that no loop which is batched here will be differentiated. That saves guards."""
-    token = _may_be_reversed.set(False)
-    try:
-        yield
-    finally:
-        _may_be_reversed.reset(token)
 
 
 def _type(*types: Type, cond: Graph, body: Graph, num_consts: int, max_steps: Bound) -> list[Type]:
@@ -194,7 +180,7 @@ def _batch(
         lambda go, *xs: branch.cond(e.convert(go, np.int64), *xs, branches=(idle, body)),
         [*cond.output_types, *body.input_types],
     )
-    exposed = _may_be_reversed.get() or any(node.primitive is while_p for node in body.walk())
+    exposed = branch.may_be_reversed.get() or any(node.primitive is while_p for node in body.walk())
 
     def advance(*arguments: Value) -> list[Value]:
         consts, carry, (active,) = cut(arguments, num_consts, len(have))

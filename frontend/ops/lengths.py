@@ -23,8 +23,8 @@ def _open_scope() -> Scope:
     if scope is None:
         raise TraceError(
             "a length that depends on a placeholder's values exists only inside a function; "
-            "put this code into one under ts.jit, or keep the shape fixed with ts.dynamic_slice "
-            "or ts.where(mask, x, other)"
+            "put this code into one under ts.jit, or keep the shape fixed with ts.dynamic_slice, "
+            "ts.where(mask, x, other) or static_argnums"
         )
     return scope
 

@@ -17,6 +17,7 @@ from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.indexing import take, take_along_axis
 from tensmith.frontend.ops.joining import stack
+from tensmith.frontend.ops.lengths import true_positions
 from tensmith.frontend.ops.manipulation import expand_dims, flip, part, ravel, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
@@ -296,12 +297,20 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: Any = 0) -> Val
     return scatter(full((length,), 0, dtype_of(amounts)), amounts, index, mode="add")
 
 
+def _traced_nonzero(mask: Value) -> tuple[Value, ...]:
+    flat, indices = true_positions(mask), []
+    for size in reversed(shape_of(mask)[1:]):
+        flat, index = e.divmod(flat, size)
+        indices.append(index)
+    return flat, *reversed(indices)
+
+
 @array_function("nonzero")
 def nonzero(x: ArrayLike, /, *, size: Any = None, fill_value: Any = None) -> tuple[Value, ...]:
     """Return, for each axis, the indices of the elements that are not zero.
 
-    A traced `x` needs the `size` of the result, which is cut to it or padded with `fill_value`:
-    one integer, or one for each axis. The default is 0.
+    To return those of a traced `x` from a function, give their `size`. They are cut to it, or
+    padded with `fill_value`: one integer, or one for each axis. The default is 0.
 
     >>> ts.nonzero([0, 3, 4])
     (array([1, 2]),)
@@ -311,7 +320,8 @@ def nonzero(x: ArrayLike, /, *, size: Any = None, fill_value: Any = None) -> tup
     value = as_value(x)
     check_rank(value, 1)
     if size is None:
-        return np.nonzero(known_values(x, "pass size= to ts.nonzero, or use ts.where(mask, a, b)"))
+        known = concrete(value)
+        return _traced_nonzero(cast(value, np.bool_)) if known is None else np.nonzero(known)
     fills = as_tuple(0 if fill_value is None else fill_value)
     if len(fills) not in (1, value.ndim):
         raise ArgumentError(f"fill_value has {len(fills)} entries for {value.ndim} axes")

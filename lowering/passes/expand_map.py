@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensmith.frontend import sizes
+from tensmith.frontend.control.branch import never_reversed
 from tensmith.frontend.control.checkpoint_map import whole_batch
 from tensmith.frontend.control.scan import scan
-from tensmith.frontend.control.while_loop import never_reversed
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.primitives.shape import iota, reshape, slice_axis
