@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,17 @@ def _dot_general(operation: Operation) -> Value:
     shared = dict(zip(b_batch + b_summed, a_batch + a_summed, strict=True))
     b_axes = [shared[axis] if axis in shared else next(fresh) for axis in range(type_of(b).ndim)]
     out_axes = [*a_batch, *(x for x in (*a_axes, *b_axes) if x not in shared.values())]
-    # Products are summed in the result's dtype, unless that would lose some of an operand.
+    return multiplied_as(dtype, a, b, lambda a, b: dot(a, b, a_axes, b_axes, out_axes))
+
+
+def multiplied_as(
+    dtype: np.dtype[Any], a: Value, b: Value, multiply: Callable[[Value, Value], Value]
+) -> Value:
+    """Sum products in the result's dtype, unless that would lose some of an operand."""
     working = np.result_type(type_of(a).dtype, type_of(b).dtype, dtype)
     if working.kind == "b" or dtype.kind in "iu" and type_of(a).dtype.kind in "biu":
         working = np.dtype(np.int64) if dtype.kind == "b" else dtype
-    product = dot(e.convert(a, working), e.convert(b, working), a_axes, b_axes, out_axes)
+    product = multiply(e.convert(a, working), e.convert(b, working))
     return e.convert(product if dtype.kind == "c" else e.real(product), dtype)
 
 

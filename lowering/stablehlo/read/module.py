@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import importlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensmith.errors import StableHLOError, TensmithError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.tracing import Value
 from tensmith.lowering.stablehlo.read import combining, control, elementwise, moving  # noqa: F401
 from tensmith.lowering.stablehlo.read.attributes import read_source
-from tensmith.lowering.stablehlo.read.parsing import Parsed
+from tensmith.lowering.stablehlo.read.parsing import Mlir, Parsed
 from tensmith.lowering.stablehlo.read.rules import Table, reads, reads_composite, reads_custom_call
-from tensmith.lowering.stablehlo.read.walk import Operation, Reader
+from tensmith.lowering.stablehlo.read.walk import Operation, Reader, Rule
 
 _FOREIGN = "tensmith.lowering.stablehlo.read.foreign"
+# How a rule fails on operands or attributes of the wrong number or kind.
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Function(NamedTuple):
@@ -39,7 +42,13 @@ def _by_any_rule(table: Table, name: str, operation: Operation) -> Any:
 
 
 def _apply(operation: Operation) -> Any:
-    results = _by_any_rule(reads, operation.name, operation)
+    try:
+        results = _by_any_rule(reads, operation.name, operation)
+    except TensmithError:
+        raise
+    except _MALFORMED as error:
+        # MLIR verifies nothing of a custom call or a composite, and little where a size is `?`.
+        raise StableHLOError("its operands or attributes are not what it takes") from error
     if results is NotImplemented:
         known = operation.name in reads.rules
         raise StableHLOError(f"this {'form of the ' * known}operation is not supported")
@@ -63,10 +72,36 @@ def _custom_call(operation: Operation) -> Any:
     return results
 
 
+def _is_token(parameter: Mlir) -> bool:
+    return str(parameter.type) == "!stablehlo.token"
+
+
+def input_parameters(reader: Reader, function: str) -> list[Mlir]:
+    """List a function's arguments but for tokens, which only order effects and hold no data."""
+    return [parameter for parameter in reader.parameters(function) if not _is_token(parameter)]
+
+
+def _flat(results: Sequence[Any]) -> Iterator[Value]:
+    """Yield the tensors among some results, those inside tuples too. A token is an empty tuple."""
+    for result in results:
+        yield from _flat(result) if isinstance(result, tuple) else [result]
+
+
+def read_function(reader: Reader, function: str, types: Sequence[Type]) -> Graph:
+    """Read a function, for inputs of these types."""
+
+    def flat_call(*inputs: Value) -> Iterator[Value]:
+        given = iter(inputs)
+        arguments = [() if _is_token(x) else next(given) for x in reader.parameters(function)]
+        return _flat(reader.call(function, arguments))
+
+    return reader.traced(flat_call, types).graph
+
+
 def declared_inputs(reader: Reader, function: str) -> list[Type]:
     """Return the types of a function's inputs. Each `?` is a size of its own: d0, d1, ..."""
     fresh = (sizes.symbol(f"d{i}") for i in itertools.count())
-    declared = map(reader.tensor_type, reader.parameters(function))
+    declared = map(reader.tensor_type, input_parameters(reader, function))
     return [
         Type([next(fresh) if size is None else size for size in shape], dtype)
         for shape, dtype in declared
@@ -79,22 +114,29 @@ def read_module(
     *,
     label: str = "the text",
     inputs: Callable[[Reader, str], Sequence[Type]] = declared_inputs,
+    custom_calls: Mapping[str, Rule] | None = None,
 ) -> Function:
     """Read one function of a module, with all that it calls inlined.
 
     `label` is what messages call the text, and `inputs` gives the types of the function's inputs.
+    `custom_calls` has rules, by target, that hold for this text alone.
     """
+
+    def apply_with_calls(operation: Operation) -> Any:
+        own = (custom_calls or {}).get(operation.attribute("call_target_name"))
+        return (own or _apply)(operation)
+
     parsed = Parsed(text, label)
     if function not in parsed.functions:
         defined = ", ".join(f"@{name}" for name in itertools.islice(parsed.functions, 10))
         raise StableHLOError(f"{label} has no function @{function}; it has {defined or 'none'}")
-    reader = Reader(parsed, _apply)
+    reader = Reader(parsed, apply_with_calls if custom_calls else _apply)
     try:
-        types = inputs(reader, function)
-        graph, _ = reader.traced(lambda *arguments: reader.call(function, arguments), types)
+        graph = read_function(reader, function, inputs(reader, function))
     except TensmithError as error:
         if error.stage is None:
             place = parsed.place(parsed.functions[function])
             error.locate(f"@{function}", "reading StableHLO", place)
         raise
-    return Function(graph, [read_source(x.location).operation for x in reader.parameters(function)])
+    parameters = input_parameters(reader, function)
+    return Function(graph, [read_source(x.location).operation for x in parameters])

@@ -1,0 +1,88 @@
+"""CHLO, the dialect of the functions that StableHLO lacks.
+
+A text may hold one as an operation, as a composite, or as a custom call of MHLO's name for it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensmith.frontend.library import special as library
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import special
+from tensmith.frontend.primitives.shape import full_like
+from tensmith.frontend.tracing import Value, type_of
+from tensmith.lowering.stablehlo.read.foreign.bits import multiply_high
+from tensmith.lowering.stablehlo.read.foreign.origins import literal
+from tensmith.lowering.stablehlo.read.rules import reads, reads_composite, reads_custom_call
+from tensmith.lowering.stablehlo.read.walk import Operation
+
+
+def _zeta(s: Value, q: Value) -> Value:
+    """Sum `(q + k) ** -s` over k: some terms, then the Euler-Maclaurin formula for the rest."""
+    dtype = type_of(s).dtype
+    s, q = e.convert(s, np.float64), e.convert(q, np.float64)
+    far = q + special.ZETA_TERMS
+    term, corrections = s / far, far / (s - 1) + 0.5
+    for j, bernoulli in enumerate(special.bernoulli_numbers(special.ZETA_TERMS), 1):
+        corrections = corrections + term * float(bernoulli / math.factorial(2 * j))
+        term = term * (s + (2 * j - 1)) * (s + 2 * j) / (far * far)
+    total = e.scale(far**-s, corrections)
+    for k in reversed(range(special.ZETA_TERMS)):
+        total = total + (q + k) ** -s
+    nan, inf = full_like(s, np.nan), full_like(s, np.inf)
+    at_pole = (q <= 0) & (q == e.floor(q))
+    total = e.select(at_pole, e.select(s % 2 == 0, inf, nan), total)
+    return e.convert(e.select(s > 1, total, e.select(s == 1, inf, nan)), dtype)
+
+
+def _polygamma(order: Value, x: Value) -> Value:
+    fixed = literal(order)
+    if fixed in range(special.MAX_ORDER + 1):
+        return special.polygamma(x, int(fixed))
+    order = e.stop_gradient(order)
+    value = (2 * (order % 2) - 1) * e.exp(special.gammaln(order + 1)) * _zeta(order + 1, x)
+    value = e.select(order == 0, special.digamma(x), value)
+    return e.select((order >= 0) & (order == e.floor(order)), value, full_like(x, np.nan))
+
+
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **{
+        name: getattr(e, name)
+        for name in "acos acosh asin asinh atan atanh conj cosh sinh tan".split()
+    },
+    "bessel_i1e": lambda x: library.i1e(x),
+    "digamma": special.digamma,
+    "erf": special.erf,
+    "erf_inv": special.erfinv,
+    "erfc": special.erfc,
+    "is_inf": lambda x: e.eq(e.abs_(x), full_like(x, np.inf)),
+    "is_neg_inf": lambda x: e.eq(x, full_like(x, -np.inf)),
+    "is_pos_inf": lambda x: e.eq(x, full_like(x, np.inf)),
+    "lgamma": special.gammaln,
+    "mulhi": multiply_high,
+    "next_after": e.nextafter,
+    "polygamma": _polygamma,
+    "square": lambda x: e.integer_pow(x, 2),
+    "zeta": _zeta,
+}
+
+
+def _register(name: str, function: Callable[..., Value]) -> None:
+    @reads(f"chlo.{name}")
+    @reads_composite(f"chlo.{name}")
+    @reads_custom_call(f"mhlo.{name}")
+    def rule(operation: Operation) -> Value:
+        return function(*operation.operands)
+
+
+for _name, _function in _FUNCTIONS.items():
+    _register(_name, _function)
+
+
+@reads("chlo.constant_like")
+def _constant_like(operation: Operation) -> Value:
+    return full_like(operation.operands[0], operation.attribute("value"))
