@@ -13,28 +13,41 @@ import struct
 import sys
 from typing import Any, Literal
 
-from tensmith.runtime import memory
-
-_PAGE_EXECUTE_READ = 0x20
-# Each piece of code stays mapped for as long as the process lives.
-_placed: dict[bytes, memory.Block] = {}
+# Windows' constants for `VirtualAlloc` and `VirtualProtect`.
+_RESERVE_AND_COMMIT, _READ_WRITE, _READ_EXECUTE = 0x3000, 0x04, 0x20
 
 
+def _new_page() -> int:
+    """Return the address of a page that can be written, and that is never given back."""
+    size = ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        allocate = ctypes.WinDLL("kernel32").VirtualAlloc
+        arguments: list[Any] = [_RESERVE_AND_COMMIT, _READ_WRITE]
+    else:
+        allocate = ctypes.CDLL(None).mmap
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        arguments = [mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, ctypes.c_int64(0)]
+    allocate.restype = ctypes.c_ssize_t
+    address: int = allocate(None, size, *arguments)
+    if address in (0, -1):
+        raise MemoryError("the system refused a page of memory")
+    return address
+
+
+@functools.cache
 def _place(code: bytes) -> int:
-    """Return an address at which `code` can be run."""
-    if code not in _placed:
-        block = memory.new_block(mmap.PAGESIZE)
-        block.memory[: len(code)] = code
-        page = ctypes.c_void_p(block.address), ctypes.c_size_t(mmap.PAGESIZE)
-        if sys.platform == "win32":
-            before = ctypes.byref(ctypes.c_ulong())
-            refused = not ctypes.windll.kernel32.VirtualProtect(*page, _PAGE_EXECUTE_READ, before)
-        else:
-            refused = ctypes.CDLL(None).mprotect(*page, mmap.PROT_READ | mmap.PROT_EXEC) != 0
-        if refused:
-            raise PermissionError("the system does not let this process run generated code")
-        _placed.setdefault(code, block)
-    return _placed[code].address
+    """Return an address at which `code` can be run for as long as the process lives."""
+    address = _new_page()
+    ctypes.memmove(address, code, len(code))
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        before = ctypes.byref(ctypes.c_ulong())
+        allowed = ctypes.WinDLL("kernel32").VirtualProtect(*page, _READ_EXECUTE, before)
+    else:
+        allowed = ctypes.CDLL(None).mprotect(*page, mmap.PROT_READ | mmap.PROT_EXEC) == 0
+    if not allowed:
+        raise PermissionError("the system does not let this process run generated code")
+    return address
 
 
 def _load_rax(address: int) -> bytes:
