@@ -1,16 +1,26 @@
-"""A readable account of what the code generator made of a program."""
+"""A short account of a compiled function, for users: its steps in order, and its memory."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Source
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.emit.emit_graph import Record
 from tensmith.lowering.iree.module import Routine
-from tensmith.lowering.schedule.steps import Call, Nest
+from tensmith.lowering.schedule.expressions import Reduce
+from tensmith.lowering.schedule.ir import (
+    Branch,
+    Kernel,
+    Pass,
+    ScanLoop,
+    Schedule,
+    Step,
+    TakeOver,
+    bodies_of,
+    nests_of,
+)
 from tensmith.lowering.schedule.storage import byte_size
 from tensmith.runtime import abi
 
@@ -28,47 +38,53 @@ def _origin(source: Source) -> str:
     return f" ({source.operation or 'made'} at {source.location})" if source.location else ""
 
 
-def _describe(record: Record) -> str:
-    step, threads = record.step, "threaded" if record.threaded else "one thread"
-    if isinstance(step, Nest):
-        kind = "reduction" if step.reduced else "scatter" if step.scatters else "pass"
-        node = step.roots[0].target.node if step.roots else None
-        shape = f"[{', '.join(map(str, step.shape))}]"
-        return f"fused {kind} over {shape}, {threads}{_origin(node.source) if node else ''}"
-    node, name = step.node, step.node.primitive.name
-    if name == "cond":
-        return f"branch with {len(record.bodies)} ways, fused{_origin(node.source)}"
-    if record.bodies:
-        length = f" of {node.params['length']} steps" if name == "scan" else ""
-        return f"{name} loop{length}, fused into the dispatch, {threads}{_origin(node.source)}"
-    types = ", ".join(str(var.type) for var in node.operands)
-    return f"{name} kernel on {types}, {threads}{_origin(node.source)}"
+def _kind(step: Pass) -> str:
+    body = nests_of(step.parts[0])[0].tiling.body
+    if any(isinstance(out, Reduce) for out in body.outputs):
+        return "reduction"
+    return "scatter" if body.scatters else "pass"
 
 
-def _lines(records: Sequence[Record], indent: str) -> Iterator[str]:
+def _describe(step: Step, *, threaded: bool) -> str:
+    assert not isinstance(step, TakeOver)
+    threads = "threaded" if threaded else "one thread"
+    if isinstance(step, Pass):
+        origin = _origin(step.sources[0]) if step.sources else ""
+        return f"fused {_kind(step)} over [{', '.join(map(str, step.shape))}], {threads}{origin}"
+    name, origin = step.node.primitive.name, _origin(step.node.source)
+    if isinstance(step, Kernel):
+        types = ", ".join(str(var.type) for var in step.node.operands)
+        return f"{name} kernel on {types}, {threads}{origin}"
+    if isinstance(step, Branch):
+        return f"branch with {len(step.cases)} ways, fused{origin}"
+    length = f" of {step.length} steps" if isinstance(step, ScanLoop) else ""
+    return f"{name} loop{length}, fused into the dispatch, {threads}{origin}"
+
+
+def _lines(schedule: Schedule, threaded: Collection[Step], indent: str) -> Iterator[str]:
     """List every loop and branch, and the first of the other steps."""
     skipped = collections.Counter[str]()
-    for i, record in enumerate(records):
-        if i < MOST_LINES or record.bodies:
-            yield f"{indent}{_describe(record)}"
+    steps = [step for step in schedule.steps() if not isinstance(step, TakeOver)]
+    for number, step in enumerate(steps):
+        if number < MOST_LINES or bodies_of(step):
+            yield indent + _describe(step, threaded=step in threaded)
         else:
-            step = record.step
-            skipped[f"{step.node.primitive} kernels" if isinstance(step, Call) else "passes"] += 1
-        for body in record.bodies:
-            yield from _lines(body, indent + "  ")
+            skipped[f"{step.node.primitive} kernels" if isinstance(step, Kernel) else "passes"] += 1
+        for body in bodies_of(step):
+            yield from _lines(body, threaded, indent + "  ")
     if skipped:
         yield f"{indent}and {', '.join(f'{count} more {kind}' for kind, count in skipped.items())}"
 
 
-def explain(routine: Routine, records: Sequence[Record]) -> str:
-    """Describe one function: its steps in order, and its memory."""
+def explain(routine: Routine, schedule: Schedule, threaded: Collection[Step]) -> str:
+    """Describe one function, given the steps that use threads."""
     alone, pair = (sizes.substitute(routine.callee.need, {abi.WORKERS_SYMBOL: n}) for n in (1, 2))
     inputs, outputs = (sum(map(byte_size, types)) for types in (routine.inputs, routine.outputs))
     extra = f", and {_bytes(pair - alone)} for each further thread" if pair != alone else ""
     return "\n".join(
         [
             f"{routine.name}: 1 dispatch; every loop is fused into it. Its steps:",
-            *_lines(records, "  "),
+            *_lines(schedule, threaded, "  "),
             f"memory: {_bytes(inputs)} of inputs, {_bytes(outputs)} of results, "
             f"{_bytes(alone)} of scratch{extra}",
         ]

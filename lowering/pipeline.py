@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tensmith.errors import ArgumentError, LimitError
@@ -13,10 +13,14 @@ from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.lowering.codegen.builder import Builder
 from tensmith.lowering.codegen.functions import Function
-from tensmith.lowering.emit.emit_graph import Record, emit_plan, reserved_bytes
+from tensmith.lowering.emit.steps import emit_schedule
 from tensmith.lowering.explain import explain
 from tensmith.lowering.iree.module import Routine, argument, module_text
-from tensmith.lowering.schedule.storage import Plan
+from tensmith.lowering.schedule import build
+from tensmith.lowering.schedule.ir import Schedule, Step
+from tensmith.lowering.schedule.printing import schedule_text
+from tensmith.lowering.schedule.storage import reserved_bytes
+from tensmith.lowering.schedule.verify import verify_schedule
 from tensmith.lowering.stages import STAGES, run_stages
 from tensmith.lowering.target import Target
 from tensmith.runtime.module import Entry
@@ -41,31 +45,38 @@ class Options:
 
 def optional_stages() -> list[str]:
     """List, in order, the stages that can be left out."""
-    return [stage.name for stage in STAGES if not stage.required]
+    return [*(stage.name for stage in STAGES if not stage.required), *build.STAGES]
 
 
 # What `lower` uses when it is given none. The tests replace it, to verify all that they compile.
 default_options = Options()
 
 
-class Lowered(NamedTuple):
-    """A module's text, and for each function how to call it and what went into it.
+class Account(NamedTuple):
+    """What went into one function. `graphs` has its graph as it came, and after each stage."""
 
-    `graphs` has, for each function, its graph as it came and after each stage.
-    """
+    graphs: Mapping[str, Graph]
+    schedule: Schedule
+    routine: Routine
+    threaded_steps: Collection[Step]
+
+
+class Lowered(NamedTuple):
+    """A module's text, and for each function how to call it and what went into it."""
 
     text: str
     entries: dict[str, Entry]
-    accounts: Sequence[tuple[Routine, Sequence[Record]]]
-    graphs: dict[str, dict[str, Graph]]
+    accounts: dict[str, Account]
 
     def stages(self, function: str = "main") -> dict[str, str]:
         """Return the text of a function after each stage, in order."""
-        texts = {stage: str(graph) for stage, graph in self.graphs[function].items()}
-        return {**texts, "schedule": self.explain(), "mlir": self.text}
+        account = self.accounts[function]
+        texts = {stage: str(graph) for stage, graph in account.graphs.items()}
+        return {**texts, "schedule": schedule_text(account.schedule), "mlir": self.text}
 
     def explain(self) -> str:
-        return "\n\n".join(explain(*account) for account in self.accounts)
+        accounts = self.accounts.values()
+        return "\n\n".join(explain(a.routine, a.schedule, a.threaded_steps) for a in accounts)
 
 
 def make_entry(
@@ -129,30 +140,34 @@ def lower(
 
     With `public`, each function can also be called under its name by any IREE runtime.
     """
-    options = options or default_options
-    graphs: dict[str, dict[str, Graph]] = {}
-    k, entries, accounts = Builder(target), dict[str, Entry](), []
+    k, entries, accounts = Builder(target), dict[str, Entry](), dict[str, Account]()
     for name, graph in functions.items():
-        k.symbols, k.sites = graph.size_names(), []
-        requirements = _requirements(graph, symbolic=bool(k.symbols))
-        passes = run_stages(graph, target, without=options.without, verify=options.verify)
-        graphs[name] = {"graph": graph, **passes}
-        *_, real = passes.values()
-        with k.writing(Function(k, threaded=True)):
-            types = [*real.input_types, *real.output_types]
-            arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]
-            split = len(real.inputs)
-            records = emit_plan(k, Plan(real), arrays[:split], arrays[split:])
-            callee = k.finish("main", [], inline=False)
-        signature = graph.input_types, graph.output_types
-        routine = Routine(name, callee, *signature, k.symbols, requirements)
+        account = accounts[name] = _lower_function(k, name, graph, options or default_options)
         entries[name] = make_entry(
             len(entries),
-            routine,
-            threaded=callee.forks,
-            reserved=reserved_bytes(real),
+            account.routine,
+            threaded=account.routine.callee.forks,
+            reserved=reserved_bytes(account.schedule.graph),
             sites=k.sites,
         )
-        accounts.append((routine, records))
-    text = module_text(k, [account[0] for account in accounts], public=public)
-    return Lowered(text, entries, accounts, graphs)
+    text = module_text(k, [account.routine for account in accounts.values()], public=public)
+    return Lowered(text, entries, accounts)
+
+
+def _lower_function(k: Builder, name: str, graph: Graph, options: Options) -> Account:
+    """Take a graph through the passes and to its Schedule, and add its code to the module."""
+    k.symbols, k.sites = graph.size_names(), []
+    requirements = _requirements(graph, symbolic=bool(k.symbols))
+    passes = run_stages(graph, k.target, without=options.without, verify=options.verify)
+    *_, final = passes.values()
+    schedule = build.build_schedule(final, k.target, without=options.without)
+    if options.verify:
+        verify_schedule(schedule, k.symbols, requirements)
+    with k.writing(Function(k, threaded="threads" not in options.without)):
+        types = [*final.input_types, *final.output_types]
+        arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]
+        inputs, outputs = arrays[: len(final.inputs)], arrays[len(final.inputs) :]
+        threaded_steps = emit_schedule(k, schedule, inputs, outputs)
+        callee = k.finish("main", [], inline=False)
+    routine = Routine(name, callee, graph.input_types, graph.output_types, k.symbols, requirements)
+    return Account({"graph": graph, **passes}, schedule, routine, threaded_steps)

@@ -62,7 +62,6 @@ class Function:
         self.exits: list[str] = []
         self.captured: dict[int, tuple[Value, int, Value]] = {}
         self.captured_bytes = 0
-        self.local_bytes = 0
         self.forks = False
         # Whether it may return early, because the call has been stopped.
         self.stops = False

@@ -5,10 +5,13 @@ The body of a Python `for` over one of these is written into the loop, or the ta
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from typing import TypeVar
 
 from tensmith.lowering.codegen.builder import Builder, Index, Value
 
+Count = TypeVar("Count", int, Index)
 # A task is at least this many cycles, which pays for starting it on another core.
 GRAIN = 8_000
 MOST_TASKS = 128
@@ -33,5 +36,19 @@ def task_count(k: Builder, cycles: Index) -> Index:
     """Return how many tasks so much work is worth."""
     if not k.threaded:
         return 1
-    wanted: Index = k.minimum(cycles // GRAIN, MOST_TASKS)
-    return 1 << max(wanted, 1).bit_length() - 1 if isinstance(wanted, int) else k.maximum(wanted, 1)
+    if isinstance(cycles, int):
+        return known_task_count(cycles)
+    count: Index = k.maximum(k.minimum(cycles // GRAIN, MOST_TASKS), 1)
+    return count
+
+
+def known_task_count(cycles: int) -> int:
+    """Return a power of two, which most numbers of threads share evenly."""
+    wanted = max(min(cycles // GRAIN, MOST_TASKS), 1)
+    return 1 << wanted.bit_length() - 1
+
+
+def total_cycles(elements: Count, each: float) -> Count:
+    """Multiply a count, which may be known only at run time, by a price in sixteenths."""
+    total: Count = elements * math.ceil(16 * each) // 16
+    return total

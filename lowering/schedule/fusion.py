@@ -1,7 +1,7 @@
-"""Which values are stored, and which are computed inside the loop nests that use them.
+"""Which values are stored, and which are computed inside the passes that use them.
 
-The graph is walked backwards, so each node knows every index at which every nest wants it. A node
-is fused if that computes it about once, or if it is cheap; otherwise it gets a nest of its own.
+The graph is walked backwards, so each node knows every index at which every group wants it. A node
+is fused if that computes it about once, or if it is cheap; otherwise it gets a group of its own.
 """
 
 from __future__ import annotations
@@ -14,35 +14,23 @@ from typing import Any, TypeAlias
 
 from tensmith.errors import CompileError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.rules import kernel_rules
-from tensmith.lowering.codegen.values import INDEX, real_dtype
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.rewrites import UPDATES
-from tensmith.lowering.schedule import indices
-from tensmith.lowering.schedule.indices import DATA, PIECEWISE, VIEWS, Affine, Point
-from tensmith.lowering.schedule.steps import (
-    MOST_COPIES,
-    SHORT,
-    TINY,
-    Call,
-    Nest,
-    Root,
-    Step,
-    is_at_most,
-    typical,
-)
+from tensmith.lowering.schedule import heuristics, indices
+from tensmith.lowering.schedule.groups import Group, Root, Single, Unit
+from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.indices import PIECEWISE, VIEWS, Affine, Point
+from tensmith.lowering.schedule.survey import GENERATORS, Survey
 
-# For each nest and index, how many times the element is asked for.
-Uses: TypeAlias = dict[tuple[Nest, Point], float]
-LEAVES = frozenset(["size", "iota"])
-CHEAP, MOST_DEPTH, MOST_WEIGHT, MOST_USES, SLACK = 8, 64, 600, 64, 1.3
-UNCACHED_BYTES = 8 << 20
+# For each group and index, how many times the element is asked for.
+Uses: TypeAlias = dict[tuple[Group, Point], float]
 
 
 class Need(enum.IntEnum):
-    """How something other than a nest wants a value in memory."""
+    """How something other than a group wants a value: as a view, a dense view or a whole array."""
 
     STRIDED = 1
     DENSE = 2
@@ -69,7 +57,8 @@ def _is_short_reduction(node: Node) -> bool:
         return False
     type = node.operands[0].type
     length = sizes.product(type.shape[axis] for axis in node.params["axes"])
-    return length != 0 and (is_at_most(length, SHORT) or is_at_most(type.size, TINY))
+    is_tiny = is_at_most(type.size, heuristics.TINY_ARRAY)
+    return length != 0 and (is_tiny or is_at_most(length, heuristics.SHORT_AXIS))
 
 
 def _is_contiguous(node: Node) -> bool:
@@ -82,32 +71,58 @@ def _is_contiguous(node: Node) -> bool:
     return old[first + 1 :] == new[first + 1 :] and all(step == 1 for step in steps)
 
 
-class Fusion:
-    """The steps of a graph. A value is `stored` in memory of its own, a view, or fused."""
+def _is_aligned(group: Group, var: Var, point: Point) -> bool:
+    """Tell whether a group reads `var` in the same iteration in which a group would store it."""
+    shape = var.type.shape
+    looped = (group if group.shape == shape else Group(0, shape, [])).long_axes()
+    own = [(indices.counter(axis), group.shape[axis]) for axis in group.long_axes()]
+    unrolled = [index for axis, index in enumerate(point) if axis not in looped]
+    same_loops = [(point[axis], shape[axis]) for axis in looped] == own
+    return same_loops and all(index.is_fixed for index in unrolled)
 
-    def __init__(self, graph: Graph) -> None:
+
+def _cuts_at_edges(index: Affine, ends: list[Size], group: Group) -> dict[int, set[int]] | None:
+    """Return where `index` crosses `ends` on an axis of the group, or None if that is not known."""
+    if not isinstance(index.constant, int) or index.indirect or len(index.terms) > 1:
+        return None
+    if not index.terms:
+        return {}
+    [(axis, scale)] = index.terms
+    if sizes.names([scale, group.shape[axis]]):
+        return None
+    gaps = [end - index.constant for end in ends]
+    crossings = [-(-gap // scale) if scale > 0 else gap // scale + 1 for gap in gaps]
+    inside = {cut for cut in crossings if 0 < cut < group.shape[axis]}
+    return {axis: inside} if inside else {}
+
+
+class Fusion:
+    """The units of a graph, in order. A value is `stored` in memory of its own, a view, or fused.
+
+    Unless it `fuses`, every value but a view is stored.
+    """
+
+    def __init__(self, graph: Graph, *, fuses: bool = True) -> None:
         self.graph = graph
-        self.steps: list[Step] = []
+        self.units: list[Unit] = []
         self.stored: set[Var] = set(graph.inputs)
         self.needs: dict[Var, set[Need]] = collections.defaultdict(set)
         self.consumers = collections.Counter(v for node in graph.nodes for v in node.operands)
         self.consumers.update(graph.outputs)
+        self._fuses = fuses
+        self._survey = Survey(graph)
         self._uses: dict[Var, Uses] = collections.defaultdict(dict)
+        # The length of the longest fused chain from each value to a root.
         self._depth: dict[Var, int] = collections.defaultdict(int)
-        self._tokens: dict[Any, int] = {}
-        self._planes: dict[Var, tuple[Var, ...]] = {}
-        self._cheap: dict[Var, tuple[int, frozenset[Var]]] = {}
-        self._base: dict[Var, Var] = {}
-        self._overwritten: dict[Var, int] = {}
-        for position, node in enumerate(graph.nodes):
-            self._survey(position, node)
+        # No expression has a number yet, so each element that serves as an index is given one.
+        self._looked_up: dict[tuple[Var, Point], int] = {}
         for var in graph.outputs:
             self.needs[var].add(Need.ALONE)
         for position in reversed(range(len(graph.nodes))):
             self._place(position, graph.nodes[position])
         for var in list(self._uses):
             self._load(var)
-        self.steps.sort(key=lambda step: step.position)
+        self.units.sort(key=lambda unit: unit.position)
 
     def sources(self, var: Var, *, strided: bool = False) -> list[Var]:
         """List the stored values through which `var` is found in memory, its own storage first."""
@@ -123,72 +138,25 @@ class Fusion:
         named = var.node is not None and var.node.primitive.name in VIEWS
         return named and (strided or var not in self.stored)
 
-    def reads(self, step: Step) -> list[Var]:
-        """List the stored values that a step reads."""
-        if isinstance(step, Nest):
-            return [source for var in step.reads for source in self.sources(var)]
+    def reads(self, unit: Unit) -> list[Var]:
+        """List the stored values that a unit reads."""
+        if isinstance(unit, Group):
+            return [source for var in unit.reads for source in self.sources(var)]
         return [
             source
-            for planes, strided in zip(step.operands, step.strided, strict=True)
+            for planes, strided in zip(unit.operands, unit.strided, strict=True)
             for var in planes
             for source in self.sources(var, strided=strided)
         ]
 
-    # Forwards: what is known about a value from its operands alone
-
-    def _is_counted(self, var: Var) -> bool:
-        """Tell an index that is a little arithmetic on positions, and reads no array."""
-        cheap = self._cheap.get(var) if var.type.dtype == INDEX else None
-        return cheap is not None and all(leaf.type.size == 1 for leaf in cheap[1])
-
-    def _slides(self, node: Node) -> bool:
-        return node.primitive.name == "gather" and all(map(self._is_counted, node.operands[1:]))
-
-    def _survey(self, position: int, node: Node) -> None:
-        name, var = node.primitive.name, node.results[0]
-        if name in VIEWS:
-            self._base[var] = self._base.get(node.operands[0], node.operands[0])
-        if name in UPDATES:
-            self._overwritten[self._base.get(node.operands[0], node.operands[0])] = position
-        if name == "complex":
-            self._planes[var] = node.operands
-        elif name in ("real", "imag"):
-            parts = list(self._planes[node.operands[0]])
-            parts[name == "imag"] = var
-            self._planes[node.operands[0]] = tuple(parts)
-        elif (
-            name in LEAVES
-            or name in VIEWS
-            or elementwise.is_elementwise(name)
-            or self._slides(node)
-        ):
-            total, leaves = (
-                elementwise.cost(name) if elementwise.is_elementwise(name) else 0,
-                set[Var](),
-            )
-            for operand in node.operands:
-                more, others = self._cheap.get(operand) or (0, frozenset([operand]))
-                total, leaves = total + more, leaves | others
-            # Computing it again must be quick, and read no more than loading it would.
-            read = sum(typical(leaf.type.size) * leaf.type.dtype.itemsize for leaf in leaves)
-            own = typical(var.type.size) * max(v.type.dtype.itemsize for v in (var, *node.operands))
-            # A table of all pairs of a few values is worth more work, to keep it out of memory.
-            limit = elementwise.COSTLY - 1 if own >= max(16 * read, UNCACHED_BYTES) else CHEAP
-            if name in VIEWS or total <= limit and read <= SLACK * own:
-                self._cheap[var] = total, frozenset(leaves)
-        else:
-            for result in node.results:
-                if result.type.dtype.kind == "c":
-                    plane = Type(result.type.shape, real_dtype(result.type.dtype))
-                    self._planes[result] = Var(plane), Var(plane)
-
-    # Backwards: where each value is computed
-
     def _place(self, position: int, node: Node) -> None:
-        name, var = node.primitive.name, node.results[0]
+        name = node.primitive.name
         if name in ("constant", "complex", "real", "imag"):
             return
-        fusible = name in LEAVES or name == "gather" or elementwise.is_elementwise(name)
+        if not node.results:
+            return self._place_single(position, node)
+        var = node.results[0]
+        fusible = name in GENERATORS or name == "gather" or elementwise.is_elementwise(name)
         if name in VIEWS:
             self._place_view(position, node)
         elif fusible or _is_short_reduction(node):
@@ -200,47 +168,45 @@ class Fusion:
         elif name == "concatenate":
             self._keep(var)
             for piece in indices.pieces(node):
-                self._nest(position, Root(var, piece.var, starts=piece.starts))
+                self._new_group(position, Root(var, piece.var, starts=piece.starts))
         elif name in UPDATES and var.type.dtype.kind != "c":
             self._seed(position, var, node.operands[0])
             self._place_update(position, node)
         elif name in ("reduce", "argreduce"):
             self._keep(var)
-            self._nest(position, Root(var, node.operands[0], node), reduced=reduced_axes(node))
+            self._new_group(position, Root(var, node.operands[0], node), reduced=reduced_axes(node))
         else:
-            self._place_call(position, node)
+            self._place_single(position, node)
 
-    def _want(self, var: Var, nest: Nest, point: Point, count: float) -> None:
+    def _want(self, var: Var, group: Group, point: Point, count: float) -> None:
         uses = self._uses[var]
-        uses[nest, point] = max(uses.get((nest, point), 0), count)
+        uses[group, point] = max(uses.get((group, point), 0), count)
 
-    def _clamp(self, nest: Nest, count: float) -> indices.Clamp:
+    def _clamp(self, group: Group, count: float) -> indices.Clamp:
         def clamp(var: Var, point: Point, highest: Size) -> Affine:
             # An index that several elements share is computed outside their loop.
-            self._want(var, nest, point, min(count, typical(var.type.size)))
-            return indices.counter(self._tokens.setdefault((var, point), DATA + len(self._tokens)))
+            self._want(var, group, point, min(count, estimated_size(var.type.size)))
+            return indices.looked_up(self._looked_up.setdefault((var, point), len(self._looked_up)))
 
         return clamp
 
-    def _nest(self, position: float, root: Root, reduced: tuple[int, ...] = ()) -> Nest:
-        nest = Nest(position, root.source.type.shape, [root], reduced)
+    def _new_group(self, position: float, root: Root, reduced: tuple[int, ...] = ()) -> Group:
+        group = Group(position, root.source.type.shape, [root], reduced)
         if root.source.type.size != 0 or reduced:
-            self.steps.append(nest)
-            points = list(nest.points(nest.short_axes(), {}))
+            self.units.append(group)
+            points = group.own_points()
+            if root.target.node:
+                group.sources.add(root.target.node.source)
             for point in points:
-                self._want(root.source, nest, point, typical(root.source.type.size) / len(points))
-        return nest
+                self._want(
+                    root.source, group, point, estimated_size(root.source.type.size) / len(points)
+                )
+        return group
 
     def _load(self, var: Var) -> None:
-        """Let the nests that want `var` read it from memory."""
-        shape = var.type.shape
-        for nest, point in self._uses.pop(var, {}):
-            # The nest that stores `var` would loop over these axes of it.
-            axes = (nest if nest.shape == shape else Nest(0, shape, [])).long_axes()
-            own = [(indices.counter(axis), nest.shape[axis]) for axis in nest.long_axes()]
-            aligned = [(point[axis], shape[axis]) for axis in axes] == own
-            aligned &= not any(i.terms for axis, i in enumerate(point) if axis not in axes)
-            nest.reads[var] = nest.reads.get(var, True) and aligned
+        """Let the groups that want `var` read it from memory."""
+        for group, point in self._uses.pop(var, {}):
+            group.reads[var] = group.reads.get(var, True) and _is_aligned(group, var, point)
 
     def _keep(self, var: Var) -> None:
         self.stored.add(var)
@@ -249,145 +215,163 @@ class Fusion:
 
     def _store(self, position: int, var: Var) -> None:
         self._keep(var)
-        self._nest(position, Root(var, var)).computes.add(var)
+        self._new_group(position, Root(var, var)).computes.add(var)
 
     def _seed(self, position: int, var: Var, start: Var) -> None:
+        """Copy `start` into `var` just before the node at `position` changes it."""
         self._keep(var)
-        self._nest(position - 0.5, Root(var, start)).seed = True
+        self._new_group(position - 0.5, Root(var, start)).is_seed = True
 
     def _may_fuse(self, node: Node) -> bool:
-        var = node.results[0]
+        name, var = node.primitive.name, node.results[0]
         uses = self._uses[var]
-        if var in self.needs or self._depth[var] >= MOST_DEPTH or self._would_pin(node):
+        if not self._fuses or var in self.needs or self._would_pin(node):
             return False
-        if node.primitive.name in LEAVES:
+        if self._depth[var] >= heuristics.MOST_FUSED_DEPTH:
+            return False
+        if name in GENERATORS:
             return True
-        if len(uses) > MOST_USES or any(nest.weight > MOST_WEIGHT for nest, _ in uses):
+        is_crowded = any(group.operations > heuristics.MOST_FUSED_OPERATIONS for group, _ in uses)
+        if is_crowded or len(uses) > heuristics.MOST_USES:
             return False
-        repeats = sum(uses.values()) / max(typical(var.type.size), 1)
-        shifts = node.primitive.name in ("add", "sub") and self._is_counted(var)
-        return repeats <= SLACK or var in self._cheap and repeats <= 4 or shifts
+        if name in ("add", "sub") and self._survey.is_counted(var):
+            # It becomes part of an affine index, and costs nothing.
+            return True
+        repeats = sum(uses.values()) / max(estimated_size(var.type.size), 1)
+        is_cheap = self._survey.is_cheap(var)
+        return repeats <= (heuristics.MOST_RECOMPUTATIONS if is_cheap else heuristics.ABOUT_ONCE)
 
     def _would_pin(self, node: Node) -> bool:
         """Tell whether reading a little of an array later would stop its update in place."""
-        base = self._base.get(node.operands[0], node.operands[0]) if node.operands else None
-        if base is None or base not in self._overwritten:
+        base = self._survey.base(node.operands[0]) if node.operands else None
+        if base is None or base not in self._survey.updated_at:
             return False
-        var, moment = node.results[0], self._overwritten[base]
-        small = 2 * typical(var.type.size) < typical(base.type.size) > TINY
-        return small and any(nest.position >= moment for nest, _ in self._uses[var])
+        var, whole = node.results[0], estimated_size(base.type.size)
+        is_little = heuristics.SMALL_READ * estimated_size(var.type.size) < whole
+        moment = self._survey.updated_at[base]
+        is_late = any(group.position >= moment for group, _ in self._uses[var])
+        return is_little and is_late and whole > heuristics.TINY_ARRAY
 
     def _fuse(self, node: Node) -> None:
         """Pass the requests for a node's result on to its operands."""
         name, var = node.primitive.name, node.results[0]
         for operand in node.operands:
             self._depth[operand] = max(self._depth[operand], self._depth[var] + 1)
-        for (nest, point), count in self._uses.pop(var, {}).items():
-            nest.weight += name not in VIEWS
+        for (group, point), count in self._uses.pop(var, {}).items():
+            if name not in VIEWS:
+                group.operations += 1
+                group.sources.add(node.source)
             if name in VIEWS or name == "gather":
-                source = indices.source_point(node, point, self._clamp(nest, count))
-                self._want(node.operands[0], nest, source, count)
+                source = indices.source_point(node, point, self._clamp(group, count))
+                self._want(node.operands[0], group, source, count)
             elif name == "reduce":
                 for source in folded_points(node, point):
-                    self._want(node.operands[0], nest, source, count)
+                    self._want(node.operands[0], group, source, count)
             else:
                 for operand in node.operands:
-                    self._want(operand, nest, point, count)
+                    self._want(operand, group, point, count)
 
     def _place_view(self, position: int, node: Node) -> None:
         var, (operand, *starts) = node.results[0], node.operands
-        needs, opaque = self.needs.get(var, set()), indices.merges_axes(node)
-        level = max(needs | {Need.DENSE} if opaque else needs, default=Need.STRIDED)
-        whole = node.primitive.name in ("reshape", "barrier")
-        shares = _is_contiguous(node) and (whole or level == Need.DENSE)
-        late = self._would_pin(node) or self._depth[var] >= 2 * MOST_DEPTH
-        if not opaque and (late or level > Need.STRIDED and not shares):
-            self._store(position, var)
-        elif level > Need.STRIDED:
-            self.needs[operand].add(level)
-        if Need.STRIDED in needs and not opaque:
-            self.needs[operand].add(Need.STRIDED)
+        needs = self.needs.get(var, set())
         for start in starts if needs else ():
             self.needs[start].add(Need.DENSE)
-        if opaque:
-            self._load(var)
-        else:
-            self._fuse(node)
+        if indices.merges_axes(node):
+            # No index sees through it, so it is another name for its operand's dense memory.
+            self.needs[operand].add(max(needs | {Need.DENSE}))
+            return self._load(var)
+        need = max(needs, default=Need.STRIDED)
+        is_whole = node.primitive.name in ("reshape", "barrier")
+        shares_memory = _is_contiguous(node) and (is_whole or need == Need.DENSE)
+        is_too_deep = self._depth[var] >= 2 * heuristics.MOST_FUSED_DEPTH
+        if self._would_pin(node) or is_too_deep or (need > Need.STRIDED and not shares_memory):
+            self._store(position, var)
+        elif need > Need.STRIDED:
+            self.needs[operand].add(need)
+        if Need.STRIDED in needs:
+            self.needs[operand].add(Need.STRIDED)
+        self._fuse(node)
 
     def _place_update(self, position: int, node: Node) -> None:
-        nest = self._nest(position, Root(node.results[0], node.operands[1], node))
-        for point in nest.points(nest.short_axes(), {}) if self.steps[-1:] == [nest] else ():
-            for index in node.operands[2:]:
-                self._want(index, nest, point[: index.type.ndim], 1)
+        _, update, *places = node.operands
+        group = self._new_group(position, Root(node.results[0], update, node))
+        for point in group.own_points() if update.type.size != 0 else ():
+            for index in places:
+                self._want(index, group, point[: index.type.ndim], 1)
 
     def _place_pieces(self, position: int, node: Node) -> bool:
-        """Try to fuse a piecewise node, by cutting the nests that use it where its pieces meet."""
-        var, (base, *_) = node.results[0], node.operands
+        """Try to fuse a piecewise node, by cutting the groups that use it where its pieces meet."""
+        var = node.results[0]
+        if not self._suits_pieces(node):
+            return False
+        if not (self._may_fuse(node) and self._cut(node, self._uses[var])):
+            alone = Group(position, var.type.shape, [])
+            if not self._cut(node, {(alone, point): 1 for point in alone.own_points()}):
+                return False
+            self._store(position, var)
+            self._cut(node, self._uses[var])
+        for (group, point), count in self._uses.pop(var, {}).items():
+            self._want_pieces(node, group, point, count)
+        return True
+
+    def _suits_pieces(self, node: Node) -> bool:
+        """Tell whether a node's pieces have known edges, and it is not better done in place."""
+        var = node.results[0]
         if any(step != 1 for step in node.params.get("steps", ())):
             return False
         shapes = [operand.type.shape for operand in (var, *node.operands)]
         if sizes.names([*itertools.chain(*shapes), *node.params.get("starts", ())]):
             return False
-        size = typical(var.type.size)
-        if node.primitive.name == "update_slice" and size > TINY:
-            filled = self._base.get(base, base).type.size == 1
-            # A field of every short record touches all of the array's cache lines anyway.
-            (*rows, width), update = var.type.shape, node.operands[1].type
-            field = list(update.shape[:-1]) == rows and is_at_most(width, MOST_COPIES)
-            if not (filled or field) and 4 * typical(update.size) < size:
-                return False
-        if not (self._may_fuse(node) and self._cut(node, self._uses[var])):
-            alone = Nest(position, var.type.shape, [])
-            points = alone.points(alone.short_axes(), {})
-            if not self._cut(node, {(alone, point): 1 for point in points}):
-                return False
-            self._store(position, var)
-            self._cut(node, self._uses[var])
-        for (nest, point), count in self._uses.pop(var, {}).items():
-            left = size
-            for piece in indices.pieces(node):
-                covers = piece.covers(point, dict(enumerate(nest.shape)), var.type.shape)
-                share = min(typical(piece.var.type.size), left)
-                left -= share
-                if covers is not False and piece.var.type.size != 0:
-                    self._depth[piece.var] = max(self._depth[piece.var], self._depth[var] + 1)
-                    self._want(
-                        piece.var, nest, piece.local(point), count * (covers or share / size)
-                    )
-                if covers:
-                    break
-        return True
+        size = estimated_size(var.type.size)
+        if node.primitive.name != "update_slice" or size <= heuristics.TINY_ARRAY:
+            return True
+        base, update = node.operands
+        is_filled = self._survey.base(base).type.size == 1
+        # A field of every short record touches all of the array's cache lines anyway.
+        *rows, width = var.type.shape
+        is_field = [*update.type.shape[:-1]] == rows and is_at_most(width, heuristics.MOST_COPIES)
+        is_small = heuristics.SMALL_UPDATE * estimated_size(update.type.size) < size
+        return is_filled or is_field or not is_small
+
+    def _want_pieces(self, node: Node, group: Group, point: Point, count: float) -> None:
+        """Pass a request for a piecewise node on to the pieces that it may meet."""
+        var = node.results[0]
+        size = left = estimated_size(var.type.size)
+        for piece in indices.pieces(node):
+            covers = piece.covers(point, dict(enumerate(group.shape)), var.type.shape)
+            share = min(estimated_size(piece.var.type.size), left)
+            left -= share
+            if covers is not False and piece.var.type.size != 0:
+                self._depth[piece.var] = max(self._depth[piece.var], self._depth[var] + 1)
+                self._want(piece.var, group, piece.local(point), count * (covers or share / size))
+            if covers:
+                break
 
     def _cut(self, node: Node, uses: Uses) -> bool:
-        """Cut the nests so that each region reads one piece. Change nothing if that fails."""
-        wanted: dict[Nest, dict[int, set[int]]] = collections.defaultdict(dict)
-        for (nest, point), piece in itertools.product(uses, indices.pieces(node)):
+        """Cut the groups so that each region reads one piece. Change nothing if that fails."""
+        wanted: dict[Group, dict[int, set[int]]] = collections.defaultdict(dict)
+        for (group, point), piece in itertools.product(uses, indices.pieces(node)):
             for index, *ends in piece.edges(point, node.results[0].type.shape):
-                if not isinstance(index.constant, int) or len(index.terms) > 1:
+                if (found := _cuts_at_edges(index, ends, group)) is None:
                     return False
-                for axis, scale in index.terms:
-                    if axis >= DATA or sizes.names([scale, nest.shape[axis]]):
-                        return False
-                    gaps = [end - index.constant for end in ends]
-                    at = [-(-gap // scale) if scale > 0 else gap // scale + 1 for gap in gaps]
-                    if inside := {cut for cut in at if 0 < cut < nest.shape[axis]}:
-                        wanted[nest].setdefault(axis, set()).update(inside)
-        merged = {nest: nest.cuts_with(cuts) for nest, cuts in wanted.items()}
-        if any(cuts is None or nest.reduced or nest.scatters for nest, cuts in merged.items()):
+                for axis, cuts in found.items():
+                    wanted[group].setdefault(axis, set()).update(cuts)
+        merged = {group: group.cuts_with(cuts) for group, cuts in wanted.items()}
+        if None in merged.values() or any(group.reduced or group.scatters for group in merged):
             return False
-        for nest, cuts in merged.items():
-            nest.cuts = cuts or {}
-        for nest, _ in uses:
-            nest.piecewise = True
+        for group, all_cuts in merged.items():
+            group.cuts = all_cuts or {}
+        for group, _ in uses:
+            group.is_piecewise = True
         return True
 
-    def _place_call(self, position: int, node: Node) -> None:
+    def _place_single(self, position: int, node: Node) -> None:
         name, operands = node.primitive.name, list(node.operands)
         if name not in ("cond", "while", "scan") and name not in kernel_rules():
             error = CompileError(f"the operation {name} has no compiled form")
             error.locate(node.source.operation, "compiling", node.source.location)
             raise error
-        results = [self._planes.get(var, (var,)) for var in node.results]
+        results = [self._survey.planes(var) for var in node.results]
         for var in itertools.chain(*results):
             self._keep(var)
         if name in ("while", "scan"):
@@ -396,19 +380,20 @@ class Fusion:
             for var, start in zip(node.results, operands[carried], strict=False):
                 self._seed(position, var, start)
             del operands[carried]
-        planes = [self._planes.get(var, (var,)) for var in operands]
+        planes = [self._survey.planes(var) for var in operands]
         takes_views = name in kernel_rules() and kernel_rules()[name].strided
-        strided = [takes_views and len({*map(self._layout, parts)}) == 1 for parts in planes]
+        strided = [takes_views and len({*map(_layout, parts)}) == 1 for parts in planes]
         for parts, as_view in zip(planes, strided, strict=True):
             for var in parts:
                 self.needs[var].add(Need.STRIDED if as_view else Need.DENSE)
-        self.steps.append(Call(position, node, planes, results, strided))
+        self.units.append(Single(position, node, planes, results, strided))
 
-    def _layout(self, var: Var) -> tuple[Any, ...]:
-        """Describe a view, so that two with the same description have the same strides."""
-        chain = []
-        while var.node and var.node.primitive.name in VIEWS and not indices.merges_axes(var.node):
-            params = [item for item in var.node.params.items() if item[0] != "starts"]
-            chain.append((var.node.primitive, *params))
-            var = var.node.operands[0]
-        return var.type.shape, *chain
+
+def _layout(var: Var) -> tuple[Any, ...]:
+    """Describe a view, so that two with the same description have the same strides."""
+    chain = []
+    while var.node and var.node.primitive.name in VIEWS and not indices.merges_axes(var.node):
+        params = [item for item in var.node.params.items() if item[0] != "starts"]
+        chain.append((var.node.primitive, *params))
+        var = var.node.operands[0]
+    return var.type.shape, *chain

@@ -1,7 +1,4 @@
-"""Indices as affine functions of loop counters, and how views map one index to another.
-
-A term's key is a loop axis, or from `DATA` up a number that is read from an array.
-"""
+"""Indices as affine functions of loop counters, and how views map one index to another."""
 
 from __future__ import annotations
 
@@ -13,28 +10,45 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Shape, Size
 
-DATA = 1000
 VIEWS = frozenset(["broadcast", "transpose", "reshape", "slice", "dynamic_slice", "barrier"])
 PIECEWISE = frozenset(["concatenate", "update_slice"])
 
 
+class Indirect(NamedTuple):
+    """A term that comes from data: `scale` times the value of the expression number `source`."""
+
+    source: int
+    scale: Size
+
+
 class Affine(NamedTuple):
+    """A constant, plus a multiple of the counter of each axis in `terms`, plus `indirect` terms."""
+
     constant: Size = 0
     terms: tuple[tuple[int, Size], ...] = ()
+    indirect: tuple[Indirect, ...] = ()
 
-    def coefficient(self, key: int) -> Size:
-        return next((scale for term, scale in self.terms if term == key), 0)
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the index is the same in every iteration."""
+        return not self.terms and not self.indirect
+
+    def coefficient(self, axis: int | None) -> Size:
+        """Return by how much the index moves with one step along `axis`."""
+        return next((scale for own, scale in self.terms if own == axis), 0)
 
     def shifted(self, amount: Size) -> Affine:
-        return Affine(self.constant + amount, self.terms)
+        return Affine(self.constant + amount, self.terms, self.indirect)
 
     def limits(self, extents: Mapping[int, Size]) -> tuple[Size, Size] | None:
         """Return the least and the greatest value, if the loop counters alone decide them."""
+        if self.indirect:
+            return None
         low = high = self.constant
-        for key, scale in self.terms:
-            if key >= DATA or not isinstance(scale, int):
+        for axis, scale in self.terms:
+            if not isinstance(scale, int):
                 return None
-            reach = scale * (extents[key] - 1)
+            reach = scale * (extents[axis] - 1)
             low, high = (low, high + reach) if scale > 0 else (low + reach, high)
         return low, high
 
@@ -44,18 +58,28 @@ Point: TypeAlias = tuple[Affine, ...]
 Clamp: TypeAlias = Callable[[Var, Point, Size], Affine]
 
 
-def counter(key: int, start: Size = 0) -> Affine:
-    return Affine(start, ((key, 1),))
+def counter(axis: int, start: Size = 0) -> Affine:
+    return Affine(start, ((axis, 1),))
+
+
+def looked_up(source: int) -> Affine:
+    """Return the value of an expression as an index."""
+    return Affine(indirect=(Indirect(source, 1),))
 
 
 def combine(parts: Iterable[tuple[Affine, Size]], constant: Size = 0) -> Affine:
     """Return a weighted sum."""
-    terms: dict[int, Size] = {}
+    by_axis: dict[int, Size] = {}
+    by_source: dict[int, Size] = {}
     for part, weight in parts:
         constant += part.constant * weight
-        for key, scale in part.terms:
-            terms[key] = terms.get(key, 0) + scale * weight
-    return Affine(constant, tuple((key, terms[key]) for key in sorted(terms) if terms[key] != 0))
+        for axis, scale in part.terms:
+            by_axis[axis] = by_axis.get(axis, 0) + scale * weight
+        for source, scale in part.indirect:
+            by_source[source] = by_source.get(source, 0) + scale * weight
+    terms = tuple(term for term in sorted(by_axis.items()) if term[1] != 0)
+    indirect = tuple(Indirect(*term) for term in sorted(by_source.items()) if term[1] != 0)
+    return Affine(constant, terms, indirect)
 
 
 @functools.lru_cache(1024)

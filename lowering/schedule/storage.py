@@ -9,157 +9,232 @@ from __future__ import annotations
 import bisect
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type, Var
 from tensmith.frontend.sizes import Size
+from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.lowering.codegen.builder import ALIGNMENT
+from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.fusion import Fusion
-from tensmith.lowering.schedule.merging import merge_nests
-from tensmith.lowering.schedule.steps import Nest, Root, Step, is_at_most
-
-# Arrays of up to so many bytes go on the machine stack, where LLVM can keep them in registers.
-LOCAL_BYTES = 512
-# LLVM's time grows faster than a function's length, so a long graph is cut into sections.
-SECTION_WEIGHT = 800
+from tensmith.lowering.schedule.groups import Group, Root, Unit
+from tensmith.lowering.schedule.heuristics import is_at_most
+from tensmith.lowering.schedule.ir import Home, Memory, TakeOver
 
 
 def byte_size(type: Type) -> Size:
     return type.size * type.dtype.itemsize
 
 
-@dataclasses.dataclass(eq=False, slots=True)
-class Storage:
-    """Memory that is in use from step `first` to step `last`.
+def reserved_bytes(graph: Graph) -> Size:
+    """Return the size of the tapes that a loop fills only as far as it gets."""
+    tapes = [
+        byte_size(var.type)
+        for node in graph.walk()
+        if node.params.get("counted")
+        for var in layout_of(node).results(node.results)[1]
+    ]
+    return sizes.plain(sum(tapes))
 
-    It is the graph's `input` or `output` of that number, or lies at `offset` in the frame, or at
-    `slot` among the arrays of run-time size. With none of those it is local.
+
+class Stack:
+    """What is left of the machine stack in one function of the module."""
+
+    def __init__(self) -> None:
+        self.free = heuristics.STACK_BYTES
+
+    def home_for(self, type: Type) -> Home:
+        """Give an array memory of its own, here if it is small and there is room."""
+        size = byte_size(type)
+        if isinstance(size, int) and size <= min(heuristics.LOCAL_BYTES, self.free):
+            self.free -= size
+            return Home(type, Memory.STACK)
+        return Home(type, Memory.SCRATCH)
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Lifetime:
+    """Memory that is in use from the time `first` to `last`, by one array or by several in turn.
+
+    A small one that stays within a section is left without a `home`, for that section's `Stack`.
     """
 
     type: Type
     first: int
     last: int
-    input: int | None = None
-    output: int | None = None
-    offset: int | None = None
-    slot: int | None = None
+    home: Home | None = None
 
 
-class Plan:
-    """The steps of a graph, in sections, and their memory.
+class Storage:
+    """The units of a graph in sections, and the lifetime of each array that they store.
 
-    `carries` maps an output to the input that it replaces in a loop. The graph may overwrite such
-    an input, and if it leaves the output there, that output is `in_place`.
+    `carries` maps an output to the input that it replaces. The graph may overwrite such an input,
+    and if it leaves the output there, that output is `in_place`. Unless it `reuses` memory, each
+    array has some of its own.
     """
 
-    def __init__(self, graph: Graph, carries: Mapping[int, int] | None = None) -> None:
-        self.fusion = Fusion(graph)
-        self.steps: list[Step] = merge_nests(self.fusion)
-        self.storage = {v: Storage(v.type, -1, -1, input=i) for i, v in enumerate(graph.inputs)}
-        self.in_place: set[int] = set()
+    def __init__(
+        self, fusion: Fusion, units: Sequence[Unit], carries: Mapping[int, int], *, reuses: bool
+    ) -> None:
+        self._fusion, self._carries, self._reuses = fusion, carries, reuses
+        # What runs, each with its time: its place in `units`.
+        self._timed: list[tuple[int, Unit | TakeOver]] = []
+        self.lifetimes: dict[Var, Lifetime] = {}
+        self.results: list[Var] = []
+        self.in_place: dict[int, int] = {}
+        self.sections: list[list[Unit | TakeOver]] = [[]]
         self.frame_bytes = 0
-        self.slots: list[Size] = []
-        self._follow(graph, carries or {})
-        self._deliver(graph, carries or {})
-        self.sections: list[list[Step]] = [[]]
-        self._lay_out(self._cut())
+        self.slot_bytes: list[Size] = []
+        self._find_lifetimes(units)
+        self._place_outputs(time=len(units))
+        self._lay_out(self._cut_sections())
 
-    def _whole(self, var: Var) -> Storage | None:
-        """Return the storage that `var` is all of, in the same order."""
-        while var.node and self.fusion.is_view(var, strided=False):
+    def _whole(self, var: Var) -> Var | None:
+        """Return the stored array that `var` is all of, in the same order."""
+        while var.node and self._fusion.is_view(var, strided=False):
             if var.node.primitive.name not in ("reshape", "barrier"):
                 return None
             var = var.node.operands[0]
-        return self.storage.get(var)
+        return var if var in self.lifetimes else None
 
-    def _follow(self, graph: Graph, carries: Mapping[int, int]) -> None:
-        """Find how long each array lives, and drop the seeds that can take over their source."""
-        steps, fusion, self.steps = self.steps, self.fusion, []
-        last = {
-            var: i for i, step in enumerate(steps) for var in (*step.writes, *fusion.reads(step))
-        }
-        last.update((v, len(steps)) for var in graph.outputs for v in fusion.sources(var))
-        for var in graph.inputs:
-            self.storage[var].last = last.get(var, -1)
-        self._times: list[int] = []
-        for i, step in enumerate(steps):
-            if isinstance(step, Nest) and step.seed:
-                target, old = step.roots[0].target, self._whole(step.roots[0].source)
-                if old and old.last == i and (old.input is None or old.input in carries.values()):
-                    self.storage[target], old.last = old, last[target]
-                    continue
-            for var in step.writes:
-                self.storage.setdefault(var, Storage(var.type, i, last[var]))
-            self.steps.append(step)
-            self._times.append(i)
-        self._end = len(steps)
+    def _last_uses(self, units: Sequence[Unit]) -> dict[Var, int]:
+        fusion, last = self._fusion, {}
+        for time, unit in enumerate(units):
+            last.update(dict.fromkeys([*unit.writes, *fusion.reads(unit)], time))
+        for var in fusion.graph.outputs:
+            last.update(dict.fromkeys(fusion.sources(var), len(units)))
+        return last
 
-    def _deliver(self, graph: Graph, carries: Mapping[int, int]) -> None:
-        for number, var in enumerate(graph.outputs):
-            home = self._whole(var)
-            if home and home.input is not None and home.input == carries.get(number):
-                self.in_place.add(number)
-            elif home and home.input is None and home.output is None:
-                home.output = number
-            elif var.type.size != 0:
-                copy = Var(var.type)
-                self.storage[copy] = Storage(var.type, self._end, self._end, output=number)
-                self.steps.append(Nest(0, var.type.shape, [Root(copy, var)]))
-                self._times.append(self._end)
+    def _find_lifetimes(self, units: Sequence[Unit]) -> None:
+        last = self._last_uses(units)
+        for number, var in enumerate(self._fusion.graph.inputs):
+            home = Home(var.type, Memory.INPUT, number)
+            self.lifetimes[var] = Lifetime(var.type, -1, last.get(var, -1), home)
+        for time, unit in enumerate(units):
+            if step := self._as_take_over(unit, time):
+                lifetime = self.lifetimes[step.target] = self.lifetimes[step.source]
+                lifetime.last = last[step.target]
+            for var in unit.writes:
+                self.lifetimes.setdefault(var, Lifetime(var.type, time, last[var]))
+            self._timed.append((time, step or unit))
 
-    def _cut(self) -> list[int]:
+    def _as_take_over(self, unit: Unit, time: int) -> TakeOver | None:
+        """Do without a seed's copy if its source dies with it, and may be overwritten."""
+        if not (self._reuses and isinstance(unit, Group) and unit.is_seed):
+            return None
+        [root] = unit.roots
+        source = self._whole(root.source)
+        if source is None or self.lifetimes[source].last != time:
+            return None
+        home = self.lifetimes[source].home
+        is_writable = home is None or home.at in self._carries.values()
+        return TakeOver(source, root.target) if is_writable else None
+
+    def _place_outputs(self, time: int) -> None:
+        """Have each output computed in its destination, or else copy it there at the end."""
+        for number, var in enumerate(self._fusion.graph.outputs):
+            destination = Home(var.type, Memory.OUTPUT, number)
+            stored = self._whole(var)
+            home = self.lifetimes[stored].home if stored else None
+            if stored and home is None:
+                self.lifetimes[stored].home = destination
+            elif home and home.memory is Memory.INPUT and home.at == self._carries.get(number):
+                self.in_place[number] = home.at
+            else:
+                stored = Var(var.type)
+                self.lifetimes[stored] = Lifetime(var.type, time, time, destination)
+                if var.type.size != 0:
+                    self._timed.append((time, Group(time, var.type.shape, [Root(stored, var)])))
+            assert stored is not None
+            self.results.append(stored)
+
+    def _cut_sections(self) -> list[int]:
         """Fill `sections`, and return the time at which each after the first starts."""
-        weight, starts = 0, []
-        for time, step in zip(self._times, self.steps, strict=True):
-            if weight > SECTION_WEIGHT:
-                self.sections.append([])
-                starts.append(time)
-                weight = 0
-            self.sections[-1].append(step)
-            weight += 4 + (step.weight if isinstance(step, Nest) else 4)
+        operations, starts = 0, []
+        for time, unit in self._timed:
+            if not isinstance(unit, TakeOver):
+                if operations > heuristics.SECTION_OPERATIONS:
+                    self.sections.append([])
+                    starts.append(time)
+                    operations = 0
+                own = unit.operations if isinstance(unit, Group) else heuristics.CALL_OPERATIONS
+                operations += heuristics.STEP_OPERATIONS + own
+            self.sections[-1].append(unit)
         return starts
 
-    def _lay_out(self, starts: list[int]) -> None:
-        homes = [s for s in dict.fromkeys(self.storage.values()) if s.input is s.output is None]
-        gaps = [(0, 1 << 200)]
-        idle: dict[Size, list[int]] = collections.defaultdict(list)
-        events = [(s.first, 0, i) for i, s in enumerate(homes)]
-        events += [(s.last, 1, i) for i, s in enumerate(homes)]
-        for _, ends, i in sorted(events):
-            home, size = homes[i], byte_size(homes[i].type)
-            confined = bisect.bisect(starts, home.first) == bisect.bisect(starts, home.last)
-            if confined and is_at_most(size, LOCAL_BYTES):
-                continue
-            if not isinstance(size, int):
-                if home.slot is not None:
-                    idle[size].append(home.slot)
-                elif idle[size]:
-                    home.slot = idle[size].pop()
+    def _lay_out(self, section_starts: list[int]) -> None:
+        """Go through the births and deaths in order, giving out memory and taking it back."""
+
+        def is_local(lifetime: Lifetime) -> bool:
+            first, last = (
+                bisect.bisect(section_starts, t) for t in (lifetime.first, lifetime.last)
+            )
+            return first == last and is_at_most(byte_size(lifetime.type), heuristics.LOCAL_BYTES)
+
+        lifetimes = dict.fromkeys(self.lifetimes.values())
+        homeless = [own for own in lifetimes if own.home is None and not is_local(own)]
+        events = [(own.first, False, own) for own in homeless]
+        events += [(own.last, True, own) for own in homeless if self._reuses]
+        frame, slots = _Frame(), _Slots(self.slot_bytes)
+        for _, dies, lifetime in sorted(events, key=lambda event: event[:2]):
+            size = byte_size(lifetime.type)
+            if dies:
+                assert lifetime.home is not None
+                if isinstance(size, int):
+                    frame.give_back(lifetime.home.at, size)
                 else:
-                    home.slot = len(self.slots)
-                    self.slots.append(size)
-                continue
-            # Padding keeps arrays of a power of two from meeting in the same cache sets.
-            size = -(-max(size, 1) // ALIGNMENT) * ALIGNMENT + 5 * ALIGNMENT * (size >= 4096)
-            if home.offset is None:
-                home.offset = _take(gaps, size)
-                self.frame_bytes = max(self.frame_bytes, home.offset + size)
-            elif ends:
-                _give_back(gaps, home.offset, home.offset + size)
+                    slots.give_back(lifetime.home.at, size)
+            elif isinstance(size, int):
+                lifetime.home = Home(lifetime.type, Memory.FRAME, frame.take(size))
+            else:
+                lifetime.home = Home(lifetime.type, Memory.SLOT, slots.take(size))
+        self.frame_bytes = frame.size
 
 
-def _take(gaps: list[tuple[int, int]], size: int) -> int:
-    """Cut `size` bytes from the first gap that holds them."""
-    i, (start, end) = next((i, gap) for i, gap in enumerate(gaps) if gap[1] - gap[0] >= size)
-    gaps[i : i + 1] = [(start + size, end)] if start + size < end else []
-    return start
+class _Frame:
+    """One block of memory, given out from the first gap that fits."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._gaps = [(0, 1 << 200)]
+
+    @staticmethod
+    def _padded(size: int) -> int:
+        padding = heuristics.PADDING_LINES if size >= heuristics.PADDED_FROM_BYTES else 0
+        return (-(-max(size, 1) // ALIGNMENT) + padding) * ALIGNMENT
+
+    def take(self, size: int) -> int:
+        size, gaps = self._padded(size), self._gaps
+        place = next(i for i, (start, end) in enumerate(gaps) if end - start >= size)
+        start, end = gaps[place]
+        gaps[place : place + 1] = [(start + size, end)] if start + size < end else []
+        self.size = max(self.size, start + size)
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        end, gaps = start + self._padded(size), self._gaps
+        place = bisect.bisect(gaps, (start, end))
+        if place < len(gaps) and gaps[place][0] == end:
+            end = gaps.pop(place)[1]
+        if place and gaps[place - 1][1] == start:
+            place -= 1
+            start = gaps.pop(place)[0]
+        gaps.insert(place, (start, end))
 
 
-def _give_back(gaps: list[tuple[int, int]], start: int, end: int) -> None:
-    i = bisect.bisect(gaps, (start, end))
-    if i < len(gaps) and gaps[i][0] == end:
-        end = gaps.pop(i)[1]
-    if i and gaps[i - 1][1] == start:
-        i -= 1
-        start = gaps.pop(i)[0]
-    gaps.insert(i, (start, end))
+class _Slots:
+    """Blocks of run-time size. One is used again only for an array of the very same size."""
+
+    def __init__(self, sizes: list[Size]) -> None:
+        self._sizes = sizes
+        self._idle: dict[Size, list[int]] = collections.defaultdict(list)
+
+    def take(self, size: Size) -> int:
+        if self._idle[size]:
+            return self._idle[size].pop()
+        self._sizes.append(size)
+        return len(self._sizes) - 1
+
+    def give_back(self, slot: int, size: Size) -> None:
+        self._idle[size].append(slot)

@@ -136,7 +136,7 @@ def test_an_update_in_place_does_not_change_what_is_read_later():
     check(ts.jit(run)(x), run(x))
     # The carry is updated where it lies: no second array of its size is planned.
     graph = ts.jit(lambda x: ts.fori_loop(0, 50, step, (x, x[0]))).trace(x).graph
-    [(routine, _)] = lower({"main": graph}, resolve_target("host")).accounts
+    routine = lower({"main": graph}, resolve_target("host")).accounts["main"].routine
     assert routine.callee.need < x.nbytes / 4
 
 

@@ -1,0 +1,117 @@
+"""How the lanes of a vector meet memory, and what an iteration costs as a result."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+from tensmith.frontend.sizes import Size
+from tensmith.lowering.kernels import elementwise
+from tensmith.lowering.schedule import heuristics
+from tensmith.lowering.schedule.expressions import (
+    Apply,
+    Body,
+    Load,
+    Position,
+    Reduce,
+    Store,
+    inputs_of,
+)
+from tensmith.lowering.schedule.heuristics import estimated_size
+from tensmith.lowering.schedule.indices import Affine
+
+
+class Access:
+    """A body with `axis` in the lanes of vectors of `width`, or with none.
+
+    A bundle is loads, or stores, of neighbouring elements whose lanes lie apart, such as the
+    columns of an `(n, 3)` array. They can move as whole vectors. Bundles list the numbers of their
+    expressions, or of their outputs.
+    """
+
+    def __init__(self, body: Body, axis: int | None, width: int) -> None:
+        self.body, self.axis, self.width = body, axis, width
+        self.varying = self._varying()
+        stores = {n: out for n, out in enumerate(body.outputs) if isinstance(out, Store)}
+        self.load_bundles = self._bundles(body.loads())
+        self.store_bundles = self._bundles(stores)
+
+    def _varying(self) -> set[int]:
+        """Return the expressions that differ from lane to lane."""
+        found: set[int] = set()
+        for number, item in self.body.expressions.items():
+            moves = isinstance(item, (Load, Position)) and self.stride(item.offset) != 0
+            if moves or not found.isdisjoint(inputs_of(item)):
+                found.add(number)
+        return found
+
+    def _bundles(self, accesses: Mapping[int, Load | Store]) -> list[list[int]]:
+        families: dict[object, dict[int, int]] = {}
+        for number, item in accesses.items():
+            constant, *moving = item.offset
+            is_bool = item.array.type.dtype.kind == "b"
+            if isinstance(constant, int) and not is_bool and self.is_apart(item.offset):
+                families.setdefault((item.array, *moving), {})[constant] = number
+        longest = max(self.width, heuristics.LEAST_BUNDLE_LIMIT)
+        bundles = []
+        for family in families.values():
+            # Along a run of neighbours, place and rank rise together.
+            for _, run in itertools.groupby(enumerate(sorted(family)), lambda p: p[1] - p[0]):
+                numbers = [family[place] for _, place in run]
+                bundles += [numbers[i : i + longest] for i in range(0, len(numbers), longest)]
+        return [bundle for bundle in bundles if len(bundle) > 1]
+
+    def looks_up(self, offset: Affine) -> bool:
+        """Tell whether each lane has an offset of its own that comes from data."""
+        return any(term.source in self.varying for term in offset.indirect)
+
+    def stride(self, offset: Affine) -> Size:
+        return offset.coefficient(self.axis)
+
+    def is_apart(self, offset: Affine) -> bool:
+        """Tell whether the lanes are neither at one place nor side by side."""
+        return self.looks_up(offset) or self.stride(offset) not in (-1, 0, 1)
+
+    def cycles(self) -> float:
+        """Estimate the cost of one element."""
+        body, axis = self.body, self.axis
+        length = 1 if axis is None else max(estimated_size(body.extents[axis]), 1)
+        lanes = min(length, self.width)
+        load_bundle = {n: len(bundle) for bundle in self.load_bundles for n in bundle}
+        store_bundle = {n: len(bundle) for bundle in self.store_bundles for n in bundle}
+        # What each vector costs, and what is paid once for the whole axis.
+        each, once = heuristics.LOOP_CYCLES, 0.0
+        for number, item in body.expressions.items():
+            cost = 0.0
+            if isinstance(item, Load):
+                cost = self._load_cycles(item.offset, lanes, load_bundle.get(number))
+            elif isinstance(item, Apply):
+                cost = elementwise.cost(item.name) * (
+                    1 if item.name == "div" else heuristics.OVERLAP
+                )
+            if number in self.varying or axis is None:
+                each += cost
+            else:
+                once += cost
+        for number, out in enumerate(body.outputs):
+            if isinstance(out, Reduce):
+                each += heuristics.ACCUMULATE_CYCLES
+                once += heuristics.FOLD_LANES_CYCLES if axis in body.reduced else 0
+            else:
+                cost = self._load_cycles(out.offset, lanes, store_bundle.get(number))
+                each += heuristics.STORE_FACTOR * cost
+        entry = 0 if axis is None else heuristics.ENTER_LOOP_CYCLES
+        return (each * -(-length // self.width) + once + entry) / length
+
+    def _load_cycles(self, offset: Affine, lanes: int, bundle: int | None) -> float:
+        """Price a vector that is loaded alone, or as one of a `bundle` of so many."""
+        stride = self.stride(offset)
+        if not self.is_apart(offset):
+            return heuristics.LOAD_CYCLES + (heuristics.REVERSE_CYCLES if stride == -1 else 0)
+        if self.looks_up(offset):
+            return lanes / bundle + 1 if bundle else lanes
+        if stride in (2, bundle):
+            return heuristics.SHUFFLED_LOAD_CYCLES
+        if bundle:
+            return 1 + heuristics.LANE_ROW_CYCLES * lanes / bundle
+        return heuristics.LANE_CYCLES * lanes

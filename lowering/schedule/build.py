@@ -1,0 +1,297 @@
+"""From a graph to its Schedule: fusion, merging, storage, and then a step for each unit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tensmith.frontend.graph import Graph, Node, Source, Var
+from tensmith.frontend.sizes import Shape, Size
+from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.lowering.codegen.memory import row_major
+from tensmith.lowering.codegen.rules import kernel_rules
+from tensmith.lowering.kernels.ranges import known_task_count
+from tensmith.lowering.schedule import heuristics, indices
+from tensmith.lowering.schedule.bodies import trace_body
+from tensmith.lowering.schedule.expressions import Body, Expression, Load, Store
+from tensmith.lowering.schedule.fusion import Fusion
+from tensmith.lowering.schedule.groups import Group, Region, Single, Unit
+from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.indices import Affine, Point
+from tensmith.lowering.schedule.ir import (
+    Address,
+    Branch,
+    Carry,
+    Home,
+    Kernel,
+    Memory,
+    Part,
+    Pass,
+    ScanLoop,
+    Schedule,
+    Start,
+    Step,
+    TakeOver,
+    Tiling,
+    TwoStages,
+    View,
+    WhileLoop,
+)
+from tensmith.lowering.schedule.merging import merge_groups
+from tensmith.lowering.schedule.nests import Setting, plan_part
+from tensmith.lowering.schedule.storage import Stack, Storage, byte_size
+from tensmith.lowering.schedule.tiling import tile, tile_region, untiled
+from tensmith.lowering.target import Target
+
+# The stages of scheduling, in order. Each can be left out, and the code is then only slower.
+STAGES = {
+    "fusion": "computes values inside the passes that read them",
+    "merging": "joins passes that share data",
+    "storage": "updates arrays in place, and reuses the memory of dead ones",
+    "tiling": "puts an axis in the vector lanes, and reorders loops",
+    "threads": "divides work into tasks",
+}
+
+
+def build_schedule(
+    graph: Graph,
+    target: Target,
+    *,
+    carries: Mapping[int, int] | None = None,
+    without: frozenset[str] = frozenset(),
+) -> Schedule:
+    """Decide how a graph that has been through the passes runs.
+
+    `carries` maps an output to the input that it replaces, which the code may then overwrite.
+    """
+    setting = Setting(target, threaded="threads" not in without, in_loop=False)
+    return _Scheduler(graph, carries or {}, without).build(setting, Stack())
+
+
+class _Scheduler:
+    """Schedules one graph. Fusion and storage depend on the graph alone, and come first."""
+
+    setting: Setting
+    stack: Stack
+
+    def __init__(self, graph: Graph, carries: Mapping[int, int], without: frozenset[str]) -> None:
+        self.graph, self.without = graph, without
+        self.fusion = Fusion(graph, fuses="fusion" not in without)
+        units = self.fusion.units if "merging" in without else merge_groups(self.fusion)
+        self.storage = Storage(self.fusion, units, carries, reuses="storage" not in without)
+        self.homes: dict[Var, Home] = {}
+        self.views: dict[Var, Address] = {}
+
+    def build(self, setting: Setting, stack: Stack) -> Schedule:
+        """Decide the rest, for code that goes into the function that has `stack`."""
+        self.setting, self.stack, storage = setting, stack, self.storage
+        sections = []
+        for section in storage.sections:
+            if len(storage.sections) > 1:
+                self.stack = Stack()
+            sections.append([self._step(unit) for unit in section])
+        for var in storage.lifetimes:
+            self._house(var)
+        return Schedule(
+            self.graph,
+            sections,
+            self.homes,
+            self.views,
+            storage.frame_bytes,
+            storage.slot_bytes,
+            storage.results,
+            storage.in_place,
+        )
+
+    def _inner(self, graph: Graph, setting: Setting) -> Schedule:
+        return _Scheduler(graph, {}, self.without).build(setting, self.stack)
+
+    # Memory
+
+    def _house(self, var: Var) -> None:
+        """Give a stored value its home, if it has none yet."""
+        if var in self.homes:
+            return
+        if var.node and var.node.primitive.name == "constant":
+            self.homes[var] = Home(var.type, Memory.TABLE)
+        elif lifetime := self.storage.lifetimes.get(var):
+            lifetime.home = self.homes[var] = lifetime.home or self.stack.home_for(lifetime.type)
+        else:
+            self.homes[var] = Home(var.type, Memory.NOWHERE)
+
+    def _local(self, like: Var) -> Var:
+        var = Var(like.type)
+        self.homes[var] = self.stack.home_for(var.type)
+        return var
+
+    def _address(self, var: Var) -> Address:
+        """Return where a dense array begins."""
+        return self._locate(var, strided=False)[0]
+
+    def _locate(self, var: Var, *, strided: bool) -> tuple[Address, Shape]:
+        """Follow views to stored memory, and return the first element's address and the strides."""
+        node, dense = var.node, row_major(var.type.shape)
+        if node is None or not self.fusion.is_view(var, strided=strided):
+            self._house(var)
+            return Address(var), dense
+        if indices.merges_axes(node):
+            return self._address(node.operands[0]), dense
+        base, base_strides = self._locate(node.operands[0], strided=strided)
+        clamped: list[tuple[Address, Size]] = []
+
+        def clamp(start: Var, _: Point, highest: Size) -> Affine:
+            clamped.append((self._address(start), highest))
+            return indices.looked_up(len(clamped) - 1)
+
+        point = indices.source_point(node, tuple(map(indices.counter, range(var.type.ndim))), clamp)
+        offset = indices.combine(zip(point, base_strides, strict=True), base.offset)
+        starts = tuple(Start(*clamped[source], stride) for source, stride in offset.indirect)
+        # An axis of length 1 keeps its dense stride, so that kernels see a dense array as one.
+        strides = tuple(
+            offset.coefficient(axis) if strided and size != 1 else dense[axis]
+            for axis, size in enumerate(var.type.shape)
+        )
+        return Address(base.array, offset.constant, base.starts + starts), strides
+
+    def _view(self, planes: Sequence[Var], *, strided: bool = False) -> View:
+        addresses, strides = zip(*(self._locate(x, strided=strided) for x in planes), strict=True)
+        return View(addresses, planes[0].type.shape, strides[0])
+
+    # Steps
+
+    def _step(self, unit: Unit | TakeOver) -> Step:
+        if isinstance(unit, TakeOver):
+            return unit
+        for var in unit.writes:
+            self._house(var)
+        if isinstance(unit, Group):
+            return self._pass(unit)
+        name = unit.node.primitive.name
+        if name in kernel_rules():
+            return self._kernel(unit)
+        operands = [self._address(var) for (var,) in unit.operands]
+        control = {"cond": self._branch, "while": self._while, "scan": self._scan}
+        return control[name](unit.node, operands)
+
+    def _pass(self, group: Group) -> Pass:
+        parts = [
+            self._part(self._tiling(group, region), self.setting) for region in group.regions()
+        ]
+        # The line that made the first result names the pass.
+        made_by = group.roots[0].target.node if group.roots else None
+        sources = [made_by.source] if made_by else list[Source]()
+        sources += sorted(group.sources.difference(sources), key=lambda s: (s.file, s.line, s))
+        return Pass(group.shape, group.writes, parts, sources)
+
+    def _tiling(self, group: Group, region: Region) -> Tiling:
+        if "tiling" in self.without:
+            return untiled(trace_body(self.fusion, group, region, group.short_axes()))
+        return tile_region(self.fusion, group, region, self.setting.target)
+
+    def _part(self, tiling: Tiling, setting: Setting) -> Part:
+        for var in (load.array for load in tiling.body.loads().values()):
+            if (address := self._address(var)).array is not var:
+                self.views[var] = address
+        part = plan_part(tiling, setting)
+        if isinstance(part, TwoStages):
+            self.homes.update((var, Home(var.type, Memory.SCRATCH)) for var in part.partials)
+        return part
+
+    def _kernel(self, single: Single) -> Kernel:
+        pairs = zip(single.operands, single.strided, strict=True)
+        operands = [self._view(planes, strided=strided) for planes, strided in pairs]
+        return Kernel(single.node, operands, [self._view(planes) for planes in single.results])
+
+    def _branch(self, node: Node, operands: list[Address]) -> Branch:
+        cases = [self._inner(graph, self.setting) for graph in node.params["branches"]]
+        return Branch(node, operands[0], operands[1:], cases)
+
+    def _while(self, node: Node, consts: list[Address]) -> WhileLoop:
+        inside = self.setting._replace(in_loop=True)
+        carries, scheduler = self._loop_body(node)
+        condition = self._inner(node.params["cond"], inside)
+        return WhileLoop(node, consts, carries, condition, scheduler.build(inside, self.stack))
+
+    def _scan(self, node: Node, operands: list[Address]) -> ScanLoop:
+        layout, graph = layout_of(node), node.params["body"]
+        control, consts, _, xs = layout._replace(num_carry=0).operands(operands)
+        step_cycles = min(_cycles(graph), heuristics.MOST_STEP_CYCLES)
+        tasks = self._scan_tasks(node, step_cycles)
+        inside = Setting(self.setting.target, self.setting.threaded and tasks == 1, in_loop=True)
+        carries, scheduler = self._loop_body(node)
+        return ScanLoop(
+            node,
+            length=node.params["length"],
+            count=control[0] if control else None,
+            is_reversed=node.params["reverse"],
+            consts=consts,
+            carries=carries,
+            xs=xs,
+            ys=layout.results(node.results)[1],
+            body=scheduler.build(inside, self.stack if tasks == 1 else Stack()),
+            tasks=tasks,
+            step_cycles=step_cycles,
+        )
+
+    def _scan_tasks(self, node: Node, step_cycles: int) -> int | None:
+        """Share a scan's rows among tasks if neither a carry nor an effect links them."""
+        layout, length = layout_of(node), node.params["length"]
+        is_ordered = layout.num_carry or node.has_effect
+        if is_ordered or not self.setting.threaded or is_at_most(length, 1):
+            return 1
+        if layout.num_control or not isinstance(length, int):
+            return None
+        return min(known_task_count(length * step_cycles), length)
+
+    def _loop_body(self, loop: Node) -> tuple[list[Carry], _Scheduler]:
+        """Begin on a loop's body, and place the carries, which have first claim on the stack."""
+        layout = layout_of(loop)
+        replaced = {number: layout.num_consts + number for number in range(layout.num_carry)}
+        scheduler = _Scheduler(loop.params["body"], replaced, self.without)
+        results, in_place = layout.results(loop.results)[0], scheduler.storage.in_place
+        return [self._carry(x, in_place=i in in_place) for i, x in enumerate(results)], scheduler
+
+    def _carry(self, result: Var, *, in_place: bool) -> Carry:
+        is_small = is_at_most(byte_size(result.type), heuristics.LOCAL_BYTES)
+        current = self._local(result) if is_small else result
+        following = current if in_place else self._local(result)
+        if not is_small:
+            # After an odd number of steps, the value is in the other array.
+            copy_out = self._copy(following, result, self.setting)
+            return Carry(result, current, following, not in_place, None, None, copy_out)
+        return Carry(
+            result,
+            current,
+            following,
+            alternates=False,
+            copy_in=self._copy(result, current, self.setting),
+            copy_back=self._copy(following, current, self.setting._replace(in_loop=True)),
+            copy_out=self._copy(current, result, self.setting),
+        )
+
+    def _copy(self, source: Var, target: Var, setting: Setting) -> Part | None:
+        shape, size = source.type.shape, source.type.size
+        if source is target or size == 0:
+            return None
+        # A tiny array is copied as it is computed, scalar by scalar, to stay in registers.
+        is_ragged = not shape or shape[-1] % heuristics.SHORT_VECTOR != 0
+        if isinstance(size, int) and size <= heuristics.TINY_ARRAY and is_ragged:
+            extents, offsets = {}, [Affine(i) for i in range(size)]
+        else:
+            extents, offsets = {0: size}, [indices.counter(0)]
+        loads: dict[int, Expression] = {n: Load(source, at) for n, at in enumerate(offsets)}
+        stores = [Store(target, at, n) for n, at in enumerate(offsets)]
+        return self._part(tile(Body(extents, frozenset(), loads, stores), setting.target), setting)
+
+
+def _cycles(graph: Graph) -> int:
+    """Guess how long a graph takes, to decide on threads."""
+    total = 0
+    for node in graph.nodes:
+        size = max(estimated_size(var.type.size) for var in (*node.operands, *node.results))
+        inner = sum(map(_cycles, node.bodies()))
+        repeats = {"scan": estimated_size(node.params.get("length", 0)), "while": 100}
+        is_kernel = node.primitive.name in kernel_rules()
+        own = size * math.isqrt(size) if is_kernel else size // 2 + 1
+        total += inner * repeats.get(node.primitive.name, 1) if inner else own
+    return total
