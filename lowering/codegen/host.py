@@ -144,8 +144,7 @@ def steps_between_looks(cycles_per_step: float) -> int:
     return 1 << max(int(CYCLES_BETWEEN_LOOKS / max(cycles_per_step, 1)), 1).bit_length() - 1
 
 
-def look_up(k: Builder, step: Value, period: int) -> None:
-    """At every `period`th step of a loop, poll, and return if the call has been stopped."""
-    with k.when(step & period - 1 == period - 1, rare=period > 1):
-        poll(k)
-        k.return_if(is_stopped(k))
+def look_up(k: Builder) -> None:
+    """Poll, and return from the function if the call has been stopped."""
+    poll(k)
+    k.return_if(is_stopped(k))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tensmith.frontend.graph import Var
+from tensmith.lowering.codegen import host
 from tensmith.lowering.codegen.builder import BYTE, Buffer, Builder, Index, Pointer, Value
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.emit.nests import emit_nest
@@ -175,11 +176,13 @@ class _Emitter:
         k, consts = self.k, self._pointers(loop.consts)
         going = k.local(np.bool_).pointer
         with self._carrying(loop.carries) as carries, k.forever():
-            self._body(
-                loop.condition, [*consts, *(carry.pointers()[0] for carry in carries)], [going]
-            )
+            with k.loop(loop.look_period):
+                current = [carry.pointers()[0] for carry in carries]
+                self._body(loop.condition, [*consts, *current], [going])
+                k.leave(~going[0])
+                self._loop_step(loop.body, consts, carries, [], [])
             k.leave(~going[0])
-            self._loop_step(loop.body, consts, carries, [], [])
+            host.look_up(k)
 
     def _scan(self, loop: ScanLoop) -> None:
         k, graph = self.k, loop.body.graph
@@ -203,15 +206,14 @@ class _Emitter:
         """Loop over a scan's rows, as one loop or as a loop in each task."""
         k = self.k
         if loop.tasks == 1:
-            with k.loop(length) as i:
+            with _watched_loop(k, 0, length, loop.look_period) as i:
                 yield i
             return
         tasks = loop.tasks or k.minimum(task_count(k, length * loop.step_cycles), length)
-        with (
-            k.parallel(tasks) as task,
-            k.loop(task * length // tasks, (task + 1) * length // tasks) as i,
-        ):
-            yield i
+        with k.parallel(tasks) as task:
+            start, stop = task * length // tasks, (task + 1) * length // tasks
+            with _watched_loop(k, start, stop, loop.look_period) as i:
+                yield i
 
     # Carries
 
@@ -258,6 +260,24 @@ class _Carried:
             return self.arrays
         swapped, (first, second) = self.swapped.value, self.arrays
         return self.k.select(swapped, second, first), self.k.select(swapped, first, second)
+
+
+@contextlib.contextmanager
+def _watched_loop(k: Builder, start: Index, stop: Index, period: int | None) -> Iterator[Value]:
+    """Loop over a range, and look up between runs of `period` steps.
+
+    The runs are a loop of their own, because a call in it would keep LLVM from hoisting its loads.
+    """
+    if period is None:
+        with k.loop(start, stop) as i:
+            yield i
+        return
+    with k.loop(start, stop, period) as first:
+        is_last = stop - first <= period
+        with k.loop(first, k.select(is_last, stop, first + period)) as i:
+            yield i
+        k.leave(is_last)
+        host.look_up(k)
 
 
 def _has_effect(step: Step) -> bool:

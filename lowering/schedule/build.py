@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from tensmith.frontend.graph import Graph, Node, Source, Var
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.frontend.transforms.costs import graph_cost
+from tensmith.lowering.codegen.host import steps_between_looks
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels.ranges import known_task_count
@@ -170,8 +172,11 @@ class _Scheduler:
         if name in kernel_rules():
             return self._kernel(unit)
         operands = [self._address(var) for (var,) in unit.operands]
-        control = {"cond": self._branch, "while": self._while, "scan": self._scan}
-        return control[name](unit.node, operands)
+        if name == "cond":
+            return self._branch(unit.node, operands)
+        if name == "while":
+            return self._while(unit.node, operands)
+        return self._scan(unit.node, operands)
 
     def _pass(self, group: Group) -> Pass:
         parts = [
@@ -210,7 +215,9 @@ class _Scheduler:
         inside = self.setting._replace(in_loop=True)
         carries, scheduler = self._loop_body(node)
         condition = self._inner(node.params["cond"], inside)
-        return WhileLoop(node, consts, carries, condition, scheduler.build(inside, self.stack))
+        body = scheduler.build(inside, self.stack)
+        look_period = steps_between_looks(sum(map(graph_cost, node.bodies())))
+        return WhileLoop(node, consts, carries, condition, body, look_period)
 
     def _scan(self, node: Node, operands: list[Address]) -> ScanLoop:
         layout, graph = layout_of(node), node.params["body"]
@@ -219,6 +226,7 @@ class _Scheduler:
         tasks = self._scan_tasks(node, step_cycles)
         inside = Setting(self.setting.target, self.setting.threaded and tasks == 1, in_loop=True)
         carries, scheduler = self._loop_body(node)
+        look_period = steps_between_looks(graph_cost(graph))
         return ScanLoop(
             node,
             length=node.params["length"],
@@ -231,12 +239,14 @@ class _Scheduler:
             body=scheduler.build(inside, self.stack if tasks == 1 else Stack()),
             tasks=tasks,
             step_cycles=step_cycles,
+            look_period=None if is_at_most(node.params["length"], look_period) else look_period,
         )
 
     def _scan_tasks(self, node: Node, step_cycles: int) -> int | None:
-        """Share a scan's rows among tasks if neither a carry nor an effect links them."""
+        """Share a scan's rows among tasks if no carry links them, and none prints or calls back."""
         layout, length = layout_of(node), node.params["length"]
-        is_ordered = layout.num_carry or node.has_effect
+        effects = {own.primitive.name for own in node.params["body"].walk() if own.primitive.effect}
+        is_ordered = layout.num_carry or effects - {"check"}
         if is_ordered or not self.setting.threaded or is_at_most(length, 1):
             return 1
         if layout.num_control or not isinstance(length, int):
@@ -288,7 +298,9 @@ def _cycles(graph: Graph) -> int:
     """Guess how long a graph takes, to decide on threads."""
     total = 0
     for node in graph.nodes:
-        size = max(estimated_size(var.type.size) for var in (*node.operands, *node.results))
+        size = max(
+            (estimated_size(x.type.size) for x in (*node.operands, *node.results)), default=1
+        )
         inner = sum(map(_cycles, node.bodies()))
         repeats = {"scan": estimated_size(node.params.get("length", 0)), "while": 100}
         is_kernel = node.primitive.name in kernel_rules()

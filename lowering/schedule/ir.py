@@ -47,9 +47,9 @@ class Home:
 
 
 class Start(NamedTuple):
-    """A slice's start that is read at run time, held from 0 to `highest`. It moves by `stride`."""
+    """A slice's start that is read `at` an address, held from 0 to `highest`, times `stride`."""
 
-    index: Address
+    at: Address
     highest: Size
     stride: Size
 
@@ -63,7 +63,7 @@ class Address(NamedTuple):
 
     def arrays(self) -> list[Var]:
         """List the stored arrays that are read through this address."""
-        return [self.array, *(var for start in self.starts for var in start.index.arrays())]
+        return [self.array, *(var for start in self.starts for var in start.at.arrays())]
 
 
 class View(NamedTuple):
@@ -223,13 +223,17 @@ class Carry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class WhileLoop:
-    """Runs `body` for as long as `condition` gives true."""
+    """Runs `body` for as long as `condition` gives true.
+
+    After each `look_period` steps, a loop sees whether the call is to stop, as on Ctrl-C.
+    """
 
     node: Node
     consts: Sequence[Address]
     carries: Sequence[Carry]
     condition: Schedule
     body: Schedule
+    look_period: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -237,6 +241,7 @@ class ScanLoop:
     """Runs `body` for each row of `xs` and `ys`: `length` of them, or only `count` if it is given.
 
     The rows are shared among so many `tasks`. None leaves that to run time, and to `step_cycles`.
+    A loop that is known to be short has no `look_period`.
     """
 
     node: Node
@@ -250,6 +255,7 @@ class ScanLoop:
     body: Schedule
     tasks: int | None
     step_cycles: int
+    look_period: int | None
 
 
 Step: TypeAlias = Pass | TakeOver | Kernel | Branch | WhileLoop | ScanLoop
