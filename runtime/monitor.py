@@ -48,7 +48,8 @@ def _planes(words: Iterator[int], dtype: str, rank: int) -> list[Array]:
     addresses = [next(words) for _ in range(1 if part == dtype else 2)]
     shape = [next(words) for _ in range(rank)]
     memory = ctypes.c_char * (part.itemsize * math.prod(shape))
-    return [np.frombuffer(memory.from_address(at), part).reshape(shape) for at in addresses]
+    views = [memoryview(memory.from_address(address)) for address in addresses]
+    return [np.frombuffer(view, part).reshape(shape) for view in views]
 
 
 def _joined(planes: Sequence[Array], dtype: str) -> Array:

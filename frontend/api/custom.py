@@ -12,7 +12,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 from tensmith.errors import ArgumentError, InputError, ShapeError, TraceError
 from tensmith.frontend import sizes, trees
@@ -47,6 +47,8 @@ from tensmith.frontend.tracing import (
 )
 from tensmith.frontend.transforms.forward import is_inexact, or_zeros
 from tensmith.frontend.transforms.lists import chosen, cut, merge, others, spread
+
+P = ParamSpec("P")
 
 
 class _Tracing(threading.local):
@@ -340,7 +342,7 @@ def _checkpoint(f: Function, static_argnums: Any, args: Any, kwargs: Any) -> Tre
     return found[0].result(checkpoint_map.checkpoint(*captured, body=graph.pruned()))
 
 
-def checkpoint(f: Function, static_argnums: int | Sequence[int] = ()) -> Function:
+def checkpoint(f: Callable[P, Tree], static_argnums: int | Sequence[int] = ()) -> Callable[P, Tree]:
     """Return `f`, for which reverse mode saves the arguments alone, and computes the rest again.
 
     >>> ts.grad(ts.checkpoint(lambda x: ts.sin(ts.sin(x))))(0.0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
@@ -36,6 +36,8 @@ from tensmith.frontend.transforms.forward import is_inexact, or_zeros, push_forw
 from tensmith.frontend.transforms.lists import chosen, cut, spread
 from tensmith.frontend.transforms.reverse import vjp_graphs
 from tensmith.frontend.transforms.subgraphs import call
+
+P = ParamSpec("P")
 
 Argnums = int | Sequence[int]
 
@@ -182,7 +184,7 @@ def _grad(f: Function, argnums: Argnums, has_aux: bool, *given: Any) -> Tree:
     return (gradient, value[1]) if has_aux else gradient
 
 
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(f: Callable[P, Tree], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Tree]:
     """Return the gradient of `f`, whose result is a real scalar, in the arguments at `argnums`.
 
     For a complex argument it is the direction of steepest ascent. With `has_aux`, `f` returns
@@ -194,7 +196,9 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return like(f, "grad")(lambda *args, **kwargs: _grad(f, argnums, has_aux, args, kwargs))
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    f: Callable[P, Tree], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Tree]:
     """Do what `grad` does, and return `(value, gradient)` or `((value, aux), gradient)`.
 
     >>> ts.value_and_grad(lambda x: x**3)(2.0)
@@ -351,8 +355,8 @@ def _hessian_rows(
 
 
 def jacfwd(
-    f: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Function:
+    f: Callable[P, Tree], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Tree]:
     """Return the Jacobian of `f` by forward mode, which suits few inputs and many outputs.
 
     It has the axes of the result and then those of the argument. Complex arguments need
@@ -367,8 +371,8 @@ def jacfwd(
 
 
 def jacrev(
-    f: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Function:
+    f: Callable[P, Tree], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Tree]:
     """Do what `jacfwd` does by reverse mode, which suits many inputs and few outputs.
 
     >>> ts.jacrev(lambda z: z**2, holomorphic=True)(1 + 2j)
@@ -379,8 +383,8 @@ def jacrev(
 
 
 def hessian(
-    f: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Function:
+    f: Callable[P, Tree], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Tree]:
     """Return the second derivatives of `f`, as `jacfwd` of `jacrev`.
 
     >>> ts.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 import sys as _sys
+from typing import TYPE_CHECKING
 
 from tensmith.frontend.library.divisors import *
 from tensmith.frontend.library.flattening import *
@@ -33,9 +34,11 @@ _MODULES = {
     "library": "divisors flattening mapping polynomials",
 }
 
-__all__ = [
-    name
-    for folder, modules in _MODULES.items()
-    for module in modules.split()
-    for name in _sys.modules[f"tensmith.frontend.{folder}.{module}"].__all__
-]
+# A type checker would take a computed list for an empty one. Without it, it follows the stars.
+if not TYPE_CHECKING:
+    __all__ = [
+        name
+        for folder, modules in _MODULES.items()
+        for module in modules.split()
+        for name in _sys.modules[f"tensmith.frontend.{folder}.{module}"].__all__
+    ]

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, overload
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tensmith.errors import ArgumentError, TensmithError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import source, tracing, trees
 from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
+from tensmith.frontend.capture.neighbours import meet_neighbours
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Source, Type
 from tensmith.frontend.ops.promotion import as_value, is_weak
@@ -44,6 +45,9 @@ from tensmith.runtime.signature import Array, Input, convert
 
 if TYPE_CHECKING:
     from tensmith.program import Program
+
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
 
 
 class _FlatCall(NamedTuple):
@@ -87,16 +91,20 @@ class _Compiled(NamedTuple):
         return run_in_place(self.code, self.writes, self.names, arrays, given)
 
 
-class Jitted(ArgumentBinder):
+class Jitted(ArgumentBinder, Generic[P]):
     """What `jit` returns: a function that compiles itself when it is called."""
 
     __name__: str
     __qualname__: str
     _parameters: Parameters
 
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[P, Any],
         static_argnums: int | Iterable[int],
         static_argnames: str | Iterable[str],
         check: bool,
@@ -132,6 +140,12 @@ class Jitted(ArgumentBinder):
     def __repr__(self) -> str:
         return f"jit({self.__qualname__})"
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Jitted[P]: ...
+    @overload
+    def __get__(
+        self: Jitted[Concatenate[Any, Rest]], instance: object, owner: type | None = None
+    ) -> _Method[Rest]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
@@ -209,6 +223,7 @@ class Jitted(ArgumentBinder):
     def _trace(self, call: _FlatCall, leaves: Sequence[Any]) -> _Trace:
         """Trace the function. Each leaf is a `Static`, a `Spec` or a value."""
         self._parameters.check_call(call.positional, call.keywords)
+        meet_neighbours()
         traced = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, Static)]
         found: list[tuple[TreeDef, Writes | None, Source | None]] = []
 
@@ -300,10 +315,10 @@ class Jitted(ArgumentBinder):
         )
 
 
-class _Method:
+class _Method(Generic[P]):
     """A jitted method of one object. Unless that is a dataclass or a named tuple, it is static."""
 
-    def __init__(self, function: Jitted, instance: Any) -> None:
+    def __init__(self, function: Jitted[...], instance: Any) -> None:
         self.__func__ = function
         self.__self__ = instance
         self.__name__ = function.__name__
@@ -326,7 +341,7 @@ class _Method:
     def __hash__(self) -> int:
         return hash((self.__func__, id(self.__self__)))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         return self.__func__(self._first(), *args, **kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
@@ -368,14 +383,14 @@ def _reason(last: dict[str, str] | None, kinds: dict[str, str]) -> str:
 
 @overload
 def jit(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     check: bool = False,
     *,
     inplace: bool | None = None,
     convert: bool = True,
-) -> Jitted: ...
+) -> Jitted[P]: ...
 @overload
 def jit(
     *,
@@ -384,7 +399,7 @@ def jit(
     check: bool = False,
     inplace: bool | None = None,
     convert: bool = True,
-) -> Callable[[Callable[..., Any]], Jitted]: ...
+) -> Callable[[Callable[P, Any]], Jitted[P]]: ...
 @source.operation("jit", "reading its options")
 def jit(
     f: Callable[..., Any] | None = None,
@@ -394,7 +409,7 @@ def jit(
     *,
     inplace: bool | None = None,
     convert: bool = True,
-) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
+) -> Jitted[...] | Callable[[Callable[..., Any]], Jitted[...]]:
     """Compile `f` on its first call, once for each set of shapes and dtypes. Also a decorator.
 
     A static argument reaches `f` as it is, and each new value compiles again. With `check`, the

@@ -1,4 +1,8 @@
 """Activations and normalisations for neural networks."""
 
+from typing import TYPE_CHECKING
+
 from tensmith.frontend.library.nn import *  # noqa: F403
-from tensmith.frontend.library.nn import __all__ as __all__
+
+if not TYPE_CHECKING:
+    from tensmith.frontend.library.nn import __all__ as __all__
