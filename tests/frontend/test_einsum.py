@@ -16,6 +16,7 @@ from tensmith.frontend.tracing import evaluate, trace_closed
 from tensmith.lowering.passes.layout import choose_layouts
 from tests.support import checks
 from tests.support.checks import Case, Input, each
+from tests.support.derivative_checks import check_derivatives
 
 DTYPES = [np.bool_, np.int8, np.uint8, np.int64, np.float32, np.float64, np.complex128]
 
@@ -81,7 +82,7 @@ def test_random_expressions_compile():
 def test_random_expressions_have_gradients():
     for expression in SMOOTH:
         function, arguments = expression.ours, expression.arguments()
-        checks.check_gradients(function, arguments, order=1, name=expression.name)
+        check_derivatives(function, arguments, order=1, name=expression.name)
     checks.check_compiled(SMOOTH[:12], gradients=True)
 
 

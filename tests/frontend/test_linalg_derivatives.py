@@ -7,6 +7,7 @@ import pytest
 
 import tensmith as ts
 from tensmith import linalg as la
+from tests.support.derivative_checks import check_derivatives
 from tests.support.linalg_cases import (
     COMPOSITE,
     DIRECT,
@@ -24,39 +25,10 @@ def inexact(case):
     return lambda *xs: [y for y in ts.tree_leaves(case.ours(*xs)) if y.dtype.kind in "fc"]
 
 
-def inner(xs, ys):
-    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
-
-
-def check_derivatives(function, xs, rng, order):
-    """Check `jvp` by differences and `vjp` as its adjoint, then the derivatives of both."""
-    directions, step = [normal(rng, x.shape, x.dtype) for x in xs], 1e-6
-
-    def moved(distance):
-        return function(*(x + distance * d for x, d in zip(xs, directions, strict=True)))
-
-    def forward(*xs):
-        return ts.jvp(function, xs, tuple(directions))[1]
-
-    def backward(*xs):
-        return list(ts.vjp(function, *xs)[1](seeds))
-
-    tangents = forward(*xs)
-    for tangent, above, below in zip(tangents, moved(step), moved(-step), strict=True):
-        tolerance = 1e-7 * (1 + abs(above).max() + abs(tangent).max())
-        np.testing.assert_allclose(tangent, (above - below) / (2 * step), rtol=0, atol=tolerance)
-    seeds = [normal(rng, t.shape, t.dtype) for t in tangents]
-    assert inner(backward(*xs), directions) == pytest.approx(inner(seeds, tangents), rel=1e-10)
-    if order > 1:
-        check_derivatives(forward, xs, rng, order - 1)
-        check_derivatives(backward, xs, rng, order - 1)
-
-
 @pytest.mark.parametrize("case", DIRECT + COMPOSITE, ids=lambda case: case.name)
 def test_both_modes_to_second_order(case):
-    rng = np.random.default_rng(0)
-    check_derivatives(inexact(case), operands(case, (2,), 4, np.complex128), rng, 2)
-    check_derivatives(inexact(case), operands(case, (), 3, np.float64), rng, 1)
+    check_derivatives(inexact(case), operands(case, (2,), 4, np.complex128))
+    check_derivatives(inexact(case), operands(case, (), 3, np.float64), order=1)
 
 
 def gradient(case):

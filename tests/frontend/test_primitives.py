@@ -5,7 +5,7 @@ import pytest
 
 from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import indexing as ix
 from tensmith.frontend.primitives import shape as s
@@ -13,56 +13,28 @@ from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
 from tensmith.frontend.tracing import evaluate, specialise, trace_closed, type_of
 from tensmith.frontend.transforms.batching import vectorise
 from tensmith.frontend.transforms.forward import jvp_graph
+from tensmith.frontend.transforms.lists import chosen, merge, others
 from tensmith.frontend.transforms.reverse import vjp_graph
+from tests.support.derivative_checks import check_derivatives
 from tests.support.primitive_cases import CASES, Case, index
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
-def like(rng, x):
-    noise = rng.normal(size=(2, *x.shape))
-    return np.asarray(noise[0] + 1j * noise[1] if x.dtype.kind == "c" else noise[0])
-
-
-def inner(xs, ys):
-    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
-
-
-def check_derivatives(graph, arguments, rng, order):
-    """Check both modes against central differences, then do the same for each of them."""
-    wrt = [x.dtype.kind in "fc" for x in arguments]
-    count = len(graph.outputs)
-    tangents = [like(rng, x) for x, flag in zip(arguments, wrt, strict=True) if flag]
-
-    def moved(step):
-        steps = iter(tangents)
-        xs = [x + step * next(steps) if flag else x for x, flag in zip(arguments, wrt, strict=True)]
-        return evaluate(graph, list(map(np.asarray, xs)))
-
-    forward = jvp_graph(graph, wrt, [True] * count)[0]
-    forward.verify()
-    slopes = evaluate(forward, arguments + tangents)[count:]
-    for slope, after, before in zip(slopes, moved(1e-6), moved(-1e-6), strict=True):
-        np.testing.assert_allclose(slope, (after - before) / 2e-6, rtol=1e-6, atol=1e-7)
-    seeds = [like(rng, slope) for slope in slopes]
-    backward = vjp_graph(graph, wrt)
-    backward.verify()
-    pulled = evaluate(backward, arguments + seeds)[count:]
-    assert inner(pulled, tangents) == pytest.approx(inner(seeds, slopes), rel=1e-10, abs=1e-12)
-    if order > 1:
-        for derived, more in ((forward, tangents), (backward, seeds)):
-            derived = Graph(derived.inputs, derived.nodes, derived.outputs[count:]).pruned()
-            check_derivatives(derived, arguments + more, rng, order - 1)
-
-
 @each_case
 def test_derivatives(case):
     graph = case.graph()
-    if graph.output_types[0].dtype.kind in "fc":
-        order = 3 if "zeros" in case.name else 2
-        check_derivatives(graph, case.arguments, np.random.default_rng(1), order)
-    else:
+    if graph.output_types[0].dtype.kind not in "fc":
         assert jvp_graph(graph, [True])[1] == [False]
+        return
+    wrt = [x.dtype.kind in "fc" for x in case.arguments]
+    jvp_graph(graph, wrt)[0].verify()
+    vjp_graph(graph, wrt).verify()
+    check_derivatives(
+        lambda *xs: case.function(*merge(wrt, xs, others(case.arguments, wrt))),
+        chosen(case.arguments, wrt),
+        order=3 if "zeros" in case.name else 2,
+    )
 
 
 @each_case

@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 
 import tensmith as ts
+from tests.support.derivative_checks import check_derivatives
 from tests.support.spectral_matrices import adjoint, hermitian_with, random, unitary
 
 la = ts.linalg
@@ -12,35 +13,6 @@ la = ts.linalg
 
 def flat(outputs):
     return ts.concatenate([ts.reshape(x, (-1,)) for x in ts.tree_leaves(outputs)])
-
-
-def slope(f, a, direction, step=1e-4):
-    near, far = (f(a + h * direction) - f(a - h * direction) for h in (step, 2 * step))
-    return (8 * near - far) / (12 * step)
-
-
-def check_derivatives(f, a, *, tolerance=1e-6):
-    """Check both modes, and all four ways to a second derivative, against finite differences."""
-    first, second = random(a.shape, a.dtype, 11), random(a.shape, a.dtype, 12)
-    weights = random(flat(f(a)).shape, flat(f(a)).dtype, 13)
-
-    def loss(x):
-        y = ts.real(flat(f(x)) * weights)
-        return ts.sum(y + 0.1 * y**2)
-
-    def forward(g, direction):
-        return lambda x: ts.jvp(g, (x,), (direction,))[1]
-
-    def reverse(g, direction):
-        return lambda x: ts.real(ts.vdot(ts.grad(g)(x), direction))
-
-    expected = slope(loss, a, first)
-    curvature = slope(forward(loss, first), a, second)
-    for inner in (forward, reverse):
-        np.testing.assert_allclose(inner(loss, first)(a), expected, rtol=tolerance)
-        for outer in (forward, reverse):
-            found = outer(inner(loss, first), second)(a)
-            np.testing.assert_allclose(found, curvature, rtol=10 * tolerance)
 
 
 def thin_svd(a, **options):
@@ -79,7 +51,7 @@ SMOOTH = {
 @pytest.mark.parametrize("name", SMOOTH)
 def test_against_finite_differences(name, dtype):
     f, shape = SMOOTH[name]
-    check_derivatives(f, random(shape, dtype, 1))
+    check_derivatives(f, [random(shape, dtype, 1)])
 
 
 def with_singular_values(values, m, n, dtype):
@@ -92,17 +64,17 @@ def with_singular_values(values, m, n, dtype):
     [([2, 2, 5, 5], np.complex128), ([3, 3, 3, 3], np.float64), ([1, 1, 1, 4], np.float64)],
 )
 def test_matrix_functions_are_smooth_at_ties(values, dtype):
-    check_derivatives(lambda a: la.eigh_apply(ts.log, a), hermitian_with(values, dtype))
+    check_derivatives(lambda a: la.eigh_apply(ts.log, a), [hermitian_with(values, dtype)])
     a = with_singular_values(values, 5, 4, dtype)
-    check_derivatives(la.pinv, a)
-    check_derivatives(lambda x: la.lstsq(x, np.arange(5.0))[:2], a)
+    check_derivatives(la.pinv, [a])
+    check_derivatives(lambda x: la.lstsq(x, np.arange(5.0))[:2], [a])
 
 
 def test_eigh_apply_at_a_tie_in_what_it_closes_over_too():
     def f(x):
         return la.eigh_apply(lambda w: ts.exp(w * x[3, 0]), x[:3])
 
-    check_derivatives(f, np.vstack([np.diag([2.0, 2.0, 1.0]), [[0.7, 0, 0]]]))
+    check_derivatives(f, [np.vstack([np.diag([2.0, 2.0, 1.0]), [[0.7, 0, 0]]])])
 
 
 @pytest.mark.parametrize("gap", [0, 1e-15, 1e-13, 1e-10, 1e-7, 1e-5, 1e-3])
@@ -132,7 +104,7 @@ def test_eigh_apply_of_a_function_that_mixes_eigenvalues_is_right_or_nan():
     def f(a):
         return la.eigh_apply(ts.nn.softmax, a)
 
-    check_derivatives(f, random((3, 3), np.float64, 1))
+    check_derivatives(f, [random((3, 3), np.float64, 1)])
     assert np.isnan(ts.grad(lambda a: f(a)[0, 1])(np.diag([1.0, 1.0, 2.0]))[0, 1])
 
 
@@ -140,7 +112,7 @@ def test_pinv_of_constant_rank_with_ties_among_the_zeros():
     def f(x):
         return la.pinv(x[:5] @ adjoint(x[5:]))
 
-    check_derivatives(f, np.vstack([unitary(5, float, 1)[:, :2], unitary(4, float, 2)[:, :2]]))
+    check_derivatives(f, [np.vstack([unitary(5, float, 1)[:, :2], unitary(4, float, 2)[:, :2]])])
 
 
 def top_vector_product(a, i, j):
@@ -151,12 +123,12 @@ def top_vector_product(a, i, j):
 def test_ties_that_nothing_depends_on_leak_nothing():
     for dtype in (np.float64, np.complex128):
         a = hermitian_with([2, 2, 2, 6], dtype)
-        check_derivatives(lambda x: la.eigvalsh(x)[-1:], a)
-        check_derivatives(lambda x: la.eigh(x).eigenvectors[:, -1], a)
+        check_derivatives(lambda x: la.eigvalsh(x)[-1:], [a])
+        check_derivatives(lambda x: la.eigh(x).eigenvectors[:, -1], [a])
         for shape in ((4, 4), (6, 4), (4, 6)):
             b = with_singular_values([3, 1, 1, 0], *shape, dtype)
-            check_derivatives(lambda x: la.svdvals(x)[:1], b)
-            check_derivatives(lambda x: la.svd_truncated(x, 1)[:3], b)
+            check_derivatives(lambda x: la.svdvals(x)[:1], [b])
+            check_derivatives(lambda x: la.svd_truncated(x, 1)[:3], [b])
 
 
 def test_ties_that_matter_give_nan_in_both_modes():
@@ -185,13 +157,13 @@ def test_a_defective_eigenvalue_has_no_slope():
 def test_the_vectors_that_complete_a_basis_are_tied():
     a = random((5, 2), np.float64, 1)
     assert np.isnan(ts.grad(lambda x: la.svd(x).U[0, 3])(a)).all()
-    check_derivatives(lambda x: la.svd(x).U[:, :2], a)
+    check_derivatives(lambda x: la.svd(x).U[:, :2], [a])
 
     def projector(x):
         rest = la.svd(x, ties="ignore").U[:, 2:]
         return rest @ rest.T
 
-    check_derivatives(projector, a)
+    check_derivatives(projector, [a])
 
 
 def test_ignored_ties_are_right_when_a_symmetry_keeps_them():
@@ -208,7 +180,7 @@ def test_ignored_ties_are_right_when_a_symmetry_keeps_them():
         return rebuilt(*la.svd_truncated(q @ ts.kron(x, rotation), 4, ties="ignore"))
 
     for f in (projector, turned):
-        check_derivatives(f, random((3, 3), np.float64, 1))
+        check_derivatives(f, [random((3, 3), np.float64, 1)])
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1e150])

@@ -13,8 +13,8 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives.sorting import argsort, searchsorted, sort
 from tensmith.frontend.tracing import trace_closed, type_of
-from tests.support.checks import check_gradients
 from tests.support.compiled import compile_graph, run_compiled
+from tests.support.derivative_checks import check_derivatives
 
 DTYPES = "bool i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split()
 M, N, R = map(sizes.symbol, "mnr")
@@ -169,7 +169,7 @@ def test_searchsorted_maps_over_either_operand(axes):
 @pytest.mark.parametrize("descending", [False, True])
 def test_derivatives_follow_the_elements(descending):
     x = np.random.default_rng(6).normal(size=(2, 3, 5))
-    check_gradients(lambda x: [sort(x * x, descending) ** 2], [x])
+    check_derivatives(lambda x: [sort(x * x, descending) ** 2], [x])
 
 
 def test_mistakes_are_named():

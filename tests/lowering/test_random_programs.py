@@ -3,14 +3,23 @@
 `python -m tests.support.random_programs` runs more.
 """
 
+import numpy as np
 import pytest
 
+import tensmith as ts
 from tensmith.frontend.tracing import evaluate, specialise
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
 from tests.lowering.test_stablehlo import run_on_xla
-from tests.support.random_programs import compile_together, generate, mismatch, shrink
+from tests.support.random_programs import (
+    Program,
+    compile_together,
+    generate,
+    mismatch,
+    shrink,
+    tolerances,
+)
 
 
 def test_simplified():
@@ -24,7 +33,8 @@ def test_simplified():
 
 
 def test_on_xla():
-    for program in map(generate, range(100, 108)):
+    for seed in range(100, 108):
+        program = generate(seed, without=["factorise"])
 
         def run(arrays, sizes):
             return run_on_xla(emit_stablehlo(specialise(program.graph, sizes)), arrays)
@@ -37,6 +47,20 @@ def test_compiled(first):
     programs = [generate(seed) for seed in range(first, first + 10)]
     for program, run in zip(programs, compile_together(programs), strict=True):
         assert mismatch(program, run) is None, program.seed
+
+
+def test_single_precision_loosens_only_what_depends_on_it():
+    program = ts.jit(lambda x: (x + 1, x.astype(np.float32) * x)).trace(np.ones(2))
+    assert tolerances(program.graph) == [1e-10, 1e-3]
+
+
+def test_no_other_refusal_is_excused():
+    def refuse(arrays, sizes):
+        raise ts.ShapeError("for no good reason")
+
+    graph = ts.jit(lambda x: ts.scan(lambda c, y: (c + y, c), 0.0, x)).trace(ts.Spec(("n",))).graph
+    with pytest.raises(ts.ShapeError):
+        mismatch(Program(0, graph, [{"n": 0}]), refuse)
 
 
 def test_a_fault_is_found_and_shrunk():

@@ -14,6 +14,7 @@ import pytest
 import tensmith as ts
 from tensmith.frontend import sizes, tracing
 from tensmith.frontend.graph import Type
+from tests.support import derivative_checks
 
 LENGTH = 5
 
@@ -141,43 +142,6 @@ def check_vmap(case):
         assert_same(ts.vmap(case.ours, axes)(*stacked), [np.stack(xs) for xs in looped], case)
 
 
-def _like(rng, xs):
-    return [Input(x.shape, x.dtype, -1, 1).sample(rng, 0) for x in xs]
-
-
-def _inner(xs, ys):
-    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
-
-
-def check_gradients(function, arguments, order=2, step=1e-6, name=""):
-    """Check both modes of a function from inexact arrays to a list of them, then their own.
-
-    Forward mode is compared with central differences, and reverse mode must be its adjoint.
-    """
-    rng = np.random.default_rng(order)
-    direction = _like(rng, arguments)
-    ahead, behind = (
-        function(*[x + h * v for x, v in zip(arguments, direction, strict=True)])
-        for h in (step, -step)
-    )
-    results, tangents = ts.jvp(function, tuple(arguments), tuple(direction))
-    for result, tangent, a, b in zip(results, tangents, ahead, behind, strict=True):
-        scale = max(np.abs(x).max(initial=1) for x in (result, tangent))
-        assert np.isfinite(scale), name
-        np.testing.assert_allclose(tangent, (a - b) / (2 * step), 0, 1e-6 * scale, err_msg=name)
-    seeds = _like(rng, results)
-    pulled = ts.vjp(function, *arguments)[1](seeds)
-    np.testing.assert_allclose(
-        _inner(pulled, direction), _inner(seeds, tangents), 1e-9, 1e-9, err_msg=name
-    )
-    if order > 1:
-        for derivative in (
-            lambda *xs: list(ts.jvp(function, xs, tuple(direction))[1]),
-            lambda *xs: list(ts.vjp(function, *xs)[1](seeds)),
-        ):
-            check_gradients(derivative, arguments, order - 1, step, name)
-
-
 def _doubles(xs):
     return [i for i, x in enumerate(xs) if x.dtype in (np.float64, np.complex128)]
 
@@ -213,7 +177,7 @@ def gradient(case):
 
 def check_derivatives(case):
     """Both modes are right to second order, and the gradient takes a symbolic size."""
-    check_gradients(*_of_doubles(case, case.arguments()), name=case.name)
+    derivative_checks.check_derivatives(*_of_doubles(case, case.arguments()), name=case.name)
     run = traced(gradient(case), case)
     for n in case.lengths:
         assert_same(run(n, case.arguments(n)), gradient(case)(*case.arguments(n)), case)

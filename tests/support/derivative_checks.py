@@ -37,29 +37,35 @@ def difference(f, args, direction, step=1e-5):
     return ts.tree_map(lambda a, b: (a - b) / (2 * step), ahead, behind)
 
 
-def check_derivatives(f, args, order=2, modes=("forward", "reverse"), tolerance=2e-6):
-    """Check each mode against finite differences, and then the derivatives of each."""
-    rng = np.random.default_rng(order)
+def check_derivatives(f, args, order=2, modes=("forward", "reverse"), tolerance=1e-7, name=""):
+    """Check each mode of `f(*args)`, and then the derivatives of each. Both are trees of floats.
+
+    Forward mode must be within `tolerance` of a central difference, relative to the size of each
+    result and its tangent. Reverse mode must be its adjoint, to rounding.
+    """
+    args, rng = tuple(args), np.random.default_rng(order)
     direction = random_like(args, rng)
-    value, expected = f(*args), difference(f, args, direction)
-    derived = []
+    value, slope = f(*args), difference(f, args, direction, 1e-6)
+    derived, slack = [], tolerance
     if "forward" in modes:
         out, tangent = ts.jvp(f, args, direction)
         assert_trees_close(out, value)
-        assert_trees_close(tangent, expected, tolerance)
+        for y, found, expected in zip(*map(ts.tree_leaves, (out, tangent, slope)), strict=True):
+            scale = max(np.abs(x).max(initial=1) for x in (y, found))
+            assert np.isfinite(scale) and found.dtype == y.dtype, name
+            np.testing.assert_allclose(found, expected, 0, tolerance * scale, err_msg=name)
         derived.append(lambda *xs: ts.jvp(f, xs, direction)[1])
+        slope, slack = tangent, 1e-11
     if "reverse" in modes:
         seed = random_like(value, rng)
         out, pullback = ts.vjp(f, *args)
         assert_trees_close(out, value)
-        found = inner(pullback(seed), direction)
-        np.testing.assert_allclose(
-            found, inner(seed, expected), tolerance, tolerance, equal_nan=False
-        )
+        found, expected = inner(pullback(seed), direction), inner(seed, slope)
+        np.testing.assert_allclose(found, expected, 10 * slack, slack, False, name)
         derived.append(lambda *xs: ts.vjp(f, *xs)[1](seed))
     if order > 1:
         for function in derived:
-            check_derivatives(function, args, order - 1, modes, tolerance)
+            check_derivatives(function, args, order - 1, modes, tolerance, name)
 
 
 def looped(f, in_axes):

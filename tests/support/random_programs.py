@@ -16,6 +16,7 @@ import numpy as np
 
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
+from tensmith.frontend.control.scan import scan_p
 from tensmith.frontend.graph import DTYPE_NAMES, Graph, Type
 from tensmith.frontend.tracing import evaluate, specialise, trace_closed
 from tensmith.lowering import pipeline
@@ -34,22 +35,21 @@ _MOST_ELEMENTS = 300_000
 
 
 class Program(NamedTuple):
-    """`bindings` are the sizes to run at. `tolerance` is relative to an output's largest value."""
+    """`bindings` are the sizes to run at."""
 
     seed: int
     graph: Graph
     bindings: list[dict[str, int]]
-    tolerance: float
 
 
-def generate(seed):
-    """Return the program of a seed."""
+def generate(seed, *, without=()):
+    """Return the program of a seed, which takes none of the steps named in `without`."""
     rng = np.random.default_rng(seed)
     extents = _EXTENTS[rng.choice(list(_EXTENTS), p=[0.4, 0.4, 0.2])]
     palette = [int(n) for n in rng.choice(extents, 3)]
     nominal = {name: palette[i] for i, name in enumerate("nm"[: rng.choice(3, p=[0.6, 0.2, 0.2])])}
     palette[: len(nominal)] = map(sizes.symbol, nominal)
-    author = Author(rng, nominal, _MOST_ELEMENTS)
+    author = Author(rng, nominal, _MOST_ELEMENTS, without=without)
     dtypes = ["f8"] * 4 + ["c16", "i8"] + [author.pick(list(DTYPE_NAMES))] * 3
     types = [Type([size], np.float64) for size in palette] + [Type((), np.int64)]
     for _ in range(3):
@@ -66,8 +66,27 @@ def generate(seed):
 
     graph = trace_closed(function, types).pruned()
     others = [{name: author.pick([0, 1, 2, 5, 9, 11]) for name in nominal} for _ in nominal]
-    single = any(v.type.dtype.char in "fF" for node in graph.walk() for v in node.results)
-    return Program(seed, graph, [nominal, *others], 1e-3 if single else 1e-10)
+    return Program(seed, graph, [nominal, *others])
+
+
+def tolerances(graph):
+    """Return one for each output, relative to its largest value, from the precision behind it."""
+    coarse = set()
+    for node in graph.nodes:
+        steps = [node, *(inner for body in node.bodies() for inner in body.walk())]
+        is_single = any(var.type.dtype.char in "fF" for step in steps for var in step.results)
+        if is_single or not coarse.isdisjoint(node.operands):
+            coarse.update(var for var in node.results if var.type.dtype.kind in "fc")
+    return [1e-3 if var in coarse else 1e-10 for var in graph.outputs]
+
+
+def _is_for_an_empty_loop(error, graph, binding):
+    """Tell whether a module for all sizes refused them for the body of a loop with no steps."""
+    with sizes.collect_requirements() as needed:
+        for node in graph.walk():
+            if node.primitive is scan_p and sizes.substitute(node.params["length"], binding) == 0:
+                node.params["body"].verify()
+    return any(sizes.substitute(margin, binding) < 0 and m in str(error) for margin, m in needed)
 
 
 def draw(rng, type):
@@ -96,6 +115,7 @@ def mismatch(program, run, *, refuses=True):
 
     With `refuses`, it must also raise for the sizes that the program's operations do not take.
     """
+    allowed = tolerances(program.graph)
     for binding in program.bindings:
         rng = np.random.default_rng(program.seed)
         signature = specialise(Graph(program.graph.inputs, [], []), binding)
@@ -111,10 +131,8 @@ def mismatch(program, run, *, refuses=True):
         expected = evaluate(graph, arrays)
         try:
             actual = run(arrays, binding)
-        except ShapeError:
-            # A module for all sizes also checks the body of a loop that makes no step.
-            loops = [node for node in program.graph.walk() if node.primitive.name == "scan"]
-            if refuses and any(sizes.substitute(x.params["length"], binding) == 0 for x in loops):
+        except ShapeError as error:
+            if refuses and _is_for_an_empty_loop(error, program.graph, binding):
                 continue
             raise
         for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
@@ -123,7 +141,7 @@ def mismatch(program, run, *, refuses=True):
             wrong = ours != theirs
             if theirs.dtype.kind in "fc":
                 scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-                wrong = ~np.isclose(ours, theirs, 0, program.tolerance * scale, equal_nan=True)
+                wrong = ~np.isclose(ours, theirs, 0, allowed[i] * scale, equal_nan=True)
             if wrong.any():
                 at = tuple(np.argwhere(wrong)[0].tolist())
                 return (

@@ -59,14 +59,28 @@ _INTEGER = [
 ]
 _JUMPS = [ts.floor, ts.round, ts.sign, ts.trunc, ts.abs]
 _TESTS = [operator.lt, operator.ge, operator.eq, operator.ne]
+# Each takes a matrix that is nearly diagonal, with distinct positive entries there.
+_FACTORISATIONS = [
+    ts.linalg.cholesky,
+    ts.linalg.eigvalsh,
+    ts.linalg.svdvals,
+    lambda a: ts.linalg.inv(ts.flip(a, -2)),
+    lambda a: ts.linalg.solve(a, ts.sin(a.real)),
+    lambda a: ts.linalg.solve_triangular(a, a.mT, lower=True),
+    lambda a: ts.linalg.slogdet(a)[1],
+    lambda a: ts.linalg.lu_factor(ts.flip(a, -2))[0],
+    lambda a: operator.matmul(*ts.linalg.qr(a)),
+    lambda a: ts.abs(ts.diagonal(ts.linalg.eigh(a)[1], 0, -2, -1)),
+    lambda a: ts.sum(ts.linalg.eigvals(a) ** 2, -1),
+]
 _REFUSALS = ["out of range", "empty", "one point", "does not fit"]
 
 
 class Author:
     """Writes a function. `nominal` gives the symbolic sizes the values that `limit` is for."""
 
-    def __init__(self, rng, nominal, limit, pool=(), depth=0, differentiated=False):
-        self.rng, self.nominal, self.limit = rng, nominal, limit
+    def __init__(self, rng, nominal, limit, pool=(), depth=0, differentiated=False, without=()):
+        self.rng, self.nominal, self.limit, self.without = rng, nominal, limit, without
         self.pool, self.depth, self.differentiated = list(pool), depth, differentiated
 
     def pick(self, options):
@@ -94,6 +108,7 @@ class Author:
 
     def write(self, count):
         names = [name for name in _STEPS if self.depth < 2 or name not in _NESTING]
+        names = [name for name in names if name not in self.without]
         weights = np.array([_STEPS[name] for name in names])
         made = []
         while len(made) < count:
@@ -345,6 +360,18 @@ class Author:
         function = ts.fft.rfft if x.kind == "f" else self.pick([ts.fft.fft, ts.fft.hfft])
         return computed(function(x.value, axis=self.axis(x), norm="forward"))
 
+    def factorise(self):
+        x = self.take("fc", 1)
+        *batch, n = x.shape[-2:]
+        shape = (*batch[: self.pick([0, 1])], n, n)
+        if self.count([n]) > 70 or not self.fits(shape):
+            return None
+        noise = self.shaped(x, shape).value
+        noise = noise / (1 + ts.real(noise * ts.conj(noise))) / (2 * n + 2)
+        diagonal = ts.diag(ts.arange(n, dtype=np.float64) + 1)
+        matrix = (noise + ts.astype(diagonal, noise.dtype)) / (n + 1)
+        return computed(self.pick(_FACTORISATIONS)(matrix) / (n + 1))
+
     # Functions of functions.
 
     def body(self, finish, *, exact, repeats=1, differentiated=False):
@@ -357,7 +384,9 @@ class Author:
 
         def function(*arguments):
             rng = np.random.default_rng(seed)
-            inner = Author(rng, self.nominal, limit, pool, self.depth + 1, differentiated)
+            inner = Author(
+                rng, self.nominal, limit, pool, self.depth + 1, differentiated, self.without
+            )
             own = [
                 Item(x, flag or x.dtype.kind not in "fc")
                 for x, flag in zip(arguments, exact, strict=True)
@@ -454,6 +483,6 @@ _STEPS = {
     **{"smooth": 5, "arithmetic": 8, "outer": 2, "jump": 1, "test": 1, "select": 3, "extreme": 2},
     **{"convert": 3, "constant": 1, "transpose": 3, "reshape": 3, "slice": 4, "broadcast": 2},
     **{"join": 3, "pad": 2, "gather": 3, "update": 5, "dynamic": 3, "total": 5, "peak": 3},
-    **{"running": 2, "product": 3, "fourier": 0.5},
+    **{"running": 2, "product": 3, "fourier": 0.5, "factorise": 2},
     **_NESTING,
 }
