@@ -4,7 +4,11 @@ import os
 import shutil
 import tempfile
 
+import pytest
+
 from tensmith.lowering import pipeline
+
+pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_configure(config):

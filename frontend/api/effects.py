@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensmith.effects import handle
-from tensmith.errors import ArgumentError, DTypeError, ShapeError
+from tensmith.errors import ArgumentError, CompileError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import source, trees
 from tensmith.frontend.api.functions import Flat, Tree, check_callable, owned
-from tensmith.frontend.graph import Type
+from tensmith.frontend.graph import Graph, Node, Type, map_bodies
 from tensmith.frontend.ops.promotion import as_value
 from tensmith.frontend.primitives.effects import callback_p, print_p
 from tensmith.frontend.sizes import Dim
-from tensmith.frontend.tracing import Tracer, Value
+from tensmith.frontend.tracing import Tracer, Value, current_scope, interpret, trace_closed
 from tensmith.frontend.trees import TreeDef
 
 _ALWAYS = np.asarray(True)
@@ -29,6 +29,14 @@ def _literal(text: str) -> str:
 
 def _is_traced(leaf: Any) -> bool:
     return isinstance(leaf, (Tracer, Dim))
+
+
+def _refuse_placeholders(operands: Sequence[Value]) -> None:
+    if current_scope() is None and any(map(_is_traced, operands)):
+        raise TraceError(
+            "a Program of placeholders holds only what its outputs stem from, and this has no "
+            "result; call it inside a function, and use ts.jit"
+        )
 
 
 class _Field:
@@ -98,6 +106,7 @@ def print(format: str, /, *values: Any, **named: Any) -> None:
         raise ArgumentError(
             f"the format {format!r} does not fit its values ({type(error).__name__}: {error})"
         ) from None
+    _refuse_placeholders(formatter.operands)
     print_p.bind(_ALWAYS, *formatter.operands, format=remaining)
 
 
@@ -154,6 +163,8 @@ def callback(f: Callable[..., Any], spec: Tree, *arrays: Tree) -> Tree:
     specs, treedef = trees.flatten(spec)
     types = [_result_type(leaf) for leaf in specs]
     arguments = Flat(arrays, "the arguments", static=True)
+    if not types:
+        _refuse_placeholders(arguments.values)
     results = callback_p.bind(
         _ALWAYS,
         *arguments.values,
@@ -163,3 +174,31 @@ def callback(f: Callable[..., Any], spec: Tree, *arrays: Tree) -> Tree:
         location=(source.current.source or source.caller()).location,
     )
     return trees.unflatten(treedef, map(owned, results))
+
+
+def without_python(graph: Graph) -> Graph:
+    """Return a graph that can be exported. Prints are dropped, and callbacks refused."""
+    prints = {}
+    for node in graph.walk():
+        if node.primitive is callback_p:
+            error = CompileError(
+                "an exported function cannot call Python; write this part with array functions, "
+                "or pass its result in as an input"
+            )
+            error.locate("callback", "exporting", node.params["location"])
+            raise error
+        if node.primitive is print_p:
+            prints[node.source.location] = node.source
+    for line in prints.values():
+        source.warn("debug.print is left out of an exported function", line)
+    return _without_prints(graph) if prints else graph
+
+
+def _without_prints(graph: Graph) -> Graph:
+    def step(node: Node, operands: list[Value]) -> Sequence[Value]:
+        if node.primitive is print_p:
+            return []
+        params = map_bodies(node.params, _without_prints) if node.has_effect else node.params
+        return node.primitive.apply(operands, params)
+
+    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types).pruned()

@@ -92,7 +92,7 @@ def clock(k: Builder) -> Value:
 
 def _ticks_between_polls(k: Builder) -> Value:
     if k.target.architecture == "aarch64":
-        return _arm_register(k, "cntfrq_el0") // _POLLS_PER_SECOND
+        return _arm_register(k, "cntfrq_el0") // _POLLS_PER_SECOND  # type: ignore[no-any-return]
     return k.value(_X86_TICKS_BETWEEN_POLLS)  # type: ignore[no-any-return]
 
 

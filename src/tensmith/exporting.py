@@ -16,6 +16,7 @@ from tensmith import __version__
 from tensmith.errors import ArgumentError, LimitError, ShapeError
 from tensmith.executable import Executable
 from tensmith.frontend import serialise, tracing
+from tensmith.frontend.api.effects import without_python
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.source import operation
@@ -95,7 +96,7 @@ def _collect(programs: Programs, sizes: Sizes) -> _Exported:
     choices = _size_choices(sizes, named.values())
     result = _Exported({}, {}, serialise.Writer(sources=True))
     for name, program in named.items():
-        graph = drop_rules(program.graph)
+        graph = without_python(drop_rules(program.graph))
         specialisations = _specialisations(name, program, choices)
         for symbol, fixed in specialisations.items():
             if symbol in result.graphs:
