@@ -87,8 +87,16 @@ def when_function_returns(action: Callable[[], object]) -> None:
         current.on_return.append(action)
 
 
+def _is_part_of_a_composite(function: Callable[..., Any]) -> bool:
+    """Tell a loop's body or the like in our library, whose nodes belong to the running call."""
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith("tensmith.frontend.library.") and not hasattr(function, "__wrapped__")
+
+
 def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     """Call the user's function from inside an operation, so that its own lines are recorded."""
+    if _is_part_of_a_composite(function):
+        return function(*args, **kwargs)
     saved = current.source, current.on_return
     actions: list[Callable[[], object]] = []
     current.source, current.on_return = None, actions

@@ -1,11 +1,13 @@
-"""Derive the constants of the compiled elementary functions, by Remez's exchange algorithm.
+"""Derive the constants of the elementary and special functions, by Remez's exchange algorithm.
 
-`python tools/fit_coefficients.py` rewrites lowering/kernels/elementary/coefficients.py. It needs
-mpmath and ruff, and takes some seconds. With names of fits, it only prints their errors.
+`python tools/fit_coefficients.py` rewrites the two files `coefficients.py`: that of the kernels,
+and that of the special functions which are composites. It needs mpmath and ruff, and takes a
+minute. With names of fits, it only prints their errors.
 """
 
 from __future__ import annotations
 
+import functools
 import subprocess
 import sys
 import textwrap
@@ -18,7 +20,9 @@ import numpy as np
 
 mp.mp.dps = 80
 GRID, ROUNDS = 400, 12
-OUTPUT = Path(__file__).parent.parent / "lowering/kernels/elementary/coefficients.py"
+ROOT = Path(__file__).parent.parent
+OUTPUT = ROOT / "lowering/kernels/elementary/coefficients.py"
+LIBRARY_OUTPUT = ROOT / "frontend/library/special/coefficients.py"
 
 Function = Callable[[Any], Any]
 
@@ -43,7 +47,7 @@ def of_root(function: Function) -> Function:
     return lambda z: function(mp.sqrt(z))
 
 
-def odd_rest(name: str, end: Any, single: tuple[int, int], double: tuple[int, int]) -> Fit:
+def odd_rest(name: str, end: Any, single: tuple[int, int] | None, double: tuple[int, int]) -> Fit:
     """Fit P, where `f(x) = x + x^3 P(x^2)`."""
     f = getattr(mp, name)
     rest, weight = of_root(lambda x: (f(x) - x) / x**3), of_root(lambda x: x**3 / f(x))
@@ -193,6 +197,126 @@ CONSTANTS = {
 }
 
 
+def in_double(
+    formula: str, function: Function, end: Any, degrees: tuple[int, int], **options: Any
+) -> Fit:
+    """Fit from 0 to `end`, for float64 alone."""
+    return Fit(formula, function, None, (0, mp.mpf(end)), None, degrees)._replace(**options)
+
+
+def normal_quantile(p: Any) -> Any:
+    if p > 1e-9:
+        return mp.sqrt(2) * mp.erfinv(2 * p - 1)
+    return mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), -mp.sqrt(-2 * mp.log(p)))
+
+
+def bessel_fits(n: int) -> dict[str, Fit]:
+    """Fit the Bessel functions of the order `n`, which is 0 or 1."""
+    i, j, y, k = (
+        functools.cache(functools.partial(getattr(mp, f"bessel{kind}"), n)) for kind in "ijyk"
+    )
+
+    def series(f: Function) -> Function:
+        return of_root(lambda x: (f(x) / (x / 2) ** n - 1) / x**2)
+
+    def hankel(t: Any) -> Any:
+        x = 1 / t
+        return mp.mpc(j(x), y(x)) * mp.sqrt(mp.pi * x / 2) * mp.expj((2 * n + 1) * mp.pi / 4 - x)
+
+    return {
+        f"i{n}": in_double(f"i{n}(x) = (x / 2)^{n} (1 + x^2 F(x^2))", series(i), 64, (14, 0)),
+        f"j{n}": in_double(f"j{n}(x) = (x / 2)^{n} (1 + x^2 F(x^2))", series(j), 9, (9, 0)),
+        f"y{n}": in_double(
+            f"y{n}(x) = x^{n} F(x^2) + 2 / pi (log(x) j{n}(x) - {n} / x)",
+            of_root(lambda x: (y(x) - 2 / mp.pi * (mp.log(x) * j(x) - n / x)) / x**n),
+            9,
+            (10, 0),
+            weight=lambda _: 4,
+        ),
+        f"k{n}": in_double(
+            f"k{n}(x) = x^{n} F(x^2) - (-1)^{n} log(x) i{n}(x) + {n} / x",
+            of_root(lambda x: (k(x) + (-1) ** n * mp.log(x) * i(x) - n / x) / x**n),
+            1,
+            (8, 0),
+        ),
+        f"i{n}_far": in_double(
+            f"i{n}(x) = exp(x) / sqrt(x) F(1 / x)",
+            lambda t: i(1 / t) * mp.exp(-1 / t) / mp.sqrt(t),
+            1 / 8,
+            (23, 0),
+        ),
+        f"k{n}_far": in_double(
+            f"k{n}(x) = exp(-x) / sqrt(x) F(1 / x)",
+            lambda t: k(1 / t) * mp.exp(1 / t) / mp.sqrt(t),
+            1,
+            (9, 9),
+        ),
+        f"hankel{n}_p": in_double(
+            f"P = F(1 / x^2) in Hankel's form of j{n}(x) and y{n}(x)",
+            of_root(lambda t: hankel(t).real),
+            1 / 9,
+            (8, 8),
+        ),
+        f"hankel{n}_q": in_double(
+            "Q = F(1 / x^2) / x in the same",
+            of_root(lambda t: hankel(t).imag / t),
+            1 / 9,
+            (8, 8),
+            weight=lambda _: 1,
+        ),
+    }
+
+
+LIBRARY_FITS = {
+    "erfcx": FITS["erfcx"]._replace(single=None),
+    "ndtri": in_double(
+        "ndtri(1/2 + x) = x F(0.425^2 - x^2)",
+        lambda r: of_root(lambda x: normal_quantile(0.5 + x) / x)(0.425**2 - r),
+        0.425**2,
+        (8, 8),
+    ),
+    "ndtri_tail": in_double(
+        "ndtri(p) = -F(sqrt(-log(p)) - 1.6)",
+        lambda r: -normal_quantile(mp.exp(-((r + 1.6) ** 2))),
+        mp.log(26.7),
+        (11, 11),
+        warp=mp.expm1,
+    ),
+    "gamma": in_double(
+        "gamma(1 + x) = 1 + x (x - 1) F(x)",
+        lambda x: (mp.gamma(1 + x) - 1) / (x * (x - 1)),
+        1.5,
+        (7, 7),
+    ),
+    "atanh": odd_rest("atanh", mp.mpf(0.55), None, (5, 5)),
+    "exp1": in_double(
+        "exp1(x) = x F(x) - euler - log(x)",
+        lambda x: (mp.e1(x) + mp.euler + mp.log(x)) / x,
+        1,
+        (11, 0),
+    ),
+    "exp1_far": in_double(
+        "exp1(x) = exp(-x) / x F(1 / x)", lambda t: mp.e1(1 / t) * mp.exp(1 / t) / t, 1, (12, 12)
+    ),
+    "ellipk": in_double(
+        "ellipk(m) = x / 2 + F(x), x = -log(1 - m)",
+        lambda x: mp.ellipk(-mp.expm1(-x)) - x / 2,
+        mp.log(41),
+        (15, 15),
+        warp=mp.expm1,
+    ),
+    "ellipe": in_double(
+        "ellipe(m) = 1 + (1 - m) (x / 4 + F(x)), x = -log(1 - m)",
+        lambda x: (mp.ellipe(-mp.expm1(-x)) - 1) * mp.exp(x) - x / 4,
+        mp.log(41),
+        (15, 15),
+        warp=mp.expm1,
+    ),
+    **bessel_fits(0),
+    **bessel_fits(1),
+}
+
+
 def peaks(errors: list[Any], count: int) -> list[int]:
     """Return the places of `count` large errors of alternating sign, or fewer."""
     found: list[int] = []
@@ -240,8 +364,8 @@ def remez(fit: Fit, degrees: tuple[int, int]) -> tuple[list[Any], list[Any], Any
     return best
 
 
-def entries(name: str) -> str:
-    fit, lines = FITS[name], []
+def entries(name: str, fit: Fit) -> str:
+    lines = []
     for dtype, degrees in ((np.float32, fit.single), (np.float64, fit.double)):
         if degrees:
             *parts, error = remez(fit, degrees)
@@ -256,23 +380,33 @@ def entries(name: str) -> str:
     return "\n".join(lines)
 
 
+def write(path: Path, subject: str, head: str, fits: dict[str, Fit]) -> None:
+    rows = "\n".join(entries(name, fit) for name, fit in fits.items())
+    path.write_text(
+        f'"""Constants of the {subject} functions. tools/fit_coefficients.py writes this file."""\n'
+        f"{head}\n"
+        "# By name and width, the numerator of F and any denominator, lowest power first.\n"
+        f"# fmt: off\nFITS: dict[tuple[str, int], list[list[float]]] = {{\n{rows}\n}}\n"
+    )
+    subprocess.run([sys.executable, "-m", "ruff", "format", str(path)], check=True)
+
+
 def main(names: list[str]) -> None:
-    fits = "\n".join(map(entries, names or FITS))
     if names:
+        for name in names:
+            entries(name, (LIBRARY_FITS | FITS)[name])
         return
     constants = "\n".join(
         f'{name} = Fraction("{mp.nstr(value, 64)}")' for name, value in CONSTANTS.items()
     )
     bits = f"{int(mp.ldexp(mp.fdiv(2, mp.pi(prec=1300), prec=1300), 1216)):0304x}"
     pieces = "\n".join(f'"{bits[i : i + 76]}"' for i in range(0, len(bits), 76))
-    OUTPUT.write_text(
-        '"""Constants of the elementary functions. tools/fit_coefficients.py writes this file."""\n'
+    head = (
         f"from fractions import Fraction\n\n{constants}\n"
-        f"# The bits of 2 / pi that follow the point.\nTWO_OVER_PI = bytes.fromhex({pieces})\n\n"
-        "# By name and width, the numerator of F and any denominator, lowest power first.\n"
-        f"# fmt: off\nFITS: dict[tuple[str, int], list[list[float]]] = {{\n{fits}\n}}\n"
+        f"# The bits of 2 / pi that follow the point.\nTWO_OVER_PI = bytes.fromhex({pieces})\n"
     )
-    subprocess.run([sys.executable, "-m", "ruff", "format", str(OUTPUT)], check=True)
+    write(OUTPUT, "elementary", head, FITS)
+    write(LIBRARY_OUTPUT, "special", "", LIBRARY_FITS)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ import platform
 import sys
 
 import numpy as np
+import scipy.special
 
+from tests.support import special_accuracy as special
 from tests.support.accuracy import COMPLEX, ELEMENTARY, SPECIAL, worst_errors
 
 
@@ -29,6 +31,18 @@ def main(count: int) -> None:
             cells = (str(np.ceil(10 * column[name][0]) / 10) for column in columns.values())
             print(f"| `{name}` | {' | '.join(cells)} |")
         print(flush=True)
+    composites(count // 20)
+
+
+def composites(count: int) -> None:
+    """Print the errors of the special functions that are composites, beside SciPy's."""
+    arguments = {label: special.sample(label, count)[0] for label in special.RANGES}
+    print("| Function | Error | SciPy's |\n|---|---|---|")
+    for label, ours in special.compiled_results(arguments).items():
+        theirs = special.function_of(label, scipy.special)(*arguments[label])
+        errors = (special.worst_error(label, count, results)[0] for results in (ours, theirs))
+        name, comma, reach = label.partition(",")
+        print(f"| `{name}`{comma}{reach} | {' | '.join(f'{np.ceil(e):.4g}' for e in errors)} |")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tensmith import random as random
     from tensmith import runtime as runtime
     from tensmith import special as special
+    from tensmith import stats as stats
     from tensmith.arguments import Spec as Spec
     from tensmith.errors import *  # noqa: F403
     from tensmith.exporting import export as export
@@ -60,7 +61,7 @@ _register("length check", "tensmith.frontend.control.sealing:check_when_called")
 _register("primitive loader", "tensmith.frontend.library.all_primitives:load")
 _register("artifact recompiler", "tensmith.exporting:recompile")
 
-_SUBMODULES = ("errors", "fft", "linalg", "nn", "random", "runtime", "special")
+_SUBMODULES = ("errors", "fft", "linalg", "nn", "random", "runtime", "special", "stats")
 # Every other public name is an array function, and comes from the namespace.
 _NAMESPACE = "frontend.library.namespace"
 _NAMES = {

@@ -61,6 +61,13 @@ DRAWS = {
     "randint": lambda key, n: ts.random.randint(key, (n,), -3, n),
     "bernoulli": lambda key, n: ts.random.bernoulli(key, 0.3, (n,)),
     "permutation": lambda key, n: ts.random.permutation(key, n),
+    "exponential": lambda key, n: ts.random.exponential(key, (n,)),
+    "gamma": lambda key, n: ts.random.gamma(key, [0.5, 3.0], (n, 2)),
+    "beta": lambda key, n: ts.random.beta(key, 0.5, 3.0, (n,)),
+    "poisson": lambda key, n: ts.random.poisson(key, [2.0, 50.0], (n, 2)),
+    "categorical": lambda key, n: ts.random.categorical(key, [0.0, 1.0, 0.5], shape=(n,)),
+    "choice": lambda key, n: ts.random.choice(key, [3, 5, 8], (n,)),
+    "multivariate_normal": lambda key, n: ts.random.multivariate_normal(key, [1], [[2]], (n,)),
 }
 
 
@@ -68,7 +75,8 @@ def as_case(name):
     def draw(seed, x):
         return DRAWS[name](ts.random.key(seed), x.shape[0])
 
-    tolerance = 0.25 if name == "normal" else 0
+    rounded = name in ("normal", "exponential", "gamma", "beta", "multivariate_normal")
+    tolerance = 0.25 if rounded else 0
     return Case(name, lambda xp, *xs: draw(*xs), (SEED, V), reference=draw, tolerance=tolerance)
 
 

@@ -9,7 +9,7 @@ import pytest
 import scipy.special as sp
 
 import tensmith as ts
-from tests.support import checks
+from tests.support import checks, special_cases
 from tests.support.accuracy import SPECIAL
 from tests.support.checks import Case, Input, each
 
@@ -50,7 +50,8 @@ CASES = [
 
 
 def test_every_function_has_a_case():
-    assert {case.name.partition("-")[0] for case in CASES} == set(ts.special.__all__)
+    names = {case.name.partition("-")[0] for case in CASES + special_cases.SPECIAL}
+    assert names == set(ts.special.__all__)
 
 
 @each(CASES)

@@ -38,10 +38,6 @@ from tensmith.frontend.primitives.shape import full_like, iota, reshape
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Value, type_of
 
-__all__ = [
-    "bernoulli", "bits", "fold_in", "key", "normal", "permutation", "randint", "split", "uniform",
-]  # fmt: skip
-
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 
@@ -50,7 +46,7 @@ def _halves(words: Value) -> tuple[Value, Value]:
     return e.right_shift(words, 32), e.bitwise_and(words, 2**32 - 1)
 
 
-def _threefry(key: ArrayLike, counters: Value) -> tuple[Value, Value]:
+def threefry(key: ArrayLike, counters: Value) -> tuple[Value, Value]:
     """Encrypt each uint64 counter, and return the two uint32 halves of the result."""
     words = as_value(key)
     if dtype_of(words) != np.uint32 or shape_of(words) != (2,):
@@ -101,7 +97,7 @@ def split(key: ArrayLike, n: Any = 2) -> Value:
     >>> ts.random.split(ts.random.key(7), 3).shape
     (3, 2)
     """
-    return stack(_threefry(key, _counters(n)), -1)
+    return stack(threefry(key, _counters(n)), -1)
 
 
 @array_function("random.fold_in")
@@ -111,7 +107,7 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Value:
     >>> ts.random.fold_in(ts.random.key(7), 1)
     array([ 195045567, 4062205631], dtype=uint32)
     """
-    return stack(_threefry(key, _unsigned(data)), -1)
+    return stack(threefry(key, _unsigned(data)), -1)
 
 
 @array_function("random.bits")
@@ -122,7 +118,7 @@ def bits(key: ArrayLike, shape: Any = (), dtype: Any = np.uint64) -> Value:
     array([2895194379, 4185947648], dtype=uint32)
     """
     check_kind(dtype := as_dtype(dtype), "u")
-    high, low = _threefry(key, _counters(shape))
+    high, low = threefry(key, _counters(shape))
     if dtype != np.uint64:
         return cast(strict.xor(high, low), dtype)
     return strict.or_(e.left_shift(cast(high, dtype), 32), cast(low, dtype))
