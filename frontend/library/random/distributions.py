@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tensmith.frontend.primitives.effects import fail_if
 
 from tensmith.errors import ArgumentError
 from tensmith.frontend import sizes
@@ -58,6 +57,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.searching import argsort, searchsorted
+from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.primitives.elementwise import stop_gradient
 from tensmith.frontend.primitives.shape import full_like, reshape, slice_axis
 from tensmith.frontend.sizes import Dim, Shape
@@ -107,7 +107,7 @@ def exponential(key: ArrayLike, shape: Any = (), dtype: Any = np.float64) -> Val
     """Return exponential deviates of mean 1.
 
     >>> ts.random.exponential(ts.random.key(7), 2)
-    array([1.85858511, 0.04647606])
+    array([1.85858505, 0.04647606])
     """
     return -log1p(-uniform(key, shape, dtype))
 

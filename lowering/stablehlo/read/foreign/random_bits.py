@@ -11,7 +11,7 @@ import numpy as np
 
 from tensmith.errors import ShapeError
 from tensmith.frontend.graph import Type
-from tensmith.frontend.library.random import _threefry as threefry
+from tensmith.frontend.library.random.generator import threefry
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.shape import broadcast, full_like, reshape, slice_axis
