@@ -5,12 +5,14 @@ A primitive in `SAME` and its operation mean the same, for the dtypes that the e
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.frontend.graph import DTYPE_NAMES
 
+_UNSAFE = re.compile(rb'[^ -~]|["\\]')
 _IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
 ELEMENT_NAMES: dict[np.dtype[Any], str] = {
     dtype: _IRREGULAR.get(name, name.replace("u", "ui")) for dtype, name in DTYPE_NAMES.items()
@@ -18,6 +20,14 @@ ELEMENT_NAMES: dict[np.dtype[Any], str] = {
 
 # Our composites, custom calls and attributes have names that start with this.
 PREFIX = "tensmith."
+# On an argument: its shape, with a polynomial for each `?`.
+SHAPE = "tensmith.shape"
+# On an argument, as in JAX's exports: it is no input, but the value of the size that this names.
+SIZE_NAME = "jax.global_constant"
+# On a `while` or a custom call: the primitive's parameters that nothing else in the text holds.
+PARAMETERS = "tensmith.parameters"
+# On a `convert` from floats to integers: a value out of range may give anything.
+UNCHECKED = "tensmith.unchecked"
 
 
 class Same(NamedTuple):
@@ -41,7 +51,7 @@ SAME: dict[str, Same] = {
     "min": Same("minimum", "biuf"),
     "abs": Same("abs", "ifc"),
     "sign": Same("sign", "i"),
-    "pow": Same("power"),
+    "pow": Same("power", "fc"),
     "round": Same("round_nearest_even"),
     "cbrt": Same("cbrt", "f"),
     "exp": Same("exponential"),
@@ -65,3 +75,10 @@ def identity(op: str, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f":
         return np.inf if op == "min" else -np.inf
     return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
+
+
+def quoted(text: str) -> str:
+    """Return a string literal. Any byte that could mean something to MLIR is escaped."""
+    data = text.encode(errors="surrogatepass")
+    escaped = _UNSAFE.sub(lambda byte: b"\\%02X" % byte[0][0], data)
+    return f'"{escaped.decode()}"'

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tensmith import __version__
-from tensmith.compiling import for_each_target, targets_for
+from tensmith.backends import lower
+from tensmith.compiling import for_each_target, targets_for, write_modules
 from tensmith.frontend.graph import Graph
 from tensmith.lowering.c import fortran, wrapper
 from tensmith.lowering.c.build import Build
@@ -17,7 +18,6 @@ from tensmith.lowering.c.interface import Interface
 from tensmith.lowering.c.packages import package_files
 from tensmith.lowering.c.wrapper import Kernels
 from tensmith.lowering.iree.compiler import compile_object
-from tensmith.lowering.pipeline import lower
 from tensmith.lowering.target import Target
 from tensmith.runtime import cpu
 from tensmith.runtime.manifest import ExportedFunction
@@ -34,11 +34,12 @@ def build_library(
 ) -> dict[str, bytes]:
     """Return the library's files by name. `reference(target)` makes an artifact to check it by."""
     interface, targets = Interface(name, functions), targets_for(target)
+    stablehlo = write_modules(graphs)
     objects: dict[str, bytes] = {}
 
     def compile_kernels(machine: Target) -> Kernels:
         stem = f"{name}__{machine.cpu.replace('-', '_')}"
-        lowered = lower(graphs, machine, public=False)
+        lowered = lower(stablehlo, machine, public=False)
         objects[f"{machine.cpu}.o"] = compile_object(lowered.text, machine, stem)
         return Kernels(machine, f"{stem}_library_query", lowered.entries)
 

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from tensmith.backends import lower
 from tensmith.errors import ArgumentError
 from tensmith.frontend.graph import Graph
 from tensmith.lowering.iree.compiler import compile_module
-from tensmith.lowering.pipeline import lower
+from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import Target, resolve_target
 from tensmith.runtime.module import Entry
 from tensmith.runtime.threads import thread_count
@@ -61,11 +62,18 @@ def reported(name: str, target: str, reason: str) -> Iterator[None]:
     logger.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
 
 
-def compile_for_host(graph: Graph, name: str, reason: str) -> tuple[bytes, Entry]:
+def write_modules(graphs: Mapping[str, Graph]) -> dict[str, str]:
+    """Return each graph as StableHLO, which is all that a back end is given."""
+    return {name: write_module(graph) for name, graph in graphs.items()}
+
+
+def compile_for_host(
+    graph: Graph, input_names: Sequence[str], name: str, reason: str
+) -> tuple[bytes, Entry]:
     """Return a module that only our runtime can call, and how to call it."""
     with reported(name, "host", reason):
         target = resolve_target("host")
-        lowered = lower({"main": graph}, target, public=False)
+        lowered = lower({"main": write_module(graph, input_names)}, target, public=False)
         return compile_module(lowered.text, target), lowered.entries["main"]
 
 
@@ -96,10 +104,11 @@ def compile_variants(
     first: Mapping[str, Graph], further: Mapping[str, Graph], targets: Sequence[Target]
 ) -> list[tuple[bytes, dict[str, Entry]]]:
     """Compile `first`, with public functions, for the first target, and `further` for the rest."""
+    texts = write_modules(first), write_modules(further)
 
     def build(target: Target) -> tuple[bytes, dict[str, Entry]]:
         public = target is targets[0]
-        lowered = lower(first if public else further, target, public=public)
+        lowered = lower(texts[0 if public else 1], target, public=public)
         return compile_module(lowered.text, target), lowered.entries
 
     return for_each_target(first, targets, build)

@@ -60,23 +60,27 @@ def _outside_code(graph: Graph) -> bytes:
     outside = rules.OUTSIDE_RULES if rules else None
     if not outside or not any(node.primitive.name in outside for node in graph.walk()):
         return b""
-    from tensmith.lowering.pipeline import lower
+    from tensmith.backends import lower
+    from tensmith.lowering.stablehlo.write.module import write_module
     from tensmith.lowering.target import resolve_target
 
-    return lower({"main": graph}, resolve_target("host"), public=False).text.encode()
+    return lower({"main": write_module(graph)}, resolve_target("host"), public=False).text.encode()
 
 
 class Executable:
     """A graph that is compiled for this machine when it is needed, and again after an eviction.
 
-    `name` and `reason` go to the log.
+    `name` and `reason` go to the log, and `input_names` into the StableHLO.
     """
 
-    def __init__(self, graph: Graph, name: str, reason: str) -> None:
+    def __init__(
+        self, graph: Graph, name: str, reason: str, *, input_names: Sequence[str] = ()
+    ) -> None:
         self._graph, self._hidden = hoist_constants(drop_rules(graph.pruned()))
         self._key = hashlib.sha256(
             _toolchain() + serialise.digest(self._graph).encode() + _outside_code(self._graph)
         ).hexdigest()
+        self._input_names = [*[""] * len(self._hidden), *input_names]
         self._name = name
         self._reason = reason
         self._slot = Slot()
@@ -116,7 +120,7 @@ class Executable:
         from tensmith.compiling import compile_for_host
 
         try:
-            blob, entry = compile_for_host(self._graph, self._name, self._reason)
+            blob, entry = compile_for_host(self._graph, self._input_names, self._name, self._reason)
         except TensmithError as error:
             error.locate(self._name, "compiling", source.caller().location)
             raise

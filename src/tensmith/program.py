@@ -199,12 +199,16 @@ class Program(Function):
         checked = self.signature.check_sizes(values, complete=False)
         return tracing.specialise(self.graph, checked) if checked else self.graph
 
+    def _new_executable(self, values: Mapping[str, int], reason: str) -> Executable:
+        names = [input.name for input in self.inputs]
+        return Executable(self.specialised(values), self.__name__, reason, input_names=names)
+
     def _executable(self, values: dict[str, int]) -> Executable:
         key = tuple(values.values())
         found = self._executables.get(key)
         if found is None:
             reason = f"the sizes {show_values(values)} are new" if values else "its first use"
-            found = Executable(self.specialised(values), self.__name__, reason)
+            found = self._new_executable(values, reason)
             remember(self._executables, key, found)
         return found
 
@@ -241,7 +245,7 @@ class Program(Function):
         if len(values) == len(self.signature.symbols):
             executable = self._executable(values)
         else:
-            executable = Executable(self.specialised(values), self.__name__, "one for all sizes")
+            executable = self._new_executable(values, "one for all sizes")
         executable.load()
         again = functools.partial(self.prepare, bool(dynamic), **values)
         return Prepared(self, values, executable.bind, again)
@@ -364,21 +368,23 @@ class Program(Function):
         return self._derived("jvp", graph, tangents, self._treedef, groups)
 
     def _lowered(self, sizes: Mapping[str, int]) -> Lowered:
-        from tensmith.lowering.pipeline import lower
+        from tensmith.backends import lower
         from tensmith.lowering.target import resolve_target
 
-        return lower({"main": self.specialised(sizes)}, resolve_target("host"), public=False)
+        return lower({"main": self.stablehlo(**sizes)}, resolve_target("host"), public=False)
 
     def stablehlo(self, /, **sizes: int) -> str:
-        """Return portable StableHLO text, whose public `main` takes the inputs in order.
+        """Return the StableHLO that is compiled. Sizes that are left out stay symbolic.
+
+        Its public `main` takes the inputs in order.
 
         >>> x = ts.placeholder("x", ("n",))
         >>> "stablehlo.multiply" in ts.Program(x * x).stablehlo(n=4)
         True
         """
-        from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
+        from tensmith.lowering.stablehlo.write.module import write_module
 
-        return emit_stablehlo(self.specialised(self.signature.check_sizes(sizes)))
+        return write_module(self.specialised(sizes), [input.name for input in self.inputs])
 
     def mlir(self, /, **sizes: int) -> str:
         """Return the text that IREE is given. Sizes that are left out stay symbolic.

@@ -10,8 +10,7 @@ import tensmith as ts
 from tensmith.frontend.tracing import evaluate, specialise
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.simplify import simplify
-from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
-from tests.lowering.test_stablehlo import run_on_xla
+from tensmith.lowering.stablehlo.write.module import write_module
 from tests.support.random_programs import (
     Program,
     compile_together,
@@ -20,6 +19,7 @@ from tests.support.random_programs import (
     shrink,
     tolerances,
 )
+from tests.support.stablehlo import run_on_xla
 
 
 def test_simplified():
@@ -37,7 +37,7 @@ def test_on_xla():
         program = generate(seed, without=["factorise"])
 
         def run(arrays, sizes):
-            return run_on_xla(emit_stablehlo(specialise(program.graph, sizes)), arrays)
+            return run_on_xla(write_module(specialise(program.graph, sizes)), arrays)
 
         assert mismatch(program, run) is None, program.seed
 

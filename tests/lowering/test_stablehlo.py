@@ -19,19 +19,9 @@ from tensmith.frontend.primitives.linalg import linear_solve
 from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
 from tensmith.frontend.tracing import PRIMITIVES, evaluate, interpret, trace_closed, type_of
 from tensmith.frontend.transforms.reverse import vjp_graph
-from tensmith.lowering.stablehlo.write.graphs import emit_stablehlo
+from tensmith.lowering.stablehlo.write.module import write_module
 from tests.support.primitive_cases import CASES, Case, complex_, index, real
-
-
-def run_on_xla(text, arrays):
-    jax = pytest.importorskip("jax")
-    from jax.extend.backend import get_backend, get_compile_options
-
-    # JAX's options keep NaN in `maximum`, as the specification does and XLA's defaults do not.
-    backend, options = get_backend("cpu"), get_compile_options(1, 1)
-    with jax.enable_x64():
-        executable = backend.compile_and_load(text, backend.devices()[:1], options)
-        return [np.asarray(x) for x in executable.execute(list(map(jax.device_put, arrays)))]
+from tests.support.stablehlo import run_on_xla
 
 
 def run_on_iree(text, arrays):
@@ -61,7 +51,7 @@ def check(cases, run=run_on_xla, ulps=64):
         return results
 
     graph = trace_closed(function, map(type_of, arrays))
-    actuals = run(emit_stablehlo(graph), arrays)
+    actuals = run(write_module(graph), arrays)
     for name, actual, expected in zip(names, actuals, evaluate(graph, arrays), strict=True):
         if expected.dtype.kind in "fc":
             limits = np.finfo(expected.dtype)
@@ -225,11 +215,11 @@ def test_control_flow():
 
 
 def test_only_missing_factorisations_are_custom_calls():
-    text = emit_stablehlo(
+    text = write_module(
         traced(lambda a: spectral_primitives.eigh(linear_solve.cholesky(a), True), np.eye(3))
     )
     assert text.count("custom_call") == 1
-    assert '"tensmith.eigh"' in text and "stablehlo.cholesky" in text
+    assert "lapack_dsyevd_ffi" in text and "stablehlo.cholesky" in text
     assert "func.func public @main(%0: tensor<3x3xf64>)" in text
 
 

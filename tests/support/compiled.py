@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensmith import backends
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.lowering import pipeline
@@ -10,6 +11,7 @@ from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.iree.module import Routine, argument, module_text
+from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import resolve_target
 from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.module import Module
@@ -78,7 +80,7 @@ def run_kernel(write, operands, result_types, target="host"):
 def compile_graph(graph, target="host"):
     """Compile a graph, with symbolic sizes left to run time; return a function as above."""
     target = resolve_target(target)
-    lowered = pipeline.lower({"main": graph}, target, public=False)
+    lowered = backends.lower({"main": write_module(graph)}, target, public=False)
     entry = lowered.entries["main"]
     call = Module(compile_module(lowered.text, target)).function(entry)
 

@@ -145,6 +145,15 @@ def _printed(attribute: Mlir) -> Any:
     return text
 
 
+def _string(attribute: Mlir) -> str:
+    try:
+        text: str = attribute.value_bytes.decode(errors="surrogatepass")
+    except UnicodeDecodeError:
+        # A custom call may keep any bytes in a string.
+        text = attribute.value_bytes.decode("latin-1")
+    return text
+
+
 def _dictionary(attribute: Mlir) -> dict[str, Any]:
     entries = (attribute[i] for i in range(len(attribute)))
     return {entry.name: _value(entry.attr) for entry in entries}
@@ -152,13 +161,14 @@ def _dictionary(attribute: Mlir) -> dict[str, Any]:
 
 _READERS: dict[str, Callable[[Mlir], Any]] = {
     **dict.fromkeys(
-        ["BoolAttr", "IntegerAttr", "FloatAttr", "StringAttr", "FlatSymbolRefAttr"],
+        ["BoolAttr", "IntegerAttr", "FloatAttr", "FlatSymbolRefAttr"],
         lambda attribute: attribute.value,
     ),
     **dict.fromkeys(["DenseI64ArrayAttr", "DenseI32ArrayAttr", "DenseBoolArrayAttr"], tuple),
     **dict.fromkeys(
         ["DenseElementsAttr", "DenseIntElementsAttr", "DenseFPElementsAttr"], _elements
     ),
+    "StringAttr": _string,
     "ArrayAttr": lambda attribute: tuple(_value(attribute[i]) for i in range(len(attribute))),
     "DictAttr": _dictionary,
     "UnitAttr": lambda attribute: True,

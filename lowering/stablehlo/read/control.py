@@ -11,7 +11,7 @@ from tensmith.frontend.control.branch import cond
 from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.tracing import Closure, Value, stage, type_of
+from tensmith.frontend.tracing import Closure, Primitive, Value, constant_p, make_tracer, type_of
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation
 
@@ -42,15 +42,37 @@ def _if(operation: Operation) -> list[Value]:
     return _branch(operation, e.convert(operation.operands[0], np.int64), (1, 0))
 
 
+def _operands_of(var: Var, primitive: Primitive) -> Sequence[Var]:
+    return var.node.operands if var.node and var.node.primitive is primitive else ()
+
+
+def _is_constant(var: Var, number: int) -> bool:
+    node = var.node
+    return bool(node and node.primitive is constant_p and node.params["value"] == number)
+
+
+def _unclamped(index: Var, last: int) -> Var | None:
+    """Return what `index` is made from, if it is a bool or is clamped to `0, ..., last`."""
+    (index,) = _operands_of(index, e.convert_p) or (index,)
+    if index.type.dtype.kind == "b":
+        return index
+    capped = _operands_of(index, e.min_p)
+    if index.type.dtype.kind != "i" or not capped or not _is_constant(capped[1], last):
+        return None
+    raised = _operands_of(capped[0], e.max_p)
+    return raised[0] if raised and _is_constant(raised[1], 0) else None
+
+
 @reads("stablehlo.case")
 def _case(operation: Operation) -> list[Value]:
-    """A negative index takes the last branch, where the primitive would take the first."""
+    """A negative index takes the last branch, where the primitive would clamp it."""
     (index,), count = operation.operands, operation.region_count
-    node = index.read().node
-    if node and node.primitive is e.convert_p and node.operands[0].type.dtype.kind == "b":
-        return _branch(operation, e.convert(index, np.int64), range(count))
-    index = e.convert(index, np.int64)
-    index = e.select(e.lt(index, stage(np.int64(0))), stage(np.int64(count - 1)), index)
+    unclamped = _unclamped(index.read(), count - 1)
+    if unclamped is not None:
+        index = e.convert(make_tracer(unclamped, index.scope), np.int64)
+    else:
+        index = e.convert(index, np.int64)
+        index = e.select(e.lt(index, np.int64(0)), np.int64(count - 1), index)
     return _branch(operation, index, range(count))
 
 

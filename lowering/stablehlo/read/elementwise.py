@@ -16,7 +16,7 @@ from tensmith.frontend.primitives.shape import broadcast, full_like
 from tensmith.frontend.tracing import Value, find_primitive, type_of
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation, Rule
-from tensmith.lowering.stablehlo.spelling import SAME
+from tensmith.lowering.stablehlo.spelling import SAME, UNCHECKED
 
 
 def _kind(operation: Operation) -> str:
@@ -49,6 +49,11 @@ def _on_bools(operation: Operation) -> Value:
     return (e.or_ if operation.name == "stablehlo.add" else e.and_)(*operation.operands)
 
 
+@reads("stablehlo.power")
+def _integer_power(operation: Operation) -> Value:
+    return e.pow_(*operation.operands)
+
+
 def _is_zero(x: Value) -> Value:
     return e.eq(x, full_like(x, 0))
 
@@ -77,7 +82,8 @@ def _integer_divide(operation: Operation) -> Value:
     x, y = operation.operands
     if _is_division_of_sizes(operation):
         return e.floor_divide(x, y)
-    return e.select(_is_zero(y), e.not_(full_like(x, 0)), _truncated_quotient(x, y))
+    all_ones = full_like(x, ~operation.dtype.type(0))
+    return e.select(_is_zero(y), all_ones, _truncated_quotient(x, y))
 
 
 @reads("stablehlo.remainder")
@@ -162,7 +168,7 @@ def _convert(operation: Operation) -> Value:
         x = e.real(x)
     # The specification leaves it open what a float out of range gives. JAX promises the nearest.
     open_ended = type_of(x).dtype.kind == "f" and dtype.kind in "iu"
-    if open_ended and not operation.attribute("tensmith.unchecked"):
+    if open_ended and not operation.attribute(UNCHECKED):
         return _saturated(x, dtype)
     return e.convert(x, dtype)
 

@@ -21,7 +21,7 @@ from tensmith.frontend.tracing import Scope, Value
 # No shape has more axes than this, so no larger array is evaluated.
 _MOST_ELEMENTS = 64
 # Nor is a longer polynomial, since repeated squaring would never end.
-_LONGEST_SIZE = 2000
+_LONGEST_SIZE = 20_000
 
 
 def _at_most(a: Size, b: Size) -> Size:

@@ -8,22 +8,24 @@ from __future__ import annotations
 
 import importlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensmith.errors import StableHLOError, TensmithError
-from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
-from tensmith.frontend.tracing import Value
-from tensmith.lowering.stablehlo.read import combining, control, elementwise, moving  # noqa: F401
+from tensmith.lowering.stablehlo.read import combining, control, elementwise, moving, own  # noqa: F401
 from tensmith.lowering.stablehlo.read.attributes import read_source
-from tensmith.lowering.stablehlo.read.parsing import Mlir, Parsed
+from tensmith.lowering.stablehlo.read.functions import (
+    declared_inputs,
+    input_parameters,
+    read_function,
+)
+from tensmith.lowering.stablehlo.read.parsing import Parsed
 from tensmith.lowering.stablehlo.read.rules import Table, reads, reads_composite, reads_custom_call
-from tensmith.lowering.stablehlo.read.walk import Operation, Reader, Rule
+from tensmith.lowering.stablehlo.read.walk import MALFORMED, Operation, Reader, Rule
+from tensmith.lowering.stablehlo.spelling import PREFIX
 
 _FOREIGN = "tensmith.lowering.stablehlo.read.foreign"
-# How a rule fails on operands or attributes of the wrong number or kind.
-_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Function(NamedTuple):
@@ -46,7 +48,7 @@ def _apply(operation: Operation) -> Any:
         results = _by_any_rule(reads, operation.name, operation)
     except TensmithError:
         raise
-    except _MALFORMED as error:
+    except MALFORMED as error:
         # MLIR verifies nothing of a custom call or a composite, and little where a size is `?`.
         raise StableHLOError("its operands or attributes are not what it takes") from error
     if results is NotImplemented:
@@ -57,7 +59,11 @@ def _apply(operation: Operation) -> Any:
 
 @reads("stablehlo.composite")
 def _composite(operation: Operation) -> Any:
-    results = _by_any_rule(reads_composite, operation.attribute("name"), operation)
+    name = operation.attribute("name")
+    if name.startswith(PREFIX):
+        results = own.read_composite(operation, name)
+    else:
+        results = _by_any_rule(reads_composite, name, operation)
     if results is NotImplemented:
         return operation.call(operation.attribute("decomposition"), operation.operands)
     return results
@@ -66,46 +72,13 @@ def _composite(operation: Operation) -> Any:
 @reads("stablehlo.custom_call")
 def _custom_call(operation: Operation) -> Any:
     target = operation.attribute("call_target_name")
-    results = _by_any_rule(reads_custom_call, target, operation)
+    if target.startswith(PREFIX):
+        results = own.read_custom_call(operation, target)
+    else:
+        results = _by_any_rule(reads_custom_call, target, operation)
     if results is NotImplemented:
         raise StableHLOError(f"the custom call @{target} is not supported")
     return results
-
-
-def _is_token(parameter: Mlir) -> bool:
-    return str(parameter.type) == "!stablehlo.token"
-
-
-def input_parameters(reader: Reader, function: str) -> list[Mlir]:
-    """List a function's arguments but for tokens, which only order effects and hold no data."""
-    return [parameter for parameter in reader.parameters(function) if not _is_token(parameter)]
-
-
-def _flat(results: Sequence[Any]) -> Iterator[Value]:
-    """Yield the tensors among some results, those inside tuples too. A token is an empty tuple."""
-    for result in results:
-        yield from _flat(result) if isinstance(result, tuple) else [result]
-
-
-def read_function(reader: Reader, function: str, types: Sequence[Type]) -> Graph:
-    """Read a function, for inputs of these types."""
-
-    def flat_call(*inputs: Value) -> Iterator[Value]:
-        given = iter(inputs)
-        arguments = [() if _is_token(x) else next(given) for x in reader.parameters(function)]
-        return _flat(reader.call(function, arguments))
-
-    return reader.traced(flat_call, types).graph
-
-
-def declared_inputs(reader: Reader, function: str) -> list[Type]:
-    """Return the types of a function's inputs. Each `?` is a size of its own: d0, d1, ..."""
-    fresh = (sizes.symbol(f"d{i}") for i in itertools.count())
-    declared = map(reader.tensor_type, input_parameters(reader, function))
-    return [
-        Type([next(fresh) if size is None else size for size in shape], dtype)
-        for shape, dtype in declared
-    ]
 
 
 def read_module(

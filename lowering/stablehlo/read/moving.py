@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +13,18 @@ from tensmith.frontend.control.checkpoint_map import barrier
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import indexing
 from tensmith.frontend.primitives import shape as shapes
+from tensmith.frontend.primitives.contraction import dot_p
 from tensmith.frontend.sizes import Shape, Size
-from tensmith.frontend.tracing import Tracer, Value, constant_p, size_p, stage, type_of
+from tensmith.frontend.tracing import (
+    Tracer,
+    Value,
+    constant_p,
+    current_scope,
+    make_tracer,
+    size_p,
+    stage,
+    type_of,
+)
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation
 
@@ -64,7 +75,15 @@ def _reshape(operation: Operation) -> Value:
 
 @reads("stablehlo.transpose")
 def _transpose(operation: Operation) -> Value:
-    return shapes.transpose(operation.operands[0], operation.attribute("permutation"))
+    """`dot_general` has one order of axes. A product that is only transposed takes the new one."""
+    (x,), permutation = operation.operands, operation.attribute("permutation")
+    node, uses = x.read().node, operation.mlir.operands[0].uses
+    is_fresh = node is not None and x.scope is current_scope() and x.scope.nodes[-1] is node
+    if is_fresh and node.primitive is dot_p and len(list(itertools.islice(uses, 2))) == 1:
+        out_axes = tuple(node.params["out_axes"][axis] for axis in permutation)
+        factors = [make_tracer(var, x.scope) for var in node.operands]
+        return dot_p.apply(factors, {**node.params, "out_axes": out_axes})
+    return shapes.transpose(x, permutation)
 
 
 @reads("stablehlo.reverse")

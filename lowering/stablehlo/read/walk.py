@@ -7,7 +7,7 @@ inlined. The walk recurses into calls and regions, to a bounded depth, and never
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +29,8 @@ from tensmith.lowering.stablehlo.read.parsing import Mlir, Parsed, operations
 Rule: TypeAlias = Callable[["Operation"], Any]
 # Each level takes some frames of Python's stack, which holds 1,000.
 MAX_NESTING = 100
+# How a rule fails on operands or attributes of the wrong number or kind.
+MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _TERMINATORS = ("func.return", "stablehlo.return")
 
 
@@ -133,11 +135,15 @@ def _pruned(closure: Closure) -> Closure:
 
 
 class Reader:
-    """The state of one walk. `apply` finds and runs the rule for an operation."""
+    """The state of one walk. `apply` finds and runs the rule for an operation.
+
+    In `memo`, a rule may keep what it has read for the rest of the walk.
+    """
 
     def __init__(self, parsed: Parsed, apply: Rule) -> None:
         self.parsed = parsed
         self.knowledge = Knowledge()
+        self.memo: dict[Hashable, Any] = {}
         self._apply = apply
         self._calling: list[str] = []
         self._depth = 0

@@ -1,1 +1,1 @@
-"""From a graph to StableHLO text."""
+"""From a graph to StableHLO text. `module.write_module` is the way in."""

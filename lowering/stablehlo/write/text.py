@@ -1,29 +1,44 @@
 """Writing StableHLO: values with operators, and the lines and regions that they add.
 
 An operator here means exactly the StableHLO operation, so integer `/` and `%` truncate. A Python
-number takes the type of the other operand.
+number or a size takes the type of the other operand. Where a shape is symbolic, the dynamic form
+of an operation is written, with that shape computed from the values of the named sizes.
 """
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensmith.frontend.graph import DTYPE_NAMES, Type
+from tensmith.errors import LimitError
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Type
+from tensmith.frontend.sizes import Atom, Dim, Size
+from tensmith.lowering.stablehlo.spelling import ELEMENT_NAMES
 
+INDEX = Type((), np.int64)
 # A longer constant is written as hexadecimal bytes.
 _READABLE_ELEMENTS = 64
-_ELEMENTS = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
 
 
+@functools.lru_cache(4096)
 def spell(type: Type) -> str:
     """Return a tensor type as text."""
-    name = DTYPE_NAMES[type.dtype]
-    element = _ELEMENTS.get(name, name.replace("u", "ui"))
-    return f"tensor<{''.join(f'{size}x' for size in type.shape)}{element}>"
+    if any(isinstance(size, int) and size.bit_length() > 63 for size in type.shape):
+        raise LimitError(f"an array {type} is past the limit of 2**47 elements; slice the work")
+    extents = "".join("?x" if isinstance(size, Dim) else f"{size}x" for size in type.shape)
+    return f"tensor<{extents}{ELEMENT_NAMES[type.dtype]}>"
+
+
+def is_static(*shapes: Iterable[Size]) -> bool:
+    """Tell whether every size in these shapes is a number."""
+    return not any(isinstance(size, Dim) for shape in shapes for size in shape)
 
 
 def integers(values: Iterable[Any]) -> str:
@@ -39,8 +54,10 @@ def _literal(value: Any) -> str:
         return f"({_literal(value.real)}, {_literal(value.imag)})"
     if value.dtype.kind != "f":
         return str(value).lower()
-    if np.isfinite(value):
-        return np.format_float_scientific(float(value), trim="0")
+    if math.isfinite(value):
+        # MLIR takes a number for a float only if it has a point.
+        text = repr(float(value))
+        return text if "." in text else text.replace("e", ".0e")
     return f"0x{int(value.view(f'u{value.itemsize}')):X}"
 
 
@@ -63,13 +80,14 @@ def _comparison(direction: str) -> Callable[[Tensor, Any], Tensor]:
 class Tensor:
     """A value in the text."""
 
-    __slots__ = ("name", "type", "writer")
+    __slots__ = ("name", "spelt", "type", "writer")
     __array_ufunc__ = None
 
     def __init__(self, writer: Writer, name: str, type: Type) -> None:
         self.writer = writer
         self.name = name
         self.type = type
+        self.spelt = spell(type)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -85,8 +103,7 @@ class Tensor:
 
     def apply(self, name: str, *others: Any) -> Tensor:
         """Apply an operation whose operands and result all have this type."""
-        names = ", ".join(x.name for x in [self, *map(self.like, others)])
-        return self.writer.define(f"stablehlo.{name} {names} : {spell(self.type)}", [self.type])[0]
+        return self.writer.plain(name, [self, *map(self.like, others)], self.type)
 
     def retype(self, name: str, dtype: Any, *others: Tensor) -> Tensor:
         """Apply an elementwise operation whose result has another dtype."""
@@ -104,18 +121,23 @@ class Tensor:
         operands = [self, model.like(on_true), model.like(on_false)]
         return self.writer.op("select", operands, model.type)
 
-    def clamp(self, last: int) -> Tensor:
-        return self.apply("minimum", last).apply("maximum", 0)
+    def clamp(self, last: Size) -> Tensor:
+        """Return the nearest of `0, ..., last` to each element."""
+        return self.writer.op("clamp", [self.like(0), self, self.like(last)], self.type)
 
-    def reshape(self, *shape: int) -> Tensor:
+    def cast(self, type: Type) -> Tensor:
+        """Return this as `type`, which differs at most in the sizes that it leaves open."""
+        return self if spell(type) == self.spelt else self.writer.op("convert", [self], type)
+
+    def reshape(self, *shape: Size) -> Tensor:
         result = Type(shape, self.dtype)
-        return self if result == self.type else self.writer.op("reshape", [self], result)
+        return self if result == self.type else self.writer.shaped("reshape", [self], result)
 
-    def broadcast(self, shape: Sequence[Any], axes: Iterable[int]) -> Tensor:
+    def broadcast(self, shape: Sequence[Size], axes: Iterable[int]) -> Tensor:
         result = Type(shape, self.dtype)
         if result == self.type:
             return self
-        return self.writer.op(
+        return self.writer.shaped(
             "broadcast_in_dim", [self], result, broadcast_dimensions=integers(axes)
         )
 
@@ -128,9 +150,6 @@ class Tensor:
     def reverse(self, axes: Sequence[int]) -> Tensor:
         if not axes:
             return self
-        if self.dtype.kind == "u":
-            # IREE reverses only signed integers.
-            return self.view(f"i{self.dtype.itemsize}").reverse(axes).view(self.dtype)
         return self.writer.op("reverse", [self], self.type, dimensions=integers(axes))
 
     __add__ = __radd__ = _binary("add")
@@ -144,7 +163,7 @@ class Tensor:
     equals, differs = _comparison("EQ"), _comparison("NE")
 
     def __neg__(self) -> Tensor:
-        return 0 - self if self.dtype.kind == "u" else self.apply("negate")
+        return self.apply("negate")
 
     def __abs__(self) -> Tensor:
         return self if self.dtype.kind == "u" else self.apply("abs")
@@ -154,19 +173,38 @@ class Tensor:
 
 
 class Writer:
-    """The lines of the region that is being written."""
+    """The lines of the function that is being written.
+
+    `location` ends each new line. `sizes` has the sizes that the open regions have computed, and
+    from the start those with a name.
+    """
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.indent = "    "
+        self.location = ""
         self.numbers = itertools.count()
+        self.sizes = collections.ChainMap[Size | tuple[Size, ...], Tensor]()
 
     def fresh(self, type: Type) -> Tensor:
         return Tensor(self, f"%{next(self.numbers)}", type)
 
     def define(self, text: str, types: Sequence[Type]) -> list[Tensor]:
+        """Add an operation, given its text after the `=`."""
         results = [self.fresh(type) for type in types]
-        self.lines += f"{', '.join(x.name for x in results)} = {text}".split("\n")
+        assigned = f"{names(results)} = " if results else ""
+        self.lines.append(f"{self.indent}{assigned}{text}{self.location}")
         return results
+
+    def plain(self, name: str, operands: Sequence[Tensor], type: Type) -> Tensor:
+        """Add an elementwise operation with no attributes."""
+        result = self.fresh(type)
+        spelt = result.spelt
+        if name == "complex" or operands[0].spelt != spelt or operands[-1].spelt != spelt:
+            spelt = signature(operands, [type])
+        text = f"{result.name} = stablehlo.{name} {names(operands)} : {spelt}"
+        self.lines.append(f"{self.indent}{text}{self.location}")
+        return result
 
     def ops(
         self,
@@ -174,17 +212,16 @@ class Writer:
         operands: Sequence[Tensor],
         types: Sequence[Type],
         regions: Sequence[str] = (),
+        /,
         **attributes: str,
     ) -> list[Tensor]:
-        """Add an operation in MLIR's generic form. A name with no dialect is StableHLO's."""
-        name = name if "." in name else f"stablehlo.{name}"
-        text = f'"{name}"({", ".join(x.name for x in operands)})'
+        """Add one of StableHLO's operations in MLIR's generic form."""
+        text = f'"stablehlo.{name}"({names(operands)})'
         if regions:
             text += f" ({', '.join(regions)})"
         if attributes:
             text += f" {{{', '.join(f'{key} = {value}' for key, value in attributes.items())}}}"
-        taken, made = (", ".join(map(spell, ts)) for ts in ([x.type for x in operands], types))
-        return self.define(f"{text} : ({taken}) -> ({made})", types)
+        return self.define(f"{text} : {signature(operands, types)}", types)
 
     def op(
         self,
@@ -192,26 +229,46 @@ class Writer:
         operands: Sequence[Tensor],
         type: Type,
         regions: Sequence[str] = (),
+        /,
         **attributes: str,
     ) -> Tensor:
         return self.ops(name, operands, [type], regions, **attributes)[0]
 
-    def block(
-        self, types: Iterable[Type], body: Callable[..., Sequence[Tensor]], terminator: str
-    ) -> tuple[str, list[str], Sequence[Tensor]]:
-        """Run `body` on fresh arguments. Return their declaration, its lines and its results."""
-        arguments = [self.fresh(type) for type in types]
-        outer, self.lines = self.lines, []
-        results = body(*arguments)
-        names, spelt = ", ".join(x.name for x in results), [spell(x.type) for x in results]
-        self.lines.append(f"{terminator} {names} : {', '.join(spelt)}" if results else terminator)
-        lines, self.lines = [f"  {line}" for line in self.lines], outer
-        return ", ".join(f"{x.name}: {spell(x.type)}" for x in arguments), lines, results
+    def shaped(
+        self, name: str, operands: Sequence[Tensor], type: Type, /, **attributes: str
+    ) -> Tensor:
+        """Add an operation whose dynamic form takes the result's shape as its last operand."""
+        if is_static(type.shape):
+            return self.op(name, operands, type, **attributes)
+        return self.op(f"dynamic_{name}", [*operands, self.shape(type.shape)], type, **attributes)
+
+    def terminate(self, terminator: str, results: Sequence[Tensor]) -> None:
+        returned = f" {names(results)} : {', '.join(x.spelt for x in results)}" if results else ""
+        self.lines.append(f"{self.indent}{terminator}{returned}")
 
     def region(self, types: Iterable[Type], body: Callable[..., Sequence[Tensor]]) -> str:
         """Return a region as text. It may use the values around it."""
-        declared, lines, _ = self.block(types, body, "stablehlo.return")
-        return "\n".join(["{", *([f"^bb0({declared}):"] if declared else []), *lines, "}"])
+        arguments = [self.fresh(type) for type in types]
+        declared = ", ".join(f"{x.name}: {x.spelt}" for x in arguments)
+        outer = self.lines, self.indent, self.sizes
+        self.lines = ["{", f"{self.indent}^bb0({declared}):"] if declared else ["{"]
+        self.indent, self.sizes = f"{self.indent}  ", self.sizes.new_child()
+        self.terminate("stablehlo.return", body(*arguments))
+        lines = self.lines
+        self.lines, self.indent, self.sizes = outer
+        return "\n".join([*lines, f"{self.indent}}}"])
+
+    def loop(
+        self,
+        initial: Sequence[Tensor],
+        cond: Callable[..., Sequence[Tensor]],
+        body: Callable[..., Sequence[Tensor]],
+        /,
+        **attributes: str,
+    ) -> list[Tensor]:
+        types = [x.type for x in initial]
+        regions = [self.region(types, f) for f in (cond, body)]
+        return self.ops("while", initial, types, regions, **attributes)
 
     def constant(self, value: Any) -> Tensor:
         array = np.asarray(value)
@@ -223,17 +280,65 @@ class Writer:
         return self.define(f"stablehlo.constant dense<{text}> : {spell(type)}", [type])[0]
 
     def full(self, type: Type, value: Any) -> Tensor:
-        text = _literal(np.asarray(value, type.dtype))
+        """Return a number or a size everywhere."""
+        if isinstance(value, Dim):
+            return self.size(value).astype(type.dtype).broadcast(type.shape, ())
+        if not is_static(type.shape):
+            return self.full(Type((), type.dtype), value).broadcast(type.shape, ())
+        with np.errstate(over="ignore"):
+            text = _literal(np.asarray(value, type.dtype)) if type.size else ""
         return self.define(f"stablehlo.constant dense<{text}> : {spell(type)}", [type])[0]
 
-    def iota(self, shape: Sequence[Any], axis: int) -> Tensor:
-        return self.op("iota", [], Type(shape, np.int64), iota_dimension=f"{axis} : i64")
+    def iota(self, shape: Sequence[Size], axis: int) -> Tensor:
+        return self.shaped("iota", [], Type(shape, np.int64), iota_dimension=f"{axis} : i64")
 
-    def loop(
-        self,
-        initial: Sequence[Tensor],
-        cond: Callable[..., Sequence[Tensor]],
-        body: Callable[..., Sequence[Tensor]],
-    ) -> list[Tensor]:
-        types = [x.type for x in initial]
-        return self.ops("while", initial, types, [self.region(types, f) for f in (cond, body)])
+    def size(self, size: Size) -> Tensor:
+        """Return the value of a size."""
+        if not isinstance(size, Dim):
+            return self.full(INDEX, size)
+        if size not in self.sizes:
+            terms = []
+            for monomial, coefficient in size.terms:
+                factors = [self.size(coefficient)] if coefficient != 1 or not monomial else []
+                terms.append(
+                    functools.reduce(Tensor.__mul__, factors + [*map(self._atom, monomial)])
+                )
+            self.sizes[size] = functools.reduce(Tensor.__add__, terms)
+        return self.sizes[size]
+
+    def shape(self, shape: Sequence[Size]) -> Tensor:
+        """Return sizes as a vector."""
+        shape = tuple(shape)
+        if is_static(shape):
+            return self.constant(np.array(shape, np.int64))
+        if shape not in self.sizes:
+            self.sizes[shape] = self.vector([self.size(size) for size in shape])
+        return self.sizes[shape]
+
+    def vector(self, scalars: Sequence[Tensor]) -> Tensor:
+        parts, type = [x.reshape(1) for x in scalars], Type([len(scalars)], np.int64)
+        return self.op("concatenate", parts, type, dimension="0 : i64") if parts[1:] else parts[0]
+
+    def _atom(self, atom: Atom) -> Tensor:
+        if not atom.operands:
+            return self.sizes[sizes.symbol(atom.name)]
+        a, b = map(self.size, atom.operands)
+        if atom.name in ("min", "max"):
+            return a.apply(f"{atom.name}imum", b)
+        if all(sizes.known(0, size) for size in atom.operands):
+            return a / b if atom.name == "floordiv" else a % b
+        return self.rounded_down(atom.name, a, b)
+
+    def rounded_down(self, name: str, a: Tensor, b: Tensor) -> Tensor:
+        """Return the "floordiv" or the "mod" of sizes that may be negative."""
+        raise NotImplementedError
+
+
+def names(values: Iterable[Tensor]) -> str:
+    """Return values as a list of operands."""
+    return ", ".join([x.name for x in values])
+
+
+def signature(operands: Iterable[Tensor], types: Iterable[Type]) -> str:
+    """Return the type of an operation."""
+    return f"({', '.join([x.spelt for x in operands])}) -> ({', '.join(map(spell, types))})"

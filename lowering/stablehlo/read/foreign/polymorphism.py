@@ -20,7 +20,12 @@ from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value
 from tensmith.lowering.stablehlo.read.attributes import read_attribute
 from tensmith.lowering.stablehlo.read.foreign.origins import made_by, operands_of
-from tensmith.lowering.stablehlo.read.module import declared_inputs, input_parameters, read_function
+from tensmith.lowering.stablehlo.read.functions import (
+    declared_inputs,
+    input_parameters,
+    names_its_sizes,
+    read_function,
+)
 from tensmith.lowering.stablehlo.read.parsing import Mlir, operations
 from tensmith.lowering.stablehlo.read.rules import reads_custom_call
 from tensmith.lowering.stablehlo.read.walk import Operation, Reader
@@ -47,7 +52,7 @@ def inferred_inputs(reader: Reader, function: str) -> list[Type]:
     """Return the types of a function's inputs, with as few names for sizes as it allows."""
     types = declared_inputs(reader, function)
     names = sizes.names(size for type in types for size in type.shape)
-    if not names:
+    if not names or names_its_sizes(reader, function):
         return types
     # Two bare names would be refused as different. Two sums leave it to a requirement.
     unknowns: dict[str, Size] = {name: sizes.symbol(name) + 1 for name in names}
