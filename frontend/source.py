@@ -20,7 +20,8 @@ from tensmith.frontend.graph import Source
 P = ParamSpec("P")
 R = TypeVar("R")
 _LIBRARIES = frozenset(
-    ["tensmith", "numpy", "opt_einsum", "optree", "autoray", "cotengra", "contextlib", "functools"]
+    "tensmith numpy scipy opt_einsum optree autoray cotengra einops quimb "
+    "contextlib functools".split()
 )
 
 _HIDDEN_SIZE = re.compile(r"expected a sequence of integers or a single integer, got 'Array\(")

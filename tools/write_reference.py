@@ -59,7 +59,7 @@ def _tables() -> Iterator[tuple[str, list[str]]]:
         if name in "prepare grad vjp jvp explain stablehlo mlir".split()
     ]
     yield from found.items()
-    for space in "linalg", "fft", "special", "stats", "nn", "random", "runtime":
+    for space in "linalg", "fft", "special", "stats", "nn", "random", "debug", "runtime":
         module = getattr(ts, space)
         items = {name: getattr(module, name) for name in sorted(module.__all__)}
         rows = [_row(name, item) for name, item in items.items() if _is_documented(item)]

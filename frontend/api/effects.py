@@ -12,7 +12,7 @@ from tensmith.effects import handle
 from tensmith.errors import ArgumentError, CompileError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import source, trees
 from tensmith.frontend.api.functions import Flat, Tree, check_callable, owned
-from tensmith.frontend.graph import Graph, Node, Type, map_bodies
+from tensmith.frontend.graph import DTYPE_NAMES, Graph, Node, Type, map_bodies
 from tensmith.frontend.ops.promotion import as_value
 from tensmith.frontend.primitives.effects import callback_p, print_p
 from tensmith.frontend.sizes import Dim
@@ -31,6 +31,11 @@ def _is_traced(leaf: Any) -> bool:
     return isinstance(leaf, (Tracer, Dim))
 
 
+def _is_array(leaf: Any) -> bool:
+    """Tell what is formatted at run time. A NumPy array is too, to look the same uncompiled."""
+    return _is_traced(leaf) or isinstance(leaf, np.ndarray) and leaf.dtype in DTYPE_NAMES
+
+
 def _refuse_placeholders(operands: Sequence[Value]) -> None:
     if current_scope() is None and any(map(_is_traced, operands)):
         raise TraceError(
@@ -40,7 +45,7 @@ def _refuse_placeholders(operands: Sequence[Value]) -> None:
 
 
 class _Field:
-    """Stands for a traced value inside a container, and shows as its field of the format."""
+    """Stands for an array inside a container, and shows as its field of the format."""
 
     def __init__(self, number: int) -> None:
         self.mark = f"\0{number}\0"
@@ -50,7 +55,7 @@ class _Field:
 
 
 class _RunTimeFormatter(string.Formatter):
-    """Fills in what is known now. Each traced value stays a field, and joins `operands`."""
+    """Fills in what is known now. Each array stays a field, and joins `operands`."""
 
     def __init__(self) -> None:
         self.operands: list[Value] = []
@@ -60,19 +65,19 @@ class _RunTimeFormatter(string.Formatter):
             yield _literal(text), *field
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
-        if any(map(_is_traced, trees.tree_leaves(value))):
+        if any(map(_is_array, trees.tree_leaves(value))):
             return value
         return super().convert_field(value, conversion)
 
     def format_field(self, value: Any, format_spec: str) -> str:
-        if _is_traced(value):
+        if _is_array(value):
             operand = as_value(value)
             # A spec that the value cannot take is refused now, and not in the middle of a run.
             format(np.zeros((1,) * operand.ndim, operand.dtype)[()], format_spec)
             return f"{{{self._number(operand)}:{format_spec}}}"
-        if not any(map(_is_traced, trees.tree_leaves(value))):
+        if not any(map(_is_array, trees.tree_leaves(value))):
             return _literal(format(value, format_spec))
-        marked = trees.tree_map(lambda x: _Field(self._number(x)) if _is_traced(x) else x, value)
+        marked = trees.tree_map(lambda x: _Field(self._number(x)) if _is_array(x) else x, value)
         # The numbers of the fields lie between pairs of marks.
         pieces = format(marked, format_spec).split("\0")
         return "".join(f"{{{p}}}" if i % 2 else _literal(p) for i, p in enumerate(pieces))

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from tensmith.providers import register as _register
 
 if TYPE_CHECKING:
+    from tensmith import debug as debug
+    from tensmith import errors as errors
     from tensmith import fft as fft
     from tensmith import linalg as linalg
     from tensmith import nn as nn
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from tensmith.frontend.api.derivatives import stop_gradient as stop_gradient
     from tensmith.frontend.api.derivatives import value_and_grad as value_and_grad
     from tensmith.frontend.api.derivatives import vjp as vjp
+    from tensmith.frontend.api.effects import callback as callback
     from tensmith.frontend.api.loops import fori_loop as fori_loop
     from tensmith.frontend.api.loops import scan as scan
     from tensmith.frontend.api.loops import while_loop as while_loop
@@ -61,7 +64,7 @@ _register("length check", "tensmith.frontend.control.sealing:check_when_called")
 _register("primitive loader", "tensmith.frontend.library.all_primitives:load")
 _register("artifact recompiler", "tensmith.exporting:recompile")
 
-_SUBMODULES = ("errors", "fft", "linalg", "nn", "random", "runtime", "special", "stats")
+_SUBMODULES = ("debug", "errors", "fft", "linalg", "nn", "random", "runtime", "special", "stats")
 # Every other public name is an array function, and comes from the namespace.
 _NAMESPACE = "frontend.library.namespace"
 _NAMES = {
@@ -75,6 +78,7 @@ _NAMES = {
     "frontend.api.branches": "cond switch",
     "frontend.api.custom": "checkpoint custom_jvp custom_vjp",
     "frontend.api.derivatives": ("grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp"),
+    "frontend.api.effects": "callback",
     "frontend.api.loops": "fori_loop scan while_loop",
     "frontend.api.vmap": "vmap",
     "frontend.trees": "tree_leaves tree_map",
