@@ -62,7 +62,7 @@ def jax_peer(function: Callable[..., Any], *, blas: bool = False, host: bool = F
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`ours` is jitted here, and called on NumPy arrays. A target is peer time / our time.
+    """`ours` is compiled here, and called on NumPy arrays. A target is peer time / our time.
 
     `compared` maps any side's result to what must agree, where signs or phases are free.
     """
@@ -74,6 +74,7 @@ class Case:
     targets: Mapping[str, float] = dataclasses.field(default_factory=dict)
     compared: Callable[[Any], Any] = lambda result: result
     tolerance: float | None = None
+    compiler: Callable[..., Any] = ts.jit
 
 
 class Timing(NamedTuple):
@@ -138,7 +139,7 @@ def measure(
     import threadpoolctl
 
     ts.cache_clear(disk=True)
-    jitted = ts.jit(case.ours)
+    jitted = case.compiler(case.ours)
     calls: dict[str, Callable[[], Any]] = {"ours": lambda: jitted(*case.arguments)}
     calls |= {name: peer.prepare(*case.arguments) for name, peer in case.peers.items()}
     first, results = {}, {}
