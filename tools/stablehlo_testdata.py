@@ -23,7 +23,6 @@ import numpy as np
 import tensmith as ts
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.tracing import evaluate, interpret
-from tensmith.importing import from_stablehlo
 from tensmith.lowering.stablehlo.read.module import read_module
 
 # Programs to a compiled module, which spares most of the compiler's starts.
@@ -57,7 +56,7 @@ def load(path: Path) -> Test:
     types = ", ".join(type for *_, type in checks for _ in range(2))
     header = f"func.func public @main({', '.join(parameters)}) -> ({types}) {{\n"
     text = text.replace(main[0], f"{header}{CHECK.sub('', body)}return {values} : {types}\n")
-    return Test(path.stem, from_stablehlo(text).graph, inputs, [check[0] for check in checks])
+    return Test(path.stem, ts.from_stablehlo(text).graph, inputs, [check[0] for check in checks])
 
 
 def ulps_apart(a: Any, b: Any) -> Any:

@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from tensmith.frontend.library.namespace import *  # noqa: F403
     from tensmith.frontend.trees import tree_leaves as tree_leaves
     from tensmith.frontend.trees import tree_map as tree_map
+    from tensmith.importing import from_stablehlo as from_stablehlo
+    from tensmith.jax_import import from_jax as from_jax
     from tensmith.jitted import jit as jit
     from tensmith.program import Program as Program
     from tensmith.program import placeholder as placeholder
@@ -82,6 +84,8 @@ _NAMES = {
     "frontend.api.loops": "fori_loop scan while_loop",
     "frontend.api.vmap": "vmap",
     "frontend.trees": "tree_leaves tree_map",
+    "importing": "from_stablehlo",
+    "jax_import": "from_jax",
     "jitted": "jit",
     "program": "Program placeholder",
     "runtime.cache": "cache_clear cache_info",

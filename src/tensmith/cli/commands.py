@@ -125,10 +125,14 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "compile",
         _compile,
-        "compile a Python function or Program to an artifact or a C library",
+        "compile a Python function, a Program or StableHLO to an artifact or a C library",
         "tensmith compile model.py:loss --input 'x=f64[n,3]' --grad x -o model.vmfb",
     )
-    add("function", metavar="FILE.py:NAME", help="what to compile; MODULE:NAME works too")
+    add(
+        "function",
+        metavar="FILE.py:NAME",
+        help="what to compile; also MODULE:NAME, or StableHLO as FILE.mlir or FILE.mlir:NAME",
+    )
     many: dict[str, Any] = {"action": "append", "default": []}
     add("-i", "--input", metavar="NAME=TYPE", help="a parameter's type, as x=f64[n,3]", **many)
     add("--grad", metavar="NAME", help="compile the gradient by these inputs, as x or x,y", **many)

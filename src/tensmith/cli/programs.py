@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import inspect
 import os
+import pathlib
 import re
 import runpy
 import sys
@@ -81,10 +82,27 @@ def _users_code(doing: str) -> Iterator[None]:
         raise ArgumentError(f"{type(error).__name__}: {error} (while {doing}{where})") from None
 
 
+def _is_stablehlo(path: str) -> bool:
+    """Tell whether a file is named as StableHLO is, or else exists and is not Python."""
+    return path.endswith((".mlir", ".mlirbc")) or os.path.isfile(path) and not path.endswith(".py")
+
+
+def _imported(path: str, function: str) -> tuple[str, Program]:
+    from tensmith.importing import from_stablehlo
+
+    return path, from_stablehlo(pathlib.Path(path), function)
+
+
 def _find(location: str) -> tuple[str, Any]:
     source, _, name = location.rpartition(":")
+    if _is_stablehlo(location):
+        return _imported(location, "main")
     if not source or not name:
-        raise ArgumentError(f"{location!r} is not of the form FILE.py:NAME, as in model.py:loss")
+        raise ArgumentError(
+            f"{location!r} is not of the form FILE.py:NAME or FILE.mlir, as in model.py:loss"
+        )
+    if source.endswith((".mlir", ".mlirbc")):
+        return _imported(source, name)
     is_file = source.endswith(".py") or os.path.basename(source) != source
     if is_file:
         os.stat(source)

@@ -89,7 +89,8 @@ def _traced(operation: Operation, index: int, moving: Sequence[bool]) -> _Part:
 def _while(operation: Operation) -> list[Value]:
     returned = operation.region_operations(1)[-1].operands
     arguments = operation.mlir.regions[1].blocks[0].arguments
-    moving = [returned[i] != arguments[i] for i in range(len(arguments))]
+    is_token = [isinstance(x, tuple) and not x for x in operation.operands]
+    moving = [not is_token[i] and returned[i] != arguments[i] for i in range(len(arguments))]
     test, body = (_traced(operation, index, moving) for index in (0, 1))
     start = chosen(operation.operands, moving)
     counters = [

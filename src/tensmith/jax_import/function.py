@@ -1,0 +1,140 @@
+"""What `from_jax` returns. It flattens each call, and hands it to `jit` of a flat function."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+
+from tensmith.arguments import Parameters
+from tensmith.frontend import trees
+from tensmith.frontend.graph import Graph
+from tensmith.frontend.ops.promotion import as_value, is_weak
+from tensmith.frontend.source import operation
+from tensmith.frontend.tracing import Value
+from tensmith.jax_import import graphs, pytrees
+from tensmith.jax_import.pytrees import Structure
+from tensmith.jitted import Jitted, jit
+from tensmith.program import Program, make_input
+from tensmith.runtime.binding import remember
+from tensmith.runtime.nesting import Position
+
+
+@dataclasses.dataclass
+class _Results:
+    """The results of a flat function. Their structure may depend on the arguments' shapes."""
+
+    arrays: list[Any]
+    structure: Structure = dataclasses.field(metadata={"static": True})
+
+
+class JaxFunction:
+    """A function written in JAX, which compiles itself when it is called."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: int | Iterable[int],
+        static_argnames: str | Iterable[str],
+        options: dict[str, Any],
+    ) -> None:
+        self.__name__ = self.__qualname__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._parameters = Parameters(function, static_argnums, static_argnames)
+        self._options = options
+        self._jit = jit(**{**options, "inplace": False, "convert": False})
+        self._by_structure: dict[tuple[Any, ...], Jitted] = {}
+
+    def __repr__(self) -> str:
+        return f"from_jax({self.__qualname__})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        statics = self._parameters.static_numbers, self._parameters.static_names
+        return JaxFunction, (self._function, *statics, self._options)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args, kwargs = self._parameters.by_position(args, kwargs)
+        arrays, structure = self._flatten(args, kwargs)
+        results = self._flat_function(structure, tuple(kwargs))(*arrays)
+        return results.structure.filled(results.arrays)
+
+    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
+        return pytrees.flatten(self._parameters.marked(args, kwargs))
+
+    def _flat_function(self, structure: Structure, keywords: tuple[str, ...]) -> Jitted:
+        key = structure, keywords, jax.config.jax_enable_x64
+        found = self._by_structure.get(key)
+        if found is None:
+
+            def flat(*arrays: Value) -> _Results:
+                return self._import(structure, keywords, arrays)
+
+            flat.__name__ = self.__name__
+            found = self._jit(flat)
+            remember(self._by_structure, key, found)
+        return found
+
+    @operation("from_jax")
+    def _import(
+        self, structure: Structure, keywords: tuple[str, ...], arrays: Sequence[Value]
+    ) -> _Results:
+        positional = len(structure.treedef.children()) - len(keywords)
+        self._parameters.check_call(positional, keywords)
+        structures = []
+
+        def flat(*arrays: Any) -> list[Any]:
+            values = structure.filled(arrays)
+            kwargs = dict(zip(keywords, values[positional:], strict=True))
+            results, nesting = pytrees.flatten(self._function(*values[:positional], **kwargs))
+            structures.append(nesting)
+            return results
+
+        weak = [flag or is_weak(x) for x, flag in zip(arrays, structure.weak_arrays(), strict=True)]
+        return _Results(graphs.apply(flat, list(map(as_value, arrays)), weak), structures[0])
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Program:
+        """Return the function as a `Program`. Each array is given as a `Spec` or an example.
+
+        The program takes and gives a class of pytree as a dict of its parts, and a typed random key
+        as its data.
+        """
+        kwargs = self._parameters.in_declared_order(kwargs)
+        arrays, structure = self._flatten(args, kwargs)
+        flat = self._flat_function(structure, tuple(kwargs)).trace(*arrays)
+        roots = self._parameters.names(len(args), kwargs)
+        given = pytrees.plain(structure.filled(_positions(len(arrays)), keys=False), ...)
+        parameters = {
+            root: tree for root, tree in zip(roots, given, strict=True) if tree not in (None, ...)
+        }
+        names = {
+            leaf.index: name
+            for root, tree in parameters.items()
+            for leaf, name in zip(
+                trees.tree_leaves(tree), trees.leaf_names(tree, root), strict=True
+            )
+            if leaf is not ...
+        }
+        inputs = [make_input(names[i], type) for i, type in enumerate(flat.graph.input_types)]
+        results = flat._nest(_positions(len(flat.graph.outputs)))
+        places, treedef = trees.flatten(
+            pytrees.plain(results.structure.filled(results.arrays, keys=False), None)
+        )
+        outputs = [flat.graph.outputs[place.index] for place in places]
+        graph = Graph(flat.graph.inputs, flat.graph.nodes, outputs)
+        return Program.from_graph(graph, inputs, parameters, treedef, self.__name__)
+
+
+def _positions(count: int) -> list[Position]:
+    return list(map(Position, range(count)))
