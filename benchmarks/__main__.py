@@ -22,6 +22,7 @@ GROUPS = {
     "einsum": ["einsum"],
     "linalg": ["linalg", "spectral", "fft", "sorting"],
     "programs": ["programs"],
+    "jax_libraries": ["jax_libraries"],
     "startup": ["startup"],
     "lowering": ["lowering"],
 }
