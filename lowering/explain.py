@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Source
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.iree.module import Routine
+from tensmith.lowering.iree.exports import Routine
 from tensmith.lowering.schedule.expressions import Reduce
 from tensmith.lowering.schedule.ir import (
     Branch,

@@ -15,7 +15,8 @@ from tensmith.lowering.codegen.builder import Builder
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.emit.steps import emit_schedule
 from tensmith.lowering.explain import explain
-from tensmith.lowering.iree.module import Routine, argument, module_text
+from tensmith.lowering.iree.exports import Routine, argument
+from tensmith.lowering.iree.module import ModuleSource, module_source
 from tensmith.lowering.schedule import build
 from tensmith.lowering.schedule.ir import Schedule, Step
 from tensmith.lowering.schedule.printing import schedule_text
@@ -62,11 +63,15 @@ class Account(NamedTuple):
 
 
 class Lowered(NamedTuple):
-    """A module's text, and for each function how to call it and what went into it."""
+    """A module, and for each function how to call it and what went into it."""
 
-    text: str
+    source: ModuleSource
     entries: dict[str, Entry]
     accounts: dict[str, Account]
+
+    @property
+    def text(self) -> str:
+        return self.source.text()
 
     def stages(self, function: str = "main") -> dict[str, str]:
         """Return the text of a function after each stage, in order."""
@@ -150,8 +155,8 @@ def lower(
             reserved=reserved_bytes(account.schedule.graph),
             sites=k.sites,
         )
-    text = module_text(k, [account.routine for account in accounts.values()], public=public)
-    return Lowered(text, entries, accounts)
+    source = module_source(k, [account.routine for account in accounts.values()], public=public)
+    return Lowered(source, entries, accounts)
 
 
 def _lower_function(k: Builder, name: str, graph: Graph, options: Options) -> Account:

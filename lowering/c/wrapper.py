@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tensmith.errors import CompileError
 from tensmith.lowering.c.interface import STATUSES, Interface, Prototype
 from tensmith.lowering.codegen.builder import ALIGNMENT
+from tensmith.lowering.iree.interface import LIBRARY
 from tensmith.lowering.target import Target
 from tensmith.runtime import abi
 from tensmith.runtime.manifest import ExportedFunction
@@ -22,7 +23,6 @@ from tensmith.runtime.module import Entry
 from tensmith.runtime.monitor import Site
 from tensmith.runtime.sizes import Arithmetic, Expression, fold
 
-_LEVELS = {"generic": 1, "x86-64": 1, "x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 _SHARED = """\
 #define LIBRARY(word) {name}__##word
 #define SET_THREADS {set_threads}
@@ -45,7 +45,7 @@ class Kernels(NamedTuple):
     @property
     def usable(self) -> str:
         """The C that tells whether this CPU can run the object."""
-        return f"level() >= {_LEVELS[self.target.cpu]}"
+        return f"level() >= {self.target.level}"
 
 
 def _text(name: str) -> str:
@@ -56,7 +56,7 @@ def _common(interface: Interface) -> list[str]:
     """Return the lines that start both sources."""
     numbers = {name: n for name, n in vars(abi).items() if name.isupper() and type(n) is int}
     numbers |= {name: number for number, name in enumerate(STATUSES)}
-    numbers |= {"ARENA_ALIGNMENT": ALIGNMENT, "LIBRARY_VERSION": 6, "BINDINGS_WORD": 4}
+    numbers |= {"ARENA_ALIGNMENT": ALIGNMENT, "LIBRARY_VERSION": LIBRARY.version, "BINDINGS_WORD": LIBRARY.bindings_word}
     services = {word: interface.service(word) for word in ("set_threads", "last_error")}
     return [
         "#define _POSIX_C_SOURCE 200809L\n#include <stdbool.h>\n#include <stdint.h>\n",

@@ -27,7 +27,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.lowering.codegen import host, team
-from tensmith.lowering.codegen.functions import Callee, Function, cover, kernel, result_type
+from tensmith.lowering.codegen.functions import Callee, Definition, Function, Linkage, cover, kernel, result_type
 from tensmith.lowering.codegen.memory import Buffer, Pointer, Variable, is_constant, row_major
 from tensmith.lowering.codegen.values import (
     ADDRESS,
@@ -83,8 +83,10 @@ class Builder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.symbols: Sequence[str] = ()
-        self.definitions: list[str] = []
+        self.definitions: list[Definition] = []
+        # The name of each definition, by its body, and by the instruction that takes its address.
         self.names: dict[str, str] = {}
+        self.addressed: dict[str, str] = {}
         self.kernels: dict[Any, tuple[Callee, Any]] = {}
         # Rises whenever a parallel region is emitted, or a function that has one is called.
         self.regions = 0
@@ -425,9 +427,7 @@ class Builder:
             data = part.tobytes() or b"\0"
             contents = f'(dense<"0x{data.hex()}"> : tensor<{len(data)}xi8>)'
             text = f"{contents} {{alignment = 64 : i64}} : !llvm.array<{len(data)} x i8>"
-            planes.append(
-                self.address_of(self.define("llvm.mlir.global private constant", "table", text))
-            )
+            planes.append(self.address_of(self.define("table", Definition(Linkage.TABLE, text))))
         pointer = Pointer(tuple(planes), array.dtype)
         return Buffer(pointer, array.shape, row_major(array.shape), array.shape)
 
@@ -438,15 +438,18 @@ class Builder:
 
     # Functions
 
-    def define(self, kind: str, hint: str, text: str) -> str:
+    def define(self, hint: str, definition: Definition) -> str:
         """Add a function or a table to the module, unless it is there, and return its name."""
-        if text not in self.names:
-            self.names[text] = f"@{re.sub('[^A-Za-z0-9_]', '', hint)}_{len(self.names)}"
-            self.definitions.append(f"{kind} {self.names[text]}{text}")
-        return self.names[text]
+        if definition.body not in self.names:
+            name = f"@{re.sub('[^A-Za-z0-9_]', '', hint)}_{len(self.names)}"
+            self.names[definition.body] = name
+            self.definitions.append(definition._replace(name=name))
+        return self.names[definition.body]
 
     def address_of(self, name: str) -> Value:
-        return self.function.early(f"llvm.mlir.addressof {name} : !llvm.ptr", ADDRESS, literal=True)
+        text = f"llvm.mlir.addressof {name} : !llvm.ptr"
+        self.addressed[text] = name
+        return self.function.early(text, ADDRESS, literal=True)
 
     @contextlib.contextmanager
     def writing(self, function: Function) -> Iterator[Function]:
@@ -462,11 +465,10 @@ class Builder:
         """End the function that is being written, and add it to the module."""
         attributes = {None: "", True: "always_inline, ", False: "no_inline, "}[inline]
         attributes += 'sym_visibility = "private"'
-        if self.target.architecture == "x86_64":
-            # Windows grows a stack one page at a time, so a large frame must touch each in turn.
+        if self.target.isa.probes_stack:
             attributes += ', passthrough = [["probe-stack", "inline-asm"]]'
-        text = self.function.text(results, attributes, distinct=distinct)
-        name, function = self.define("llvm.func internal", hint, text), self.function
+        function, linkage = self.function, Linkage.APART if inline is False else Linkage.INLINABLE
+        name = self.define(hint, function.definition(linkage, results, attributes, distinct=distinct))
         return Callee(name, results, function.need, function.forks, function.stops)
 
     def call(self, callee: Callee, arguments: Sequence[Value]) -> list[Value]:
@@ -475,6 +477,7 @@ class Builder:
             stack = (
                 self.function.stack if callee.need == 0 else self._reserve(callee.need).planes[0]
             )
+        self.function.uses.append(callee.name)
         self.regions += callee.forks
         self.function.forks |= callee.forks
         passed = [self.function.context, stack, *arguments]

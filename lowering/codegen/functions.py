@@ -7,6 +7,7 @@ memory that it and its callees may use. Functions with the same text are emitted
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
@@ -38,6 +39,37 @@ def cover(a: Size, b: Size) -> Size:
     return total
 
 
+class Linkage(enum.Enum):
+    """What a definition is, which decides the shards that it goes into."""
+
+    TABLE = enum.auto()
+    # A function that LLVM may inline, and one that it may not.
+    INLINABLE = enum.auto()
+    APART = enum.auto()
+    EXPORT = enum.auto()
+
+
+class Definition(NamedTuple):
+    """A function or a table of the module. `body` is all of its text that follows its name.
+
+    `uses` has the name of another definition for each time that it is mentioned. `parameters` and
+    `result` are a function's types.
+    """
+
+    linkage: Linkage
+    body: str
+    uses: Sequence[str] = ()
+    parameters: Sequence[str] = ()
+    result: str = ""
+    name: str = ""
+
+    def text(self) -> str:
+        if self.linkage is Linkage.TABLE:
+            return f"llvm.mlir.global private constant {self.name}{self.body}"
+        visibility = "" if self.linkage is Linkage.EXPORT else "internal "
+        return f"llvm.func {visibility}{self.name}{self.body}"
+
+
 class Function:
     """A function that is being written.
 
@@ -57,6 +89,7 @@ class Function:
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.count = 0
+        self.uses: list[str] = []
         self.everywhere: dict[str, Value] = {}
         self.available: list[dict[str, Value]] = [{}]
         self.exits: list[str] = []
@@ -86,6 +119,8 @@ class Function:
         if text not in self.everywhere:
             self.everywhere[text] = Value(self.k, self.fresh(), dtype, lanes)
             self.prologue.append(f"{self.everywhere[text].local_name} = {text}")
+            if text in self.k.addressed:
+                self.uses.append(self.k.addressed[text])
         name = self.everywhere[text].local_name
         return Value(self.k, name, dtype, lanes, text if literal else "")
 
@@ -109,8 +144,10 @@ class Function:
             self.captured_bytes += 8 * value.lanes
         return self.captured[id(value)][2]
 
-    def text(self, results: Sequence[Value], attributes: str, *, distinct: bool) -> str:
-        """End the function, and return all of it that follows its name."""
+    def definition(
+        self, linkage: Linkage, results: Sequence[Value], attributes: str, *, distinct: bool
+    ) -> Definition:
+        """End the function. It has no name yet."""
         k, returned = self.k, result_type(results)
         if len(results) > 1:
             packed = k.effect(f"llvm.mlir.poison : {returned}", ADDRESS)
@@ -126,7 +163,9 @@ class Function:
         )
         arrow = f" -> {returned}" if results else ""
         body = "\n  ".join(self.prologue + self.lines)
-        return f"({parameters}){arrow} attributes {{{attributes}}} {{\n  {body}\n}}"
+        text = f"({parameters}){arrow} attributes {{{attributes}}} {{\n  {body}\n}}"
+        types = [parameter.type for parameter in self.parameters]
+        return Definition(linkage, text, self.uses, types, returned if results else "")
 
 
 def result_type(results: Sequence[Value]) -> str:

@@ -22,12 +22,10 @@ if TYPE_CHECKING:
 OPEN, NEXT_JOB = 1 << 16, 1 << 17
 # An idle helper spins for some hundreds of microseconds, as the next job is often that near.
 SPINS_BEFORE_SLEEP, SPINS_BEFORE_YIELD = 1 << 14, 1 << 9
-_PAUSE = {"x86_64": "pause", "aarch64": "isb"}
 
 
 def _idle(k: Builder, team: Pointer, spins: Value) -> None:
-    pause = _PAUSE[k.target.architecture]
-    k.emit(f'llvm.inline_asm has_side_effects "{pause}", "" : () -> ()')
+    k.emit(f'llvm.inline_asm has_side_effects "{k.target.isa.pause}", "" : () -> ()')
     with k.when(spins & SPINS_BEFORE_YIELD - 1 == SPINS_BEFORE_YIELD - 1):
         call_address(k, team[abi.YIELD])
 

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from tensmith.errors import CompileError
 from tensmith.lowering.iree import shards
-from tensmith.lowering.target import Target
+from tensmith.lowering.iree.interface import CALL, LIBRARY
+from tensmith.lowering.iree.module import ModuleSource
 from tensmith.runtime.threads import thread_count
 
 # With these, iree-compile takes a module's whole text as well.
@@ -33,7 +34,10 @@ FLAGS = (
     "--mlir-print-op-on-diagnostic=false",
     "--verify=false",
 )
-_NATIVE = ("--compile-from=executable-targets", "--compile-to=hal")
+_TO_HAL = "--compile-to=hal"
+_NATIVE = ("--compile-from=executable-targets", _TO_HAL)
+# Each shard is a process with a copy of the compiler.
+_MOST_SHARDS = 8
 _LINK = (
     "-flavor gnu -o code.so -shared -static -nostdlib --no-undefined --gc-sections --discard-all "
     "--strip-debug --build-id=none --hash-style=sysv --threads=1 -z now -z relro"
@@ -86,7 +90,7 @@ def _compile(folder: Path, name: str, text: str, *flags: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def _workspace(text: str, target: Target) -> Iterator[Path]:
+def _workspace(source: ModuleSource) -> Iterator[Path]:
     """Give a temporary folder, and turn what goes wrong in it into a `CompileError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="tensmith-", ignore_cleanup_errors=True) as folder:
@@ -99,8 +103,9 @@ def _workspace(text: str, target: Target) -> Iterator[Path]:
         status, log = failure.args
         found = re.search(r"(?:error|ERROR): ([^\n<]{1,200})", log)
         cause = found[1].strip() if found else f"it ended with status {status}"
+        saved = _save(source.text(), log)
         raise CompileError(
-            f"IREE could not compile the program for {target.name}: {cause}; {_save(text, log)}"
+            f"IREE could not compile the program for {source.target.name}: {cause}; {saved}"
         ) from None
 
 
@@ -120,29 +125,29 @@ def _objects(folder: Path, texts: Mapping[str, str], *others: Sequence[str]) -> 
     _run_together([*commands, *others], folder)
 
 
-def compile_object(text: str, target: Target, name: str) -> bytes:
+def compile_object(source: ModuleSource, name: str) -> bytes:
     """Compile a module's native code to an object file that exports `<name>_library_query`."""
-    with _workspace(text, target) as folder:
-        _objects(folder, shards.shard_texts(shards.split(text), 1, name))
+    with _workspace(source) as folder:
+        _objects(folder, shards.shard_texts(source, 1, name))
         return (folder / f"{name}.o").read_bytes()
 
 
-def compile_module(text: str, target: Target) -> bytes:
-    """Compile a module's text, which names its own CPU, to the bytes of a `.vmfb`."""
-    parts = shards.split(text)
-    texts = shards.shard_texts(parts, min(thread_count(), 8), "iree_hal_executable")
-    source = shards.host_text(parts)
-    with _workspace(text, target) as folder:
-        if host := _plain_hosts.get(source):
+def compile_module(source: ModuleSource) -> bytes:
+    """Compile a module to the bytes of a `.vmfb`."""
+    texts = shards.shard_texts(source, min(thread_count(), _MOST_SHARDS), LIBRARY.embedded_name)
+    stubbed = shards.host_text(source)
+    with _workspace(source) as folder:
+        if host := _plain_hosts.get(stubbed):
             _objects(folder, texts)
         else:
             # Only public functions need the phases that deal with tensors.
-            plain = len(parts.exports) == 1
-            _objects(folder, texts, _compile(folder, "host", source, *_NATIVE[not plain :]))
+            is_plain = source.exports == [CALL]
+            flags = _NATIVE if is_plain else [_TO_HAL]
+            _objects(folder, texts, _compile(folder, "host", stubbed, *flags))
             host = (folder / "host.out").read_text(encoding="utf-8")
-            if plain:
-                _plain_hosts[source] = host
+            if is_plain:
+                _plain_hosts[stubbed] = host
         _run_together([[_tool("iree-lld"), *_LINK, *(f"{name}.o" for name in texts)]], folder)
-        whole = shards.with_code(host, parts, (folder / "code.so").read_bytes())
+        whole = shards.with_binary(host, source, (folder / "code.so").read_bytes())
         _run_together([_compile(folder, "whole", whole, "--compile-from=hal")], folder)
         return (folder / "whole.out").read_bytes()

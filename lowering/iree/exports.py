@@ -1,0 +1,105 @@
+"""The native functions that IREE dispatches, which lead to the generated ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.frontend.graph import Type
+from tensmith.frontend.sizes import Requirement
+from tensmith.lowering.codegen import team
+from tensmith.lowering.codegen.builder import ALIGNMENT, BYTE, Builder
+from tensmith.lowering.codegen.functions import Callee, Function, Linkage
+from tensmith.lowering.codegen.host import address, call_address
+from tensmith.lowering.codegen.memory import Pointer, Variable
+from tensmith.lowering.codegen.values import ADDRESS, INDEX, Value
+from tensmith.lowering.iree.interface import CALL, LIBRARY, NOTE, PUT, SEAL, START, Export
+from tensmith.runtime import abi
+
+
+class Routine(NamedTuple):
+    """A generated function that reads its arrays from the context."""
+
+    name: str
+    callee: Callee
+    inputs: Sequence[Type]
+    outputs: Sequence[Type]
+    symbols: Sequence[str]
+    requirements: Sequence[Requirement]
+
+
+def argument(k: Builder, position: int, dtype: Any) -> Pointer:
+    """Return the data of an array of the call. The inputs come first, then the outputs."""
+    cell = k.pointer(k.header(abi.ARRAYS), INDEX)[position] + k.header(abi.INDIRECTION)
+    text = f"llvm.load {k.pointer(cell, INDEX).planes[0].name} : !llvm.ptr -> !llvm.ptr"
+    return Pointer((k.effect(text, ADDRESS),), np.dtype(dtype))
+
+
+class _Dispatch(NamedTuple):
+    """What an export is given. IREE reports a failure unless its `status` is left 0."""
+
+    constants: list[Value]
+    bindings: list[Pointer]
+    status: Variable
+
+
+@contextlib.contextmanager
+def _export(k: Builder, export: Export) -> Iterator[_Dispatch]:
+    with k.writing(Function(k, threaded=False)) as function:
+        function.parameter(ADDRESS)
+        # Where our own functions take their scratch memory, an export takes its state.
+        state = Pointer((function.stack,), INDEX)
+        constants = k.pointer(state[LIBRARY.constants_word], f"uint{LIBRARY.constant_bits}")
+        bindings = k.pointer(state[LIBRARY.bindings_word], INDEX)
+        status = k.variable(0, np.int32)
+        yield _Dispatch(
+            [constants[i].astype(INDEX) for i in range(export.constants)],
+            [k.pointer(bindings[i], INDEX) for i in range(export.bindings)],
+            status,
+        )
+        definition = function.definition(Linkage.EXPORT, [status.value], "", distinct=False)
+    k.definitions.append(definition._replace(name=f"@{export.name}"))
+
+
+def write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> list[Export]:
+    """Add the exports to the module, those for public functions too if it is `public`."""
+    with k.writing(Function(k, threaded=False)) as function:
+        chosen = k.header(abi.FUNCTION)
+        function.stack = k.pointer(k.header(abi.ARENA), BYTE).planes[0]
+        for number, routine in enumerate(routines):
+            with k.when(chosen == number):
+                k.call(routine.callee, [])
+        if k.regions:
+            with k.when(chosen == abi.FIND_HELPER):
+                Pointer((function.context,), INDEX)[abi.ARENA] = team.helper_loop(k)
+        choose = k.finish("choose", [], inline=False)
+
+    def run(context: Pointer) -> None:
+        # IREE takes a function that an export reaches by two paths for a recursion, and stops.
+        call_address(k, *map(address, (k.address_of(choose.name), context.planes[0])))
+
+    with _export(k, CALL) as (_, [cell], _):
+        run(k.pointer(cell[0], INDEX))
+    if not public:
+        return [CALL]
+    with _export(k, PUT) as ([slot, low, high], [memory], _):
+        memory[abi.MONITOR + slot] = low | high << LIBRARY.constant_bits
+    with _export(k, NOTE) as ([slot, spare], [memory, array], _):
+        context = memory + abi.MONITOR
+        context[spare] = address(array.planes[0])
+        context[slot] = address((context + spare).planes[0])
+    with _export(k, START) as ([chosen, first, words], [memory], status):
+        context = memory + abi.MONITOR
+        memory.store(k.constant(0, INDEX, abi.MONITOR))
+        arena = (address((context + words).planes[0]) + (ALIGNMENT - 1)) & -ALIGNMENT
+        context[abi.FUNCTION], context[abi.ARENA] = chosen, arena
+        context[abi.ARRAYS] = address((context + first).planes[0])
+        context[abi.TEAM], context[abi.WORKERS], context[abi.INDIRECTION] = 0, 1, 0
+        run(context)
+        status.value = (context[abi.STOPPED] != 0).astype(np.int32)
+    with _export(k, SEAL):
+        pass
+    return [CALL, PUT, NOTE, START, SEAL]
