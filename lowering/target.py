@@ -127,7 +127,9 @@ TARGETS = {
         Target("x86-64", "x86_64", "x86-64", rounds=False),
         Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, level=2),
         Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, fma=True, level=3),
-        Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 32, fma=True, l2_bytes=1 << 20, level=4),
+        Target(
+            "x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 32, fma=True, l2_bytes=1 << 20, level=4
+        ),
         Target("aarch64", "aarch64", "generic", registers=32, fma=True),
     )
 }

@@ -56,7 +56,11 @@ def _common(interface: Interface) -> list[str]:
     """Return the lines that start both sources."""
     numbers = {name: n for name, n in vars(abi).items() if name.isupper() and type(n) is int}
     numbers |= {name: number for number, name in enumerate(STATUSES)}
-    numbers |= {"ARENA_ALIGNMENT": ALIGNMENT, "LIBRARY_VERSION": LIBRARY.version, "BINDINGS_WORD": LIBRARY.bindings_word}
+    numbers |= {
+        "ARENA_ALIGNMENT": ALIGNMENT,
+        "LIBRARY_VERSION": LIBRARY.version,
+        "BINDINGS_WORD": LIBRARY.bindings_word,
+    }
     services = {word: interface.service(word) for word in ("set_threads", "last_error")}
     return [
         "#define _POSIX_C_SOURCE 200809L\n#include <stdbool.h>\n#include <stdint.h>\n",

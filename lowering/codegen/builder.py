@@ -27,7 +27,15 @@ from tensmith.frontend import sizes
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.lowering.codegen import host, team
-from tensmith.lowering.codegen.functions import Callee, Definition, Function, Linkage, cover, kernel, result_type
+from tensmith.lowering.codegen.functions import (
+    Callee,
+    Definition,
+    Function,
+    Linkage,
+    cover,
+    kernel,
+    result_type,
+)
 from tensmith.lowering.codegen.memory import Buffer, Pointer, Variable, is_constant, row_major
 from tensmith.lowering.codegen.values import (
     ADDRESS,
@@ -468,7 +476,9 @@ class Builder:
         if self.target.isa.probes_stack:
             attributes += ', passthrough = [["probe-stack", "inline-asm"]]'
         function, linkage = self.function, Linkage.APART if inline is False else Linkage.INLINABLE
-        name = self.define(hint, function.definition(linkage, results, attributes, distinct=distinct))
+        name = self.define(
+            hint, function.definition(linkage, results, attributes, distinct=distinct)
+        )
         return Callee(name, results, function.need, function.forks, function.stops)
 
     def call(self, callee: Callee, arguments: Sequence[Value]) -> list[Value]:

@@ -175,7 +175,9 @@ class _Arena:
         """Store a word of the context. It travels as two constants."""
         host, bits = self.host, LIBRARY.constant_bits
         halves = value, host.binary("shrui", value, host.number(bits))
-        self.dispatch(PUT, [slot, *(host.define(f"arith.trunci {h} : i64 to i{bits}") for h in halves)])
+        self.dispatch(
+            PUT, [slot, *(host.define(f"arith.trunci {h} : i64 to i{bits}") for h in halves)]
+        )
 
 
 def public_function(number: int, routine: Routine) -> str:
@@ -219,7 +221,9 @@ def public_function(number: int, routine: Routine) -> str:
 
 def _function_text(routine: Routine, lines: Sequence[str], returned: Sequence[str]) -> str:
     types = ", ".join(map(_tensor, routine.outputs))
-    body = "\n  ".join([*lines, f"return {', '.join(returned)} : {types}" if returned else "return"])
+    body = "\n  ".join(
+        [*lines, f"return {', '.join(returned)} : {types}" if returned else "return"]
+    )
     parameters = ", ".join(f"%in{i}: {_declared(type)}" for i, type in enumerate(routine.inputs))
     results = ", ".join(map(_declared, routine.outputs))
     return f"func.func @{quoted(routine.name)}({parameters}) -> ({results}) {{\n  {body}\n}}"

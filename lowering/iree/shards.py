@@ -94,7 +94,9 @@ def _imported(function: Definition) -> str:
     """Stand in for a function of another shard, by one that only calls it and is inlined."""
     name, result, types = function.name, function.result, ", ".join(function.parameters)
     names = [f"%p{i}" for i in range(len(function.parameters))]
-    parameters = ", ".join(f"{p}: {type}" for p, type in zip(names, function.parameters, strict=True))
+    parameters = ", ".join(
+        f"{p}: {type}" for p, type in zip(names, function.parameters, strict=True)
+    )
     call = f"llvm.call {name}_shared({', '.join(names)}) : ({types}) -> {result or '()'}"
     body = f"%r = {call}\nllvm.return %r : {result}" if result else f"{call}\nllvm.return"
     arrow = f" -> {result}" if result else ""

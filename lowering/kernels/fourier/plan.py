@@ -44,7 +44,7 @@ class Passes(NamedTuple):
     twiddles: Pointer
 
 
-class Plan(NamedTuple):
+class FourierPlan(NamedTuple):
     """If `convolves`, `passes` are those of the convolution of a `chirp` with its conjugate.
 
     `response` is the transform of that conjugate, over its length.
@@ -89,7 +89,7 @@ def _table(k: Builder, values: Any, dtype: Any) -> Pointer:
     return k.table(np.concatenate([values, np.zeros(lanes_for(k, dtype))]).astype(dtype)).pointer
 
 
-def _stored_plan(k: Builder, length: int, dtype: Any) -> Plan:
+def _stored_plan(k: Builder, length: int, dtype: Any) -> FourierPlan:
     points: Any = capacity(length)
     radices = _radices(points) or ()
     parts, rest = [np.zeros(0)], points
@@ -98,11 +98,11 @@ def _stored_plan(k: Builder, length: int, dtype: Any) -> Plan:
         rest //= radix
     passes = Passes(points, radices, len(radices), _table(k, np.concatenate(parts), dtype))
     if points == length:
-        return Plan(length, passes, False, passes.twiddles, passes.twiddles)
+        return FourierPlan(length, passes, False, passes.twiddles, passes.twiddles)
     chirp = roots(np.arange(length) ** 2, 2 * length)
     wrapped = np.concatenate([chirp, np.zeros(points - 2 * length + 1), chirp[:0:-1]]).conj()
     response = np.fft.fft(wrapped) / points
-    return Plan(length, passes, True, _table(k, chirp, dtype), _table(k, response, dtype))
+    return FourierPlan(length, passes, True, _table(k, chirp, dtype), _table(k, response, dtype))
 
 
 def _root(numerator: Value, denominator: Value) -> Complex:
@@ -185,7 +185,7 @@ def _fill_chirp(k: Builder, out: Pointer, n: Value) -> None:
             total.value = k.select(grown < period, grown, grown - period)
 
 
-def _computed_plan(k: Builder, length: Size, dtype: Any) -> Plan:
+def _computed_plan(k: Builder, length: Size, dtype: Any) -> FourierPlan:
     room, n = capacity(length) + PADDING, k.value(length)
     radices, twiddles = k.scratch(np.int64, _MAX_PASSES).pointer, k.scratch(dtype, room).pointer
     convolves = capacity(length) != length and _factor(k, n, radices)[1] != 1
@@ -198,7 +198,7 @@ def _computed_plan(k: Builder, length: Size, dtype: Any) -> Plan:
         with k.loop(1, radix) as j:
             _fill_roots(k, twiddles + (points - whole + (j - 1) * m), m, j, whole)
     if convolves is False:
-        return Plan(n, passes, False, twiddles, twiddles)
+        return FourierPlan(n, passes, False, twiddles, twiddles)
     chirp, response = k.scratch(dtype, length + PADDING).pointer, k.scratch(dtype, room).pointer
     with k.when(convolves), k.frame():
         a, b = (k.scratch(dtype, room).pointer for _ in range(2))
@@ -211,10 +211,10 @@ def _computed_plan(k: Builder, length: Size, dtype: Any) -> Plan:
         spectrum = run_passes(k, passes, a, b, 1)[0]
         with k.loop(0, points, lanes) as i:
             response.store(spectrum.load(i, lanes) * share, i)
-    return Plan(n, passes, convolves, chirp, response)
+    return FourierPlan(n, passes, convolves, chirp, response)
 
 
-def make_plan(k: Builder, length: Size, dtype: Any) -> Plan:
+def make_plan(k: Builder, length: Size, dtype: Any) -> FourierPlan:
     """Return the plan for a length of at least 1. It lives in the caller's scratch memory."""
     if isinstance(length, int) and length <= STORED_LENGTH:
         return _stored_plan(k, length, dtype)

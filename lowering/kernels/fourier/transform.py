@@ -26,7 +26,13 @@ from tensmith.lowering.codegen.builder import (
 )
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.fourier.passes import PADDING, lanes_for
-from tensmith.lowering.kernels.fourier.plan import Plan, capacity, make_plan, root_table, run_passes
+from tensmith.lowering.kernels.fourier.plan import (
+    FourierPlan,
+    capacity,
+    make_plan,
+    root_table,
+    run_passes,
+)
 from tensmith.lowering.kernels.ranges import in_tasks
 
 # Rows up to this length do not fill the vectors of their own passes.
@@ -87,12 +93,12 @@ def _multiply(k: Builder, x: Lines, factors: Pointer, count: Index) -> None:
         x.store(i, x.load(i, lanes) * factors.load(i, lanes))
 
 
-def _passes(k: Builder, plan: Plan, a: Lines, b: Lines) -> tuple[Lines, Lines]:
+def _passes(k: Builder, plan: FourierPlan, a: Lines, b: Lines) -> tuple[Lines, Lines]:
     first, second = run_passes(k, plan.passes, a.pointer, b.pointer, a.width)
     return a._replace(pointer=first), b._replace(pointer=second)
 
 
-def _convolve(k: Builder, plan: Plan, a: Lines, b: Lines) -> None:
+def _convolve(k: Builder, plan: FourierPlan, a: Lines, b: Lines) -> None:
     """Transform `a` in place, by `i * j = (i**2 + j**2 - (i - j)**2) / 2`."""
     _multiply(k, a, plan.chirp, plan.length)
     for i, lanes in _sweep(k, a, plan.passes.length - plan.length):
@@ -103,7 +109,7 @@ def _convolve(k: Builder, plan: Plan, a: Lines, b: Lines) -> None:
     _multiply(k, a, plan.chirp, plan.length)
 
 
-def _forward(k: Builder, plan: Plan, a: Lines, b: Lines) -> Lines:
+def _forward(k: Builder, plan: FourierPlan, a: Lines, b: Lines) -> Lines:
     """Transform `a`, with `b` as room to work in, and return whichever has the result."""
     if plan.convolves is False:
         return _passes(k, plan, a, b)[0]
@@ -117,7 +123,7 @@ def _forward(k: Builder, plan: Plan, a: Lines, b: Lines) -> Lines:
     return a._replace(pointer=k.select(in_place, a.pointer, b.pointer))
 
 
-def _backward(k: Builder, plan: Plan, a: Lines, b: Lines) -> Lines:
+def _backward(k: Builder, plan: FourierPlan, a: Lines, b: Lines) -> Lines:
     return _forward(k, plan, a.swapped(), b.swapped()).swapped()
 
 
@@ -128,7 +134,7 @@ def _mirrored(z: Lines, last: Index, i: Index, lanes: int) -> tuple[Complex, Com
 
 
 def _real_by_halves(
-    k: Builder, plan: Plan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
+    k: Builder, plan: FourierPlan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
 ) -> None:
     """Transform even and odd samples as the two parts of one sequence, then separate them."""
     half = plan.length
@@ -148,7 +154,7 @@ def _make_real(z: Lines, i: Index) -> None:
 
 
 def _hermitian_by_halves(
-    k: Builder, plan: Plan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
+    k: Builder, plan: FourierPlan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
 ) -> None:
     """Undo `_real_by_halves`."""
     half = plan.length
@@ -172,7 +178,14 @@ def _hermitian_by_halves(
 
 @kernel()
 def _transform(
-    k: Builder, kind: str, plan: Plan, w: Pointer | None, x: Lines, y: Lines, a: Lines, b: Lines
+    k: Builder,
+    kind: str,
+    plan: FourierPlan,
+    w: Pointer | None,
+    x: Lines,
+    y: Lines,
+    a: Lines,
+    b: Lines,
 ) -> None:
     n = plan.length
     if w is not None:

@@ -26,7 +26,7 @@ from tensmith.lowering.codegen.host import address
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.kernels.products import search
 from tensmith.lowering.kernels.products.blocks import (
-    Call,
+    Addresses,
     Extent,
     describe,
     run_blocks,
@@ -43,7 +43,7 @@ from tensmith.lowering.kernels.products.plan import (
     C,
     Group,
     Kind,
-    Plan,
+    ProductPlan,
 )
 from tensmith.lowering.kernels.products.tiles import multiplier, packer
 from tensmith.lowering.kernels.ranges import in_vectors
@@ -115,7 +115,9 @@ def estimate(
     return search.least_cycles(axes, dtype, target)
 
 
-def _choose(k: Builder, groups: tuple[Group, ...], dtype: Any, conjugate: tuple[bool, ...]) -> Plan:
+def _choose(
+    k: Builder, groups: tuple[Group, ...], dtype: Any, conjugate: tuple[bool, ...]
+) -> ProductPlan:
     """Take the quickest plan, but the more kinds a module has, the more a new one must gain."""
     emitted = _emitted.setdefault(k, set())
     plans = search.candidates(groups, dtype, k.target, k.threaded)
@@ -124,7 +126,7 @@ def _choose(k: Builder, groups: tuple[Group, ...], dtype: Any, conjugate: tuple[
     # In a loop or a task, a few cycles add up.
     gain = 20 if k.function.exits or not k.threaded else 1500
 
-    def cost(plan: Plan) -> float:
+    def cost(plan: ProductPlan) -> float:
         new = (dtype, plan.kind.of_tiles()) not in emitted
         return plan.cycles + new * crowd * (gain + 0.01 * plan.cycles)
 
@@ -133,7 +135,7 @@ def _choose(k: Builder, groups: tuple[Group, ...], dtype: Any, conjugate: tuple[
     return plan
 
 
-def _conjugated(plan: Plan, conjugate: tuple[bool, ...]) -> Plan:
+def _conjugated(plan: ProductPlan, conjugate: tuple[bool, ...]) -> ProductPlan:
     kind = plan.kind._replace(conjugate=conjugate[:: -1 if plan.swapped else 1])
     return plan._replace(kind=kind)
 
@@ -147,7 +149,7 @@ def _add_copies(k: Builder, source: Pointer, copies: Value, count: Value, result
         result.store(total.value, i)
 
 
-def _copies(plan: Plan, result_size: int) -> int:
+def _copies(plan: ProductPlan, result_size: int) -> int:
     """Return into how many parts a sum is split, so that a small result gives work to threads."""
     if result_size > SMALL_RESULT or math.prod(cut.blocks for cut in plan.cuts[:SUMMED]) >= 32:
         return 1
@@ -157,7 +159,7 @@ def _copies(plan: Plan, result_size: int) -> int:
 
 def _run(
     k: Builder,
-    plan: Plan,
+    plan: ProductPlan,
     extents: Sequence[Extent],
     pointers: Sequence[Pointer],
     alpha: Number,
@@ -175,7 +177,7 @@ def _run(
     if alpha is not None:
         parts = k.scratch(real, 2).pointer
         parts[0], parts[1], factor = alpha.real, alpha.imag, address(parts.planes[0])
-    call = Call(
+    call = Addresses(
         description,
         tuple(x[0] for x in planes),
         tuple((x[1] - x[0]) // real.itemsize if len(x) == 2 else none for x in planes),
@@ -213,7 +215,7 @@ def contract(
     (extents, axes), dtype = _prepare(groups), pointers[C].dtype
     result_size = math.prod([extent.size for group in groups[:SUMMED] for extent in group])
 
-    def run(plan: Plan) -> None:
+    def run(plan: ProductPlan) -> None:
         copies = int(k.threaded and plan.cycles >= 2 * TASK_CYCLES)
         if copies and dense_result and isinstance(result_size, int):
             copies = _copies(plan, result_size)

@@ -111,7 +111,7 @@ class Cut:
         return True
 
 
-class Plan(NamedTuple):
+class ProductPlan(NamedTuple):
     """`swapped` exchanges a with b, and rows with columns; the other fields come after that.
 
     `depths` are for `pack`, and `fetch_cycles` is what a thread pays to get all of a, or of b.

@@ -29,7 +29,7 @@ from tensmith.lowering.kernels.products.plan import (
     Cut,
     Group,
     Kind,
-    Plan,
+    ProductPlan,
     packed_bytes,
     panel_bytes,
 )
@@ -42,6 +42,13 @@ _STREAMS = 8
 _BLOCK_CYCLES, _BLOCK_OVERHEAD = 4000, 60
 # For each vector, or each element where there are none.
 _PACKING_CYCLES = {"": 0.0, "copy": 1.3, "transpose": 2.5}
+# Packing against the grain of its source reads so many rows side by side, and turns squares of at
+# most so many lanes in registers.
+_PACKED_STREAMS, _MOST_TRANSPOSED_LANES = 16, 16
+# What a thread reads of an operand that is not packed.
+_READ_BYTES_PER_CYCLE = 30
+# A table is next to free if it is this short, or has so many products for each entry.
+_SHORT_TABLE, _PRODUCTS_PER_ENTRY = 64, 1000
 
 
 class _Vectors(NamedTuple):
@@ -185,7 +192,7 @@ class _Search:
         narrow = streams and self.bytes[B] // self.totals[BATCH] > self.target.l2_bytes / 4
         return _best_tiles(folded, tuple(counts), registers, self.planes, 4 if narrow else 8)
 
-    def plans(self, vectors: _Vectors, shape: tuple[int, int]) -> Iterator[Plan]:
+    def plans(self, vectors: _Vectors, shape: tuple[int, int]) -> Iterator[ProductPlan]:
         """Yield the plans with one tile: each operand packed or not, where that may pay."""
         packable = vectors.group == COLUMNS
         for pack_b in (False, True) if packable and vectors.lanes > 1 else (False,):
@@ -249,44 +256,78 @@ class _Search:
         side = kind.lanes_of(BATCH)
         return cut(BATCH, max(length, 16 if side > 1 else 1) * side, side), rows, columns, summed
 
-    def complete(self, kind: Kind, cuts: tuple[Cut, ...]) -> Plan | None:
+    def complete(self, kind: Kind, cuts: tuple[Cut, ...]) -> ProductPlan | None:
         """Settle how the operands are reached, if they can be, and cost the result."""
-        vector, lanes, method = kind.vector, kind.lanes, kind.packing[B]
-        fits = [vector not in GROUPS[x] or cuts[vector].holds_vectors(x, lanes) for x in (A, B, C)]
-        reachable = fits[A] and (fits[B] or method) and (fits[C] or vector == COLUMNS)
-        if not reachable or cuts[vector].count < lanes:
+        settled = self.reach(kind, cuts)
+        if settled is None:
             return None
-        if not fits[B]:
-            square = cuts[SUMMED].count >= lanes <= 16 and cuts[SUMMED].holds_vectors(B, lanes)
-            method = "transpose" if square else "gather"
-        tabled = tuple([cut.inner > 0 for cut in cuts])
-        if any(tabled):
-            # A short table costs less than another kind of code.
-            short = min(max(math.prod(self.totals) // 1000, 64), MOST_TABLED)
-            tabled = tuple([cut.inner > 0 or cut.count <= short for cut in cuts])
-            tabled = (
-                *tabled[:SUMMED],
-                cuts[SUMMED].inner > 0 if vector == SUMMED else tabled[SUMMED],
-            )
-        kind = Kind(*kind[:4], (kind.packing[A], method), not fits[C], tabled)
-        if any(flag and cut.count > MOST_TABLED for flag, cut in zip(tabled, cuts, strict=True)):
+        kind = settled._replace(tabled=self.tabled(kind, cuts))
+        pairs = zip(kind.tabled, cuts, strict=True)
+        if any(is_tabled and cut.count > MOST_TABLED for is_tabled, cut in pairs):
             return None
-        depths, packing = [0, 0], [0.0, 0.0]
-        for x, across in ((A, ROWS), (B, COLUMNS)):
-            if packed_bytes(kind, cuts, x, self.item) > panel_bytes(self.target, x):
-                return None
-            if kind.packing[x]:
-                fastest = [min(cuts[g].spans[x], default=(1 << 62, 1)) for g in (SUMMED, across)]
-                at_once = fastest[0] < fastest[1] or self.bytes[x] < self.target.l1_bytes
-                depths[x] = cuts[SUMMED].count if at_once else 16
-                each = _PACKING_CYCLES.get(kind.packing[x], lanes) / lanes
-                packing[x] = self.bytes[x] // self.item * self.planes * each
-                packing[x] += self.traffic(cuts, x)
-        cycles = self.cycles(kind, cuts) + sum(packing)
-        foresight = self.foresight(kind, cuts, A), self.foresight(kind, cuts, B)
-        reading = [size / 30 for size in self.bytes]
-        pairs = (depths[A], depths[B]), (packing[A] or reading[A], packing[B] or reading[B])
-        return Plan(cycles, self.swapped, kind, cuts, *pairs, foresight)
+        if any(
+            packed_bytes(kind, cuts, x, self.item) > panel_bytes(self.target, x) for x in (A, B)
+        ):
+            return None
+        packing = [self.packing_cycles(kind, cuts, x) for x in (A, B)]
+        fetch_a, fetch_b = (packing[x] or self.bytes[x] / _READ_BYTES_PER_CYCLE for x in (A, B))
+        return ProductPlan(
+            cycles=self.cycles(kind, cuts) + sum(packing),
+            swapped=self.swapped,
+            kind=kind,
+            cuts=cuts,
+            depths=(self.packing_depth(kind, cuts, A), self.packing_depth(kind, cuts, B)),
+            fetch_cycles=(fetch_a, fetch_b),
+            foresight=(self.foresight(kind, cuts, A), self.foresight(kind, cuts, B)),
+        )
+
+    def reach(self, kind: Kind, cuts: tuple[Cut, ...]) -> Kind | None:
+        """Find a way to each operand whose lanes are not side by side, or return None.
+
+        Packing can gather those of b, and a tile can scatter its columns to c.
+        """
+        vector, lanes = kind.vector, kind.lanes
+        whole_in_a, whole_in_b, whole_in_c = (
+            vector not in GROUPS[x] or cuts[vector].holds_vectors(x, lanes) for x in (A, B, C)
+        )
+        reaches_b, reaches_c = whole_in_b or kind.packing[B], whole_in_c or vector == COLUMNS
+        if not (whole_in_a and reaches_b and reaches_c) or cuts[vector].count < lanes:
+            return None
+        method = kind.packing[B]
+        if not whole_in_b:
+            fills_squares = lanes <= min(cuts[SUMMED].count, _MOST_TRANSPOSED_LANES)
+            transposes = fills_squares and cuts[SUMMED].holds_vectors(B, lanes)
+            method = "transpose" if transposes else "gather"
+        return kind._replace(packing=(kind.packing[A], method), scattered=not whole_in_c)
+
+    def tabled(self, kind: Kind, cuts: tuple[Cut, ...]) -> tuple[bool, ...]:
+        """Tell for each group whether its offsets are looked up, as those of several axes must be."""
+        needed = [cut.inner > 0 for cut in cuts]
+        if not any(needed):
+            return tuple(needed)
+        # A short table costs less than another kind of code. Vectors of sums have no use for one.
+        short = min(max(math.prod(self.totals) // _PRODUCTS_PER_ENTRY, _SHORT_TABLE), MOST_TABLED)
+        return tuple(
+            needed[group] or (cut.count <= short and not group == kind.vector == SUMMED)
+            for group, cut in enumerate(cuts)
+        )
+
+    def packing_depth(self, kind: Kind, cuts: tuple[Cut, ...], operand: int) -> int:
+        """Return how many summed indices to pack at a time, so as to follow the source's memory."""
+        if not kind.packing[operand]:
+            return 0
+        summed, across = (
+            min(cuts[group].spans[operand], default=(math.inf, 1))
+            for group in (SUMMED, ROWS if operand == A else COLUMNS)
+        )
+        at_once = summed < across or self.bytes[operand] < self.target.l1_bytes
+        return cuts[SUMMED].count if at_once else _PACKED_STREAMS
+
+    def packing_cycles(self, kind: Kind, cuts: tuple[Cut, ...], operand: int) -> float:
+        if not kind.packing[operand]:
+            return 0.0
+        each = _PACKING_CYCLES.get(kind.packing[operand], kind.lanes) / kind.lanes
+        return self.bytes[operand] // self.item * self.planes * each + self.traffic(cuts, operand)
 
     def foresight(self, kind: Kind, cuts: tuple[Cut, ...], operand: int) -> tuple[int, int]:
         """Share the prefetching of the next block among the tiles that read the same lines."""
@@ -367,14 +408,14 @@ class _Search:
 
 def _search(
     groups: Sequence[Group], dtype: np.dtype[Any], target: Target, threaded: bool, tiles: int
-) -> list[Plan]:
+) -> list[ProductPlan]:
     """Try so many `tiles` of each vectorisation, until their arithmetic alone costs too much."""
     options = []
     for swapped in (False, True):
         search = _Search(groups, dtype, target, threaded, swapped)
         for vectors in dict.fromkeys(search.vectorisations()):
             options += [(*tile, search, vectors) for tile in search.tiles(vectors)[:tiles]]
-    plans, least = list[Plan](), math.inf
+    plans, least = list[ProductPlan](), math.inf
     for arithmetic, shape, search, vectors in sorted(options, key=lambda option: option[0]):
         if arithmetic > (1.1 * least + 1000 if tiles > 1 else 0.95 * least):
             break
@@ -386,7 +427,7 @@ def _search(
 @functools.lru_cache(256)
 def candidates(
     groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target, threaded: bool
-) -> Sequence[Plan]:
+) -> Sequence[ProductPlan]:
     """Return the plans that are worth comparing."""
     return _search(groups, dtype, target, threaded, 3)
 
@@ -397,9 +438,9 @@ def least_cycles(groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target
     return min(plan.cycles for plan in _search(groups, dtype, target, False, 1))
 
 
-def scalar_plan(groups: Sequence[Group], dtype: np.dtype[Any], target: Target) -> Plan:
+def scalar_plan(groups: Sequence[Group], dtype: np.dtype[Any], target: Target) -> ProductPlan:
     """Return a plan that is right for all sizes, as it has no vectors. Its kind never varies."""
     search = _Search(groups, dtype, target, False, False)
     cuts = tuple(_cut(group, 64, 4, 64) for group in search.groups)
     kind = Kind(COLUMNS, 1, 4 // search.planes, 2, ("", ""), False, (True,) * 4)
-    return Plan(search.cycles(kind, cuts), False, kind, cuts, (0, 0), (0, 0), ((0, 1),) * 2)
+    return ProductPlan(search.cycles(kind, cuts), False, kind, cuts, (0, 0), (0, 0), ((0, 1),) * 2)

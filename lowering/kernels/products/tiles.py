@@ -336,68 +336,109 @@ def _scatter(
 
 def _multiply(k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any], scaled: bool) -> None:
     """Multiply two blocks tile by tile. A packed operand's address is that of its panels."""
+    blocks = _BlockProduct(k, job, kind, dtype)
+    with k.loop(0, blocks.batch.count, kind.lanes_of(BATCH)) as e:
+        (element,) = blocks.batch.starts(e, 1, kind.lanes_of(BATCH))
+        with k.loop(0, blocks.rows.count, kind.height) as i:
+            row_starts = blocks.rows.starts(i, kind.height, kind.lanes_of(ROWS))
+            left = blocks.side(A, element, i, row_starts)
+            targets = blocks.rows_of_c(element, row_starts)
+            with k.loop(0, blocks.columns.count, kind.panel(B)) as j:
+                starts = blocks.columns.starts(j, kind.width, kind.lanes_of(COLUMNS))
+                right = blocks.side(B, element, j, starts)
+                blocks.prefetch_operands(left, right, i, j)
+                blocks.prefetch_result(targets, starts)
+                sums = _sums(k, kind, dtype, (left, right), blocks.summed)
+                if scaled:
+                    sums = blocks.scaled(sums)
+                if kind.scattered:
+                    rows = [blocks.with_gap(target, C) for target in targets]
+                    _scatter(k, kind, rows, sums, blocks.columns, j, blocks.accumulate)
+                else:
+                    # A vector that has moved back, to end with the block, has stale lanes.
+                    if kind.vector == BATCH:
+                        stale = [e - element] * kind.width
+                    else:
+                        stale = [j + n * kind.lanes - start for n, start in enumerate(starts)]
+                    blocks.store(sums, targets, starts, stale)
 
-    def step(group: int, operand: int) -> int | None:
-        return 0 if group not in GROUPS[operand] else 1 if kind.dense(group, operand) else None
 
-    batch, rows, columns, summed = (
-        _walk(job, group, kind.tabled[group], [step(group, x) for x in (A, B, C)], A)
-        for group in range(4)
-    )
-    for walk in batch, rows, columns, summed:
-        k.call_intrinsic("assume", [walk.count > 0], None)
-    planes, real = 1 + (dtype.kind == "c"), real_dtype(dtype)
-    # One pointer serves both planes, or those of a tile would not fit in the general registers.
-    bases = [k.pointer(job[Job.OPERANDS + x], real) for x in (A, B, C)]
-    gaps, accumulate = [job[Job.GAPS + x] for x in (A, B, C)], job[Job.ADDING] != 0
+class _BlockProduct:
+    """What a job says of the two blocks and their result, and the parts of one tile's work."""
 
-    # Of this many vectors in a row, one stands for their cache line.
-    every = max(LINE_BYTES // real.itemsize // kind.lanes, 1) if kind.vector == COLUMNS else 1
+    def __init__(self, k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any]) -> None:
+        self.k, self.job, self.kind, self.dtype = k, job, kind, dtype
+        walks = [self._walk(group) for group in (BATCH, ROWS, COLUMNS, SUMMED)]
+        self.batch, self.rows, self.columns, self.summed = walks
+        for walk in walks:
+            k.call_intrinsic("assume", [walk.count > 0], None)
+        real = real_dtype(dtype)
+        # One pointer serves both planes, or those of a tile would not fit in the general registers.
+        self.bases = [k.pointer(job[Job.OPERANDS + x], real) for x in (A, B, C)]
+        self.gaps = [job[Job.GAPS + x] for x in (A, B, C)]
+        self.accumulate = job[Job.ADDING] != 0
+        vectors_per_line = max(LINE_BYTES // real.itemsize // kind.lanes, 1)
+        # Of the vectors in a row, only these are prefetched. Each stands for its cache line.
+        self.line_starts = slice(None, None, vectors_per_line if kind.vector == COLUMNS else 1)
 
-    def side(operand: int, walk: _Walk, first: Value, starts: Sequence[Value]) -> _Side:
-        if not kind.packing[operand]:
-            base = bases[operand] + batch.offset(element, operand)
-            return _Side([base + walk.offset(start, operand) for start in starts], gaps[operand])
-        width = kind.panel(operand)
-        start = element * _panel_length(walk.count, summed.count, width) + first * summed.count
-        panel = bases[operand] + start * planes
+    def _walk(self, group: int) -> _Walk:
+        def known_step(operand: int) -> int | None:
+            if group not in GROUPS[operand]:
+                return 0
+            return 1 if self.kind.dense(group, operand) else None
+
+        return _walk(self.job, group, self.kind.tabled[group], [*map(known_step, (A, B, C))], A)
+
+    def with_gap(self, real: Pointer, operand: int) -> Pointer:
+        return _with_gap(real, self.gaps[operand], self.dtype)
+
+    def side(self, operand: int, element: Value, first: Value, starts: Sequence[Value]) -> _Side:
+        """Find a tile's rows of a or its columns of b, for one element of the batch."""
+        walk, depth = self.rows if operand == A else self.columns, self.summed.count
+        if not self.kind.packing[operand]:
+            base = self.bases[operand] + self.batch.offset(element, operand)
+            lines = [base + walk.offset(start, operand) for start in starts]
+            return _Side(lines, self.gaps[operand])
+        width, planes = self.kind.panel(operand), 1 + (self.dtype.kind == "c")
+        start = element * _panel_length(walk.count, depth, width) + first * depth
+        panel = self.bases[operand] + start * planes
         return _Side([panel + i * (width // len(starts)) for i in range(len(starts))], width)
 
-    with k.loop(0, batch.count, kind.lanes_of(BATCH)) as e:
-        (element,) = batch.starts(e, 1, kind.lanes_of(BATCH))
-        with k.loop(0, rows.count, kind.height) as i:
-            row_starts = rows.starts(i, kind.height, kind.lanes_of(ROWS))
-            left = side(A, rows, i, row_starts)
-            result = bases[C] + batch.offset(element, C)
-            targets = [result + rows.offset(start, C) for start in row_starts]
-            with k.loop(0, columns.count, kind.panel(B)) as j:
-                starts = columns.starts(j, kind.width, kind.lanes_of(COLUMNS))
-                right = side(B, columns, j, starts)
-                turns = j // kind.panel(B), job[Job.STRIP] + i // kind.height
-                for x, lines in ((A, left.lines), (B, right.lines[::every])):
-                    if not kind.packing[x]:
-                        lines = [_with_gap(line, gaps[x], dtype) for line in lines]
-                        _prefetch(k, job, x, lines, summed, turns[x])
-                if kind.packing[B] and not kind.scattered:
-                    for target, start in itertools.product(targets, starts[::every]):
-                        _with_gap(target, gaps[C], dtype).prefetch(columns.offset(start, C))
-                sums = _sums(k, kind, dtype, (left, right), summed)
-                if scaled:
-                    alpha = _with_gap(k.pointer(job[Job.ALPHA], real), 1, dtype)[0]
-                    sums = [[total * alpha for total in line] for line in sums]
-                if kind.scattered:
-                    places = [_with_gap(p, gaps[C], dtype) for p in targets]
-                    _scatter(k, kind, places, sums, columns, j, accumulate)
-                else:
-                    moved = [j + n * kind.lanes - start for n, start in enumerate(starts)]
-                    moved = [e - element] * kind.width if kind.vector == BATCH else moved
-                    masks = [
-                        kind.vector == SUMMED
-                        or kind.lanes == 1
-                        or _lanes_from(k, stale, kind.lanes, dtype)
-                        for stale in moved
-                    ]
-                    offsets = [columns.offset(start, C) for start in starts]
-                    places = [_with_gap(p + x, gaps[C], dtype) for p in targets for x in offsets]
-                    values = [total for line in sums for total in line]
-                    _store(k, places, values, masks * kind.height, accumulate)
+    def rows_of_c(self, element: Value, starts: Sequence[Value]) -> list[Pointer]:
+        result = self.bases[C] + self.batch.offset(element, C)
+        return [result + self.rows.offset(start, C) for start in starts]
+
+    def prefetch_operands(self, left: _Side, right: _Side, row: Value, column: Value) -> None:
+        """Take this tile's turn at fetching the next blocks, where those are read in place."""
+        kind = self.kind
+        turns = column // kind.panel(B), self.job[Job.STRIP] + row // kind.height
+        for operand, lines in (A, left.lines), (B, right.lines[self.line_starts]):
+            if not kind.packing[operand]:
+                lines = [self.with_gap(line, operand) for line in lines]
+                _prefetch(self.k, self.job, operand, lines, self.summed, turns[operand])
+
+    def prefetch_result(self, rows: Sequence[Pointer], starts: Sequence[Value]) -> None:
+        if self.kind.packing[B] and not self.kind.scattered:
+            for row, start in itertools.product(rows, starts[self.line_starts]):
+                self.with_gap(row, C).prefetch(self.columns.offset(start, C))
+
+    def scaled(self, sums: list[list[Number]]) -> list[list[Number]]:
+        place = self.k.pointer(self.job[Job.ALPHA], real_dtype(self.dtype))
+        alpha = _with_gap(place, 1, self.dtype)[0]
+        return [[total * alpha for total in line] for line in sums]
+
+    def store(
+        self,
+        sums: list[list[Number]],
+        rows: Sequence[Pointer],
+        starts: Sequence[Value],
+        stale: Sequence[Value],
+    ) -> None:
+        """Store a tile as vectors, of which those in each column begin with `stale` lanes."""
+        k, kind = self.k, self.kind
+        is_scalar = kind.vector == SUMMED or kind.lanes == 1
+        masks = [is_scalar or _lanes_from(k, count, kind.lanes, self.dtype) for count in stale]
+        offsets = [self.columns.offset(start, C) for start in starts]
+        places = [self.with_gap(row + offset, C) for row in rows for offset in offsets]
+        values = [total for line in sums for total in line]
+        _store(k, places, values, masks * kind.height, self.accumulate)

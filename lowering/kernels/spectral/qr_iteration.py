@@ -28,7 +28,7 @@ class Bases(NamedTuple):
     lanes: int
 
 
-class _Block(NamedTuple):
+class _Sweep(NamedTuple):
     """The rows that a sweep works on. If there are lanes, each begins at its own `first`."""
 
     d: Tile
@@ -41,7 +41,7 @@ class _Block(NamedTuple):
     def has(self, i: Value) -> Any:
         return True if self.first is None else self.first <= i.astype(self.first.dtype)
 
-    def where(self, mask: Value) -> _Block:
+    def where(self, mask: Value) -> _Sweep:
         if self.first is None:
             return self
         return self._replace(first=mask.k.select(mask, self.first, np.inf))
@@ -65,7 +65,7 @@ def _iterate(
     d: Tile,
     e: Tile,
     bases: Bases | None,
-    sweep: Callable[[Builder, _Block, Value], None],
+    sweep: Callable[[Builder, _Sweep, Value], None],
 ) -> Value:
     """Sweep until `e` is negligible, and tell whether that happened."""
     dtype, lanes = d.buffer.dtype, d.lanes
@@ -95,7 +95,7 @@ def _iterate(
         with k.when(top.value == stop):
             last.value, stalls.value = stop - 1, 0
         with k.otherwise():
-            block = _Block(d, e, top.value, stop, first.value if lanes > 1 else None, bases)
+            block = _Sweep(d, e, top.value, stop, first.value if lanes > 1 else None, bases)
             sweep(k, block, floor.value)
             stalls.value += 1
             with k.when(stalls.value >= PATIENCE, rare=True):
@@ -107,7 +107,7 @@ def _iterate(
     return converged
 
 
-def _tridiagonal_sweep(k: Builder, block: _Block, floor: Value) -> None:
+def _tridiagonal_sweep(k: Builder, block: _Sweep, floor: Value) -> None:
     """Take one step with Wilkinson's shift, in the form that restores the shift as it goes."""
     d, e, start, stop, *_ = block
     half, corner = 0.5 * (d[stop - 1] - d[stop]), e[stop - 1].abs2()
@@ -138,7 +138,7 @@ def _rotation(k: Builder, f: Value, g: Value, live: Any) -> tuple[Value, Value, 
     return k.select(sound, c, 1), k.select(sound, s, 0), k.select(sound, r, f)
 
 
-def _unshifted_sweep(k: Builder, block: _Block, floor: Value) -> None:
+def _unshifted_sweep(k: Builder, block: _Sweep, floor: Value) -> None:
     """Take Demmel and Kahan's step, which subtracts nothing and moves a zero of `d` to the end."""
     d, e, start, stop, *_ = block
     right, left, sine = (k.variable(x, floor.dtype, d.lanes) for x in (1, 1, 0))
@@ -159,7 +159,7 @@ def _unshifted_sweep(k: Builder, block: _Block, floor: Value) -> None:
     _set(e, stop - 1, block.has(stop - 1), h * sine.value)
 
 
-def _shifted_sweep(k: Builder, block: _Block, top: Value) -> None:
+def _shifted_sweep(k: Builder, block: _Sweep, top: Value) -> None:
     """Take one step of Golub and Kahan, shifted by the last 2x2 block's smaller singular value."""
     d, e, start, stop, *_ = block
     a, b, corner = abs(d[stop - 1]), abs(d[stop]), e[stop - 1].abs2()
@@ -182,7 +182,7 @@ def _shifted_sweep(k: Builder, block: _Block, top: Value) -> None:
     _set(e, stop - 1, block.has(stop - 1), f.value)
 
 
-def _bidiagonal_sweep(k: Builder, block: _Block, floor: Value) -> None:
+def _bidiagonal_sweep(k: Builder, block: _Sweep, floor: Value) -> None:
     d, e, start, stop, *_ = block
     least, most, top = (k.variable(abs(d[stop])) for _ in range(3))
     with k.loop(stop - 1, start - 1, -1) as i:
