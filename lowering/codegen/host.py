@@ -7,13 +7,14 @@ own tools they are 0: nothing is asked, and only a failed check stops the call.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensmith.lowering.codegen.functions import kernel
+from tensmith.lowering.codegen.functions import Definition, Linkage, kernel
 from tensmith.lowering.codegen.memory import Pointer
 from tensmith.lowering.codegen.values import INDEX, Index, Value
+from tensmith.lowering.target import Assembly
 from tensmith.runtime import abi
 
 if TYPE_CHECKING:
@@ -24,16 +25,8 @@ if TYPE_CHECKING:
 CYCLES_BETWEEN_LOOKS = 1 << 16
 # As the monitor's `STOPPED`: Python refused a request. A failed check puts its own number there.
 REFUSED = -1
-# x86-64's clock counts at 2 to 4 GHz, so this is some five polls a second. Each takes the GIL.
-_X86_TICKS_BETWEEN_POLLS, _POLLS_PER_SECOND = 1 << 29, 5
-
-
-class _Dialect(NamedTuple):
-    jump_to_fifth_argument: str
-    usual_float_mode: int
-
-
-_DIALECTS = {"x86_64": _Dialect("jmp *%r8", 0x1F80), "aarch64": _Dialect("br x4", 0)}
+# Each poll takes the GIL.
+_POLLS_PER_SECOND = 5
 
 
 def address(pointer: Value) -> Value:
@@ -46,15 +39,15 @@ def call_address(k: Builder, function: Value, *arguments: Index) -> Value:
 
     IREE's passes refuse indirect calls, so a bare jump stands between.
     """
-    jump = _DIALECTS[k.target.architecture].jump_to_fifth_argument
-    name = k.define(
-        "llvm.func internal",
-        "jump",
+    jump = k.target.isa.jump_to_fifth_argument
+    body = (
         "(%a: i64, %b: i64, %c: i64, %d: i64, %to: i64) -> i64 attributes "
         '{no_inline, passthrough = ["naked"], sym_visibility = "private"} {\n'
         f'  %r = llvm.inline_asm has_side_effects "{jump}", "=r,~{{memory}}" : () -> i64\n'
-        "  llvm.return %r : i64\n}",
+        "  llvm.return %r : i64\n}"
     )
+    name = k.define("jump", Definition(Linkage.APART, body, parameters=["i64"] * 5, result="i64"))
+    k.function.uses.append(name)
     padded = [*arguments, *[0] * (4 - len(arguments)), function]
     names = ", ".join(k.value(item).name for item in padded)
     return k.effect(f"llvm.call {name}({names}) : (i64, i64, i64, i64, i64) -> i64", INDEX)
@@ -62,38 +55,37 @@ def call_address(k: Builder, function: Value, *arguments: Index) -> Value:
 
 def float_mode(k: Builder) -> Value:
     """Read the register that says whether denormals are flushed."""
-    if k.target.architecture == "aarch64":
-        return k.call_intrinsic("aarch64.get.fpcr", [], INDEX, pure=False)
+    isa = k.target.isa
+    if not isa.float_mode_in_memory:
+        return k.call_intrinsic(isa.get_float_mode, [], INDEX, pure=False)
     word = k.local(np.uint32).pointer
-    k.call_intrinsic("x86.sse.stmxcsr", word.planes, None)
+    k.call_intrinsic(isa.get_float_mode, word.planes, None)
     return word[0].astype(INDEX)  # type: ignore[no-any-return]
 
 
 def set_float_mode(k: Builder, mode: Value) -> None:
     """Set the register that `float_mode` reads."""
-    if k.target.architecture == "aarch64":
-        k.call_intrinsic("aarch64.set.fpcr", [mode], None)
-        return
-    word = k.local(np.uint32).pointer
-    word[0] = mode.astype(np.uint32)
-    k.call_intrinsic("x86.sse.ldmxcsr", word.planes, None)
+    if k.target.isa.float_mode_in_memory:
+        word = k.local(np.uint32).pointer
+        word[0] = mode.astype(np.uint32)
+        [mode] = word.planes
+    k.call_intrinsic(k.target.isa.set_float_mode, [mode], None)
 
 
-def _arm_register(k: Builder, name: str) -> Value:
-    return k.effect(f'llvm.inline_asm has_side_effects "mrs $0, {name}", "=r" : () -> i64', INDEX)
+def _run(k: Builder, code: Assembly) -> Value:
+    text = f'llvm.inline_asm has_side_effects "{code.text}", "{code.constraints}" : () -> i64'
+    return k.effect(text, INDEX)
 
 
 def clock(k: Builder) -> Value:
     """Read the CPU's own clock, which takes some tens of cycles."""
-    if k.target.architecture == "aarch64":
-        return _arm_register(k, "cntvct_el0")
-    return k.call_intrinsic("x86.rdtsc", [], INDEX, pure=False)
+    return _run(k, k.target.isa.clock)
 
 
 def _ticks_between_polls(k: Builder) -> Value:
-    if k.target.architecture == "aarch64":
-        return _arm_register(k, "cntfrq_el0") // _POLLS_PER_SECOND  # type: ignore[no-any-return]
-    return k.value(_X86_TICKS_BETWEEN_POLLS)  # type: ignore[no-any-return]
+    rate = k.target.isa.ticks_per_second
+    ticks: Value = k.value((rate if isinstance(rate, int) else _run(k, rate)) // _POLLS_PER_SECOND)
+    return ticks
 
 
 def monitor_words(k: Builder) -> Pointer:
@@ -110,7 +102,7 @@ def _ask(k: Builder, handler: Value, request: Pointer) -> Value:
     """Call Python, which needs its denormals, and return whether the call may go on."""
     with k.when(handler != 0):
         mode = float_mode(k)
-        set_float_mode(k, k.value(_DIALECTS[k.target.architecture].usual_float_mode))
+        set_float_mode(k, k.value(k.target.isa.usual_float_mode))
         call_address(k, handler, address(request.planes[0]))
         set_float_mode(k, mode)
     return (handler == 0) | (request[0] == abi.GRANTED)  # type: ignore[no-any-return]
