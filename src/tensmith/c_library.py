@@ -40,7 +40,7 @@ def build_library(
     def compile_kernels(machine: Target) -> Kernels:
         stem = f"{name}__{machine.cpu.replace('-', '_')}"
         lowered = lower(stablehlo, machine, public=False)
-        objects[f"{machine.cpu}.o"] = compile_object(lowered.text, machine, stem)
+        objects[f"{machine.cpu}.o"] = compile_object(lowered.source, stem)
         return Kernels(machine, f"{stem}_library_query", lowered.entries)
 
     with tempfile.TemporaryDirectory(prefix="tensmith-", ignore_cleanup_errors=True) as folder:

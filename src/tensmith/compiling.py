@@ -22,7 +22,6 @@ from tensmith.runtime.threads import thread_count
 
 T = TypeVar("T")
 QUIET_SECONDS = 2.0
-_PORTABLE = {"x86_64": ("x86-64", "x86-64-v3", "x86-64-v4"), "aarch64": ("aarch64",)}
 logger = logging.getLogger("tensmith")
 
 
@@ -74,7 +73,7 @@ def compile_for_host(
     with reported(name, "host", reason):
         target = resolve_target("host")
         lowered = lower({"main": write_module(graph, input_names)}, target, public=False)
-        return compile_module(lowered.text, target), lowered.entries["main"]
+        return compile_module(lowered.source), lowered.entries["main"]
 
 
 def targets_for(name: str) -> list[Target]:
@@ -83,7 +82,7 @@ def targets_for(name: str) -> list[Target]:
         raise ArgumentError(f"target must be a name, such as 'portable' or 'host'; got {name!r}")
     if name != "portable":
         return [resolve_target(name)]
-    return [resolve_target(level) for level in _PORTABLE[resolve_target("host").architecture]]
+    return [resolve_target(level) for level in resolve_target("host").isa.portable]
 
 
 def for_each_target(
@@ -109,6 +108,6 @@ def compile_variants(
     def build(target: Target) -> tuple[bytes, dict[str, Entry]]:
         public = target is targets[0]
         lowered = lower(texts[0 if public else 1], target, public=public)
-        return compile_module(lowered.text, target), lowered.entries
+        return compile_module(lowered.source), lowered.entries
 
     return for_each_target(first, targets, build)

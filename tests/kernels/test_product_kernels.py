@@ -172,8 +172,8 @@ def machine_code(monkeypatch, write, target):
     class Compiled(Exception):
         pass
 
-    def stop(text, target):
-        raise Compiled(compile_module(text, target))
+    def stop(source):
+        raise Compiled(compile_module(source))
 
     monkeypatch.setattr(compiled, "compile_module", stop)
     types = [Type((300, 300), np.float32)] * 2

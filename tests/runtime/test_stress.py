@@ -129,7 +129,11 @@ def test_an_array_too_large_for_memory_is_refused_under_a_cap():
 
 def test_a_failure_inside_iree_names_the_line_and_saves_a_reproducer(monkeypatch, tmp_path):
     real = compiling.compile_module
-    monkeypatch.setattr(compiling, "compile_module", lambda text, cpu: real(f"{text} broken", cpu))
+
+    def broken(source):
+        return real(source._replace(functions=[*source.functions, "broken"]))
+
+    monkeypatch.setattr(compiling, "compile_module", broken)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with pytest.raises(ts.CompileError, match="while compiling") as caught:
         ts.jit(lambda x: x * 0.40625)(1.0)

@@ -10,7 +10,8 @@ from tensmith.lowering.codegen.builder import Buffer, Builder, Pointer, real_dty
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.iree.compiler import compile_module
-from tensmith.lowering.iree.module import Routine, argument, module_text
+from tensmith.lowering.iree.exports import Routine, argument
+from tensmith.lowering.iree.module import module_source
 from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import resolve_target
 from tensmith.runtime.function import bind_sizes
@@ -55,7 +56,7 @@ def compile_kernel(write, operand_types, result_types, target="host"):
         callee = k.finish("main", [], inline=False)
     routine = Routine("main", callee, _planes(operand_types), _planes(result_types), k.symbols, [])
     entry = pipeline.make_entry(0, routine, threaded=k.regions > 0)
-    call = Module(compile_module(module_text(k, [routine], public=False), k.target)).function(entry)
+    call = Module(compile_module(module_source(k, [routine], public=False))).function(entry)
 
     def join(type, planes):
         if type.dtype.kind != "c":
@@ -82,7 +83,7 @@ def compile_graph(graph, target="host"):
     target = resolve_target(target)
     lowered = backends.lower({"main": write_module(graph)}, target, public=False)
     entry = lowered.entries["main"]
-    call = Module(compile_module(lowered.text, target)).function(entry)
+    call = Module(compile_module(lowered.source)).function(entry)
 
     def run(*arrays):
         arrays = [_dense(array) for array in arrays]

@@ -156,7 +156,7 @@ def compile_together(programs, target="host"):
     target = resolve_target(target)
     graphs = {f"program_{i}": program.graph for i, program in enumerate(programs)}
     lowered = pipeline.lower(graphs, target, public=False)
-    module = Module(compile_module(lowered.text, target))
+    module = Module(compile_module(lowered.source))
 
     def runner(entry):
         call = module.function(entry)

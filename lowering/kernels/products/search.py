@@ -301,7 +301,7 @@ class _Search:
         return kind._replace(packing=(kind.packing[A], method), scattered=not whole_in_c)
 
     def tabled(self, kind: Kind, cuts: tuple[Cut, ...]) -> tuple[bool, ...]:
-        """Tell for each group whether its offsets are looked up, as those of several axes must be."""
+        """Tell which groups have their offsets looked up, as a block of several axes must."""
         needed = [cut.inner > 0 for cut in cuts]
         if not any(needed):
             return tuple(needed)
