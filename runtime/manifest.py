@@ -19,6 +19,7 @@ import numpy as np
 
 from tensmith.errors import ArtifactError
 from tensmith.runtime import abi, container, nesting, sizes
+from tensmith.runtime.inplace import Writes
 from tensmith.runtime.signature import Array, Input, Signature, show_type
 from tensmith.runtime.sizes import Expression
 
@@ -50,6 +51,7 @@ class ExportedFunction(NamedTuple):
     results: Any
     graph: int
     specialisations: Mapping[str, dict[str, int]]
+    writes: Writes | None = None
 
 
 class Variant(NamedTuple):
@@ -111,6 +113,8 @@ def members(manifest: Manifest) -> dict[str, bytes]:
             "results": nesting.to_json(stored.results),
             "graph": stored.graph,
             "specialisations": stored.specialisations,
+            "writes": stored.writes
+            and [[*stored.writes.outputs.items()], stored.writes.num_results],
         }
 
     functions = {name: function(stored) for name, stored in manifest.functions.items()}
@@ -183,6 +187,17 @@ def _nested(documents: Sequence[Any], count: int) -> list[Any]:
     return skeletons
 
 
+def _writes(document: Any, input_count: int, output_count: int) -> Writes | None:
+    if document is None:
+        return None
+    pairs, num_results = document
+    outputs = {expect(input, int): expect(output, int) for input, output in pairs}
+    within = max(outputs) < input_count and max(outputs.values()) < output_count
+    if not within or expect(num_results, int) > output_count:
+        raise ValueError("it writes an input or reads an output that it does not have")
+    return Writes(outputs, num_results)
+
+
 def _function(document: Any, constants: Sequence[bytes]) -> ExportedFunction:
     shapes = [input["shape"] for input in expect(document["inputs"], list)]
     symbols = sizes.names(size for shape in shapes for size in shape if type(size) is str)
@@ -201,9 +216,10 @@ def _function(document: Any, constants: Sequence[bytes]) -> ExportedFunction:
     }
     if not specialisations:
         raise ValueError("a function has no code")
-    [results] = _nested([document["results"]], len(outputs))
+    writes = _writes(document.get("writes"), len(inputs), len(outputs))
+    [results] = _nested([document["results"]], writes.num_results if writes else len(outputs))
     return ExportedFunction(
-        signature, outputs, results, expect(document["graph"], int), specialisations
+        signature, outputs, results, expect(document["graph"], int), specialisations, writes
     )
 
 

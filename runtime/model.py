@@ -44,7 +44,7 @@ class LoadedFunction(Function):
     def __init__(
         self, name: str, stored: ExportedFunction, code: Mapping[str, SizeBinder], data: bytes
     ) -> None:
-        super().__init__(stored.signature, nesting.nester(stored.results))
+        super().__init__(stored.signature, nesting.nester(stored.results), stored.writes)
         self.__name__ = name
         self.stored = stored
         self._code = code
@@ -70,7 +70,12 @@ class LoadedFunction(Function):
 
 def describe(name: str, stored: ExportedFunction) -> str:
     """Return a function's signature on one line."""
-    return f"{show_name(name)}{stored.signature} -> ({', '.join(map(str, stored.outputs))})"
+    results = stored.outputs[: stored.writes.num_results] if stored.writes else stored.outputs
+    text = f"{show_name(name)}{stored.signature} -> ({', '.join(map(str, results))})"
+    if stored.writes:
+        written = (show_name(stored.signature.inputs[i].name) for i in stored.writes.outputs)
+        text += f", writing to {', '.join(written)}"
+    return text
 
 
 class Model(Mapping[str, LoadedFunction]):
@@ -156,6 +161,9 @@ def _checked_entry(
     for (shape, dtype), output in zip(entry.outputs, stored.outputs, strict=True):
         if (dtype, len(expect(shape, list))) != (output.dtype.name, len(output.shape)):
             raise ValueError("the code and the signature disagree about a result")
+    written = stored.writes.outputs if stored.writes else {}
+    if any(written.get(input - hidden) != output for input, output in entry.overwritten):
+        raise ValueError("the code and the signature disagree about what is written")
     expressions = [size for shape, _ in entry.outputs for size in shape]
     for expression in [*expressions, *(margin for margin, _ in entry.requirements)]:
         check_expression(expression, entry.symbols)

@@ -36,6 +36,7 @@ class Entry(NamedTuple):
     Each requirement is a size that must not be negative, and the message if it is. Of the `arena`
     bytes, the `reserved` ones are touched only as far as a loop gets. A `monitored` function
     may be stopped, by a signal or at one of its `sites`, which are `monitor.Site`s.
+    `overwritten` pairs an input with the output that the code leaves in that input's memory.
     """
 
     number: int
@@ -48,6 +49,7 @@ class Entry(NamedTuple):
     threaded: bool
     monitored: bool = False
     sites: Sequence[Sequence[Any]] = ()
+    overwritten: Sequence[Sequence[int]] = ()
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()
@@ -68,6 +70,8 @@ class _Needs:
             (tuple(evaluate(size, values) for size in shape), np.dtype(name))
             for shape, name in entry.outputs
         ]
+        for _, output in entry.overwritten:
+            results[output] = (0,), results[output][1]
         result_bytes = [dtype.itemsize * math.prod(shape) for shape, dtype in results]
         self.frame_bytes = CONTEXT_OFFSET + arena_offset + evaluate(entry.arena, values)
         self.total_bytes = self.frame_bytes + sum(result_bytes)
@@ -116,7 +120,7 @@ class Module:
         # A closure reads these faster than attributes, which counts in a call of microseconds.
         write_context, number, threaded = context.pack_into, entry.number, entry.threaded
         private_entry, idle_invokers = self._entry, self._idle_invokers
-        monitored, sites = entry.monitored, entry.sites
+        monitored, sites, overwritten = entry.monitored, entry.sites, entry.overwritten
         idle_frames, busy_frames = process.idle_frames, process.busy_frames
 
         def call(arrays: Sequence[Any], sizes: tuple[int, ...] = ()) -> list[Any]:
@@ -143,6 +147,9 @@ class Module:
                 results = [makers[0]()] if len(makers) == 1 else [*map(operator.call, makers)]
             except (MemoryError, OSError, OverflowError, ValueError):
                 raise memory.too_large(needs.total_bytes, "which the system refused") from None
+            if overwritten:
+                for input, output in overwritten:
+                    results[output] = arrays[input]
             everything = (*arrays, *results)
             write_context(
                 frame.memory,

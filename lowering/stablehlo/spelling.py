@@ -24,6 +24,8 @@ PREFIX = "tensmith."
 SHAPE = "tensmith.shape"
 # On an argument, as in JAX's exports: it is no input, but the value of the size that this names.
 SIZE_NAME = "jax.global_constant"
+# On an argument, as XLA has it: the number of the result that takes its memory.
+ALIAS = "tf.aliasing_output"
 # On a `while` or a custom call: the primitive's parameters that nothing else in the text holds.
 PARAMETERS = "tensmith.parameters"
 # On a `convert` from floats to integers: a value out of range may give anything.

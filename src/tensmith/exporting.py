@@ -96,7 +96,7 @@ def _collect(programs: Programs, sizes: Sizes) -> _Exported:
     choices = _size_choices(sizes, named.values())
     result = _Exported({}, {}, serialise.Writer(sources=True))
     for name, program in named.items():
-        graph = without_python(drop_rules(program.graph))
+        graph = without_python(drop_rules(program.specialised({})))
         specialisations = _specialisations(name, program, choices)
         for symbol, fixed in specialisations.items():
             if symbol in result.graphs:
@@ -105,7 +105,12 @@ def _collect(programs: Programs, sizes: Sizes) -> _Exported:
         outputs = list(map(_stored_type, graph.output_types))
         number = result.writer.add(graph)
         result.functions[name] = ExportedFunction(
-            program.signature, outputs, program.result_skeleton, number, specialisations
+            program.signature,
+            outputs,
+            program.result_skeleton,
+            number,
+            specialisations,
+            program.writes,
         )
     return result
 
@@ -224,12 +229,13 @@ def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, SizeBind
         document = json.loads(container.member(data, container.GRAPHS))
         stored_graphs = serialise.read(document, contents.constants)
         graphs: dict[str, Graph] = {}
-        for signature, _, _, number, specialisations in contents.functions.values():
-            graph = stored_graphs[number]
+        for function in contents.functions.values():
+            graph, signature = stored_graphs[function.graph], function.signature
             declared = zip((x.dtype for x in signature.inputs), signature.shapes, strict=True)
             if list(map(_stored_type, graph.input_types)) != list(declared):
                 raise ValueError("it does not take the inputs in the manifest")
-            graphs |= {name: tracing.specialise(graph, s) for name, s in specialisations.items()}
+            for name, fixed in function.specialisations.items():
+                graphs[name] = tracing.specialise(graph, fixed)
     code = {}
     for name, graph in graphs.items():
         executable = Executable(graph, name, f"this runtime cannot load the code in {label}")

@@ -22,6 +22,7 @@ from tensmith.frontend.api.inlining import inline_call, result_builder, result_l
 from tensmith.frontend.capture.array import Array
 from tensmith.frontend.graph import Graph, Type, Var, ancestors
 from tensmith.frontend.ops.promotion import as_value, cast, is_symbolic, is_weak
+from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, interpret, type_of
@@ -195,9 +196,10 @@ class Program(Function):
         return nesting.skeleton_of(trees.unflatten(self._treedef, positions))
 
     def specialised(self, values: Mapping[str, Any]) -> Graph:
-        """Return the graph with the given sizes bound. The others stay symbolic."""
+        """Return the graph to compile, with the given sizes bound. The others stay symbolic."""
         checked = self.signature.check_sizes(values, complete=False)
-        return tracing.specialise(self.graph, checked) if checked else self.graph
+        graph = tracing.specialise(self.graph, checked) if checked else self.graph
+        return mark_overwrites(graph, self.writes.outputs) if self.writes else graph
 
     def _new_executable(self, values: Mapping[str, int], reason: str) -> Executable:
         names = [input.name for input in self.inputs]

@@ -18,7 +18,7 @@ from tensmith.lowering.stablehlo.parameters import read_parameters
 from tensmith.lowering.stablehlo.read.attributes import read_attribute
 from tensmith.lowering.stablehlo.read.parsing import Mlir
 from tensmith.lowering.stablehlo.read.walk import MALFORMED, Reader
-from tensmith.lowering.stablehlo.spelling import SHAPE, SIZE_NAME
+from tensmith.lowering.stablehlo.spelling import ALIAS, SHAPE, SIZE_NAME
 
 
 class _Argument(NamedTuple):
@@ -48,6 +48,12 @@ def _inputs(reader: Reader, function: str) -> list[_Argument]:
 def input_parameters(reader: Reader, function: str) -> list[Mlir]:
     """List MLIR's own values for the inputs of a function."""
     return [argument.value for argument in _inputs(reader, function)]
+
+
+def aliases(reader: Reader, function: str) -> dict[int, int]:
+    """Map each input that lends its memory to the result that takes it."""
+    inputs = enumerate(_inputs(reader, function))
+    return {i: input.attributes[ALIAS] for i, input in inputs if ALIAS in input.attributes}
 
 
 def count_sizes(reader: Reader, function: str) -> int:

@@ -16,6 +16,7 @@ from tensmith.frontend.graph import Graph, Type
 from tensmith.lowering.stablehlo.read import combining, control, elementwise, moving, own  # noqa: F401
 from tensmith.lowering.stablehlo.read.attributes import read_source
 from tensmith.lowering.stablehlo.read.functions import (
+    aliases,
     declared_inputs,
     input_parameters,
     read_function,
@@ -29,10 +30,14 @@ _FOREIGN = "tensmith.lowering.stablehlo.read.foreign"
 
 
 class Function(NamedTuple):
-    """A function of the text. An input's name is empty if the text gives it none."""
+    """A function of the text. An input's name is empty if the text gives it none.
+
+    `overwritten` maps an input to the result that the text lets take its memory.
+    """
 
     graph: Graph
     names: list[str]
+    overwritten: dict[int, int]
 
 
 def _by_any_rule(table: Table, name: str, operation: Operation) -> Any:
@@ -112,4 +117,5 @@ def read_module(
             error.locate(f"@{function}", "reading StableHLO", place)
         raise
     parameters = input_parameters(reader, function)
-    return Function(graph, [read_source(x.location).operation for x in parameters])
+    names = [read_source(x.location).operation for x in parameters]
+    return Function(graph, names, aliases(reader, function))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tensmith.frontend.graph import Graph
+from tensmith.frontend.primitives.overwrite import overwrite_p
 from tensmith.frontend.tracing import Primitive, find_primitive
 from tensmith.lowering.stablehlo.parameters import read_parameters
 from tensmith.lowering.stablehlo.read.control import plain_while
@@ -40,9 +41,11 @@ def _parameters(operation: Operation, attribute: str) -> dict[str, Any]:
 
 def _primitive(name: str) -> Primitive | None:
     try:
-        return find_primitive(name.removeprefix(PREFIX))
+        primitive = find_primitive(name.removeprefix(PREFIX))
     except KeyError:
         return None
+    # Only a Program that checks its caller's arrays may have them written.
+    return None if primitive is overwrite_p else primitive
 
 
 def read_composite(operation: Operation, name: str) -> Any:

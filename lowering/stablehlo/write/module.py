@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph
+from tensmith.frontend.primitives.overwrite import split_overwrites
 from tensmith.lowering.stablehlo.write import (  # noqa: F401
     combining,
     control,
@@ -19,6 +20,9 @@ from tensmith.lowering.stablehlo.write.walk import ModuleWriter
 
 def write_module(graph: Graph, input_names: Sequence[str] = ()) -> str:
     """Return a module whose public `main` computes `graph`. A name may be empty."""
-    w, graph = ModuleWriter(), drop_rules(graph.pruned())
-    w.function("main", graph.input_types, lambda *xs: w.graph(graph, xs), graph, input_names)
+    graph, overwritten = split_overwrites(drop_rules(graph.pruned()))
+    w = ModuleWriter()
+    w.function(
+        "main", graph.input_types, lambda *xs: w.graph(graph, xs), graph, input_names, overwritten
+    )
     return w.text()

@@ -22,7 +22,15 @@ from tensmith.frontend.primitives.planes import Pair, Plane
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Primitive, Value
 from tensmith.lowering.stablehlo.parameters import write_parameters
-from tensmith.lowering.stablehlo.spelling import PARAMETERS, PREFIX, SAME, SHAPE, SIZE_NAME, quoted
+from tensmith.lowering.stablehlo.spelling import (
+    ALIAS,
+    PARAMETERS,
+    PREFIX,
+    SAME,
+    SHAPE,
+    SIZE_NAME,
+    quoted,
+)
 from tensmith.lowering.stablehlo.write.forms import DECOMPOSITIONS, STANDARD, Rule, from_formula
 from tensmith.lowering.stablehlo.write.text import (
     INDEX,
@@ -216,8 +224,12 @@ class ModuleWriter(Writer):
         body: Callable[..., Sequence[Tensor]],
         subject: Graph | Node,
         input_names: Sequence[str] = (),
+        overwritten: Mapping[int, int] | None = None,
     ) -> Callee:
-        """Write the function that computes `subject`. It is private unless it is "main"."""
+        """Write the function that computes `subject`. It is private unless it is "main".
+
+        `overwritten` maps an input to the result that takes its place.
+        """
         public = name == "main"
         needed = self._size_names([*inputs, subject])
         axes = {
@@ -237,7 +249,8 @@ class ModuleWriter(Writer):
             for x, size in zip(self.sizes.values(), passed, strict=True)
         ]
         arguments = [self.fresh(type) for type in inputs]
-        declared += map(self._declaration, arguments, [*input_names, *[""] * len(inputs)])
+        aliases = map((overwritten or {}).get, range(len(inputs)))
+        declared += map(self._declaration, arguments, [*input_names, *[""] * len(inputs)], aliases)
         for size in (size for size in needed if size in axes):
             self.sizes[sizes.symbol(size)] = self._measure(arguments[axes[size][0]], axes[size][1])
         results = body(*arguments)
@@ -268,10 +281,13 @@ class ModuleWriter(Writer):
                 found += self._needed[item]
         return list(dict.fromkeys(found))
 
-    def _declaration(self, argument: Tensor, name: str) -> str:
-        text = f"{argument.name}: {argument.spelt}"
+    def _declaration(self, argument: Tensor, name: str, alias: int | None) -> str:
+        attributes = [] if alias is None else [f"{ALIAS} = {alias} : i32"]
         if not is_static(argument.shape):
-            text += f" {self.parameters({SHAPE: argument.shape})}"
+            attributes.append(self.parameters({SHAPE: argument.shape})[1:-1])
+        text = f"{argument.name}: {argument.spelt}"
+        if attributes:
+            text += f" {{{', '.join(attributes)}}}"
         return f"{text} loc({_readable(name)})" if name else text
 
     def _measure(self, x: Tensor, axis: int) -> Tensor:
