@@ -128,7 +128,7 @@ def from_stablehlo(source: Source, function: str = "main") -> Program:
     if not isinstance(function, str):
         raise ArgumentError(f"function must be a name, such as 'main'; got {function!r}")
     text, label = _text_and_label(source)
-    graph, given = read_foreign(text, function, label)
+    graph, given, _ = read_foreign(text, function, label)
     names, count = _input_names(given), len(graph.outputs)
     inputs = list(map(make_input, names, graph.input_types))
     parameters = {name: Position(i) for i, name in enumerate(names)}

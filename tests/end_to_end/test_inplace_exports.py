@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tensmith as ts
-from tensmith.importing import from_stablehlo
 from tests.support.artifacts import rewritten
 
 
@@ -51,6 +50,6 @@ def test_the_text_marks_the_aliases_and_an_import_writes_nothing(program):
     text = program.stablehlo()
     assert text.count("tf.aliasing_output") == 2
     given, expected = arguments(), arguments()
-    results = from_stablehlo(text)(*given)
+    results = ts.from_stablehlo(text)(*given)
     np.testing.assert_equal(given, expected)
     np.testing.assert_equal(results, (*advance(*expected), expected[1]))
