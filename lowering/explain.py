@@ -16,6 +16,7 @@ from tensmith.lowering.schedule.ir import (
     Pass,
     ScanLoop,
     Schedule,
+    Sized,
     Step,
     TakeOver,
     bodies_of,
@@ -57,6 +58,8 @@ def _describe(step: Step, *, threaded: bool) -> str:
         return f"{name} kernel on {types}, {threads}{origin}"
     if isinstance(step, Branch):
         return f"branch with {len(step.cases)} ways, fused{origin}"
+    if isinstance(step, Sized):
+        return f"block in which {step.extent} is a run-time length{origin}"
     length = f" of {step.length} steps" if isinstance(step, ScanLoop) else ""
     return f"{name} loop{length}, fused into the dispatch, {threads}{origin}"
 

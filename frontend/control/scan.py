@@ -7,6 +7,7 @@ are unspecified, so only a scan with the same count may read them.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,6 +24,7 @@ from tensmith.frontend.primitives.shape import (
     Operands,
     batch_size,
     checked_type,
+    iota,
     moveaxis,
     operand_type,
     zeros,
@@ -33,6 +35,7 @@ from tensmith.frontend.tracing import (
     Linear,
     Primitive,
     Value,
+    constant_p,
     evaluate,
     trace_closed,
 )
@@ -108,6 +111,20 @@ class Loop(NamedTuple):
         if not body.outputs and not body.has_effect:
             return [[], []]
         return loop.results(scan(*count, *consts, *carry, *xs, **loop._asdict()))
+
+
+def counters(loop: Loop) -> dict[int, int]:
+    """Find the int64 carries to which each step adds a constant. Map each to that constant."""
+    found = {}
+    carry = loop.groups(loop.body.inputs)[1]
+    for i, (old, new) in enumerate(zip(carry, loop.body.outputs, strict=False)):
+        node = new.node
+        if old.type != COUNTER or node is None or node.primitive is not e.add_p:
+            continue
+        makers = [var.node for var in node.operands if var is not old]
+        if len(makers) == 1 and makers[0] is not None and makers[0].primitive is constant_p:
+            found[i] = int(makers[0].params["value"])
+    return found
 
 
 def _type(*types: Type, **params: Any) -> list[Type]:
@@ -187,11 +204,52 @@ def _jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[Any, Any
     return carry + ys, spread(d_carry + d_ys, in_carry + in_ys)
 
 
+def _numbered(loop: Loop, strides: dict[int, int]) -> Loop:
+    """Return a loop that works counters out from their starts, as first consts, and a last row."""
+    types = loop.body.input_types
+
+    def step(*arguments: Value) -> list[Value]:
+        starts, inputs, (number,) = cut(arguments, len(strides), len(types))
+        carry = loop.groups(inputs)[1]
+        for start, (i, stride) in zip(starts, strides.items(), strict=True):
+            inputs[loop.num_consts + i] = e.add(start, e.mul(number, np.int64(stride)))
+        results = call(loop.body, inputs)
+        for i, stride in strides.items():
+            results[i] = e.add(carry[i], np.int64(stride))
+        return results
+
+    body = trace_closed(step, [*[COUNTER] * len(strides), *types, COUNTER]).pruned()
+    return loop._replace(body=body, num_consts=loop.num_consts + len(strides))
+
+
 def split_scan(
     operands: Operands, unknown: list[bool], prices: list[float], **params: Any
 ) -> tuple[list[Value], list[bool]]:
-    """Apply a scan as two: one of the known values, and one that reads what that saved."""
+    """Apply a scan as two: one of the known values, and one that reads what that saved.
+
+    A counter is not saved but worked out again, so that lowering can see how its indices move.
+    """
     loop = Loop(**params)
+    uses = collections.Counter(var for node in loop.body.nodes for var in node.operands)
+    carry, hidden = loop.groups(loop.body.inputs)[1], loop.operands(unknown)[2]
+    strides = {i: s for i, s in counters(loop).items() if uses[carry[i]] > 1 and not hidden[i]}
+
+    def widened(items: Sequence[T], number: T) -> list[T]:
+        count, consts, carry, xs = loop.operands(items)
+        return [*count, *(carry[i] for i in strides), *consts, *carry, *xs, number]
+
+    if strides and not loop.reverse:
+        given = widened(operands, iota(loop.length)), widened(unknown, False)
+        parts = _split(_numbered(loop, strides), *given, widened(prices, INVARIANT))
+    else:
+        parts = _split(loop, operands, unknown, prices)
+    return parts or (scan(*operands, **params), [True] * len(loop.body.outputs))
+
+
+def _split(
+    loop: Loop, operands: Operands, unknown: list[bool], prices: list[float]
+) -> tuple[list[Value], list[bool]] | None:
+    """Do what `split_scan` does, unless no result is known."""
     count, consts, carry, xs = loop.operands(operands)
     _, in_consts, in_carry, in_xs = loop.operands(unknown)
     _, const_prices, _, x_prices = loop.operands(prices)
@@ -207,7 +265,7 @@ def split_scan(
     (body, in_ys), in_carry = fixpoint(in_carry, attempt)
     flags, hidden = in_carry + in_ys, in_consts + in_carry + in_xs
     if all(flags):
-        return scan(*operands, **params), flags
+        return None
     const_vars, carry_vars, x_vars = loop.groups(body.inputs)
     saved = choose_residuals(body, hidden, chosen(body.outputs, flags), prices, hoists=True)
     changing = varying(body, [i >= loop.num_consts for i in range(len(hidden))])

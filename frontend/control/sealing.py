@@ -168,4 +168,5 @@ def seal(graph: Graph, defined: Iterable[Extent]) -> Graph:
         sealer.seal(extent.name, extent.length)
     nodes = [node for group in sealer.nodes for node in group]
     # The copy numbers the nodes in their new order.
-    return extents.substituted(Graph(graph.inputs, nodes, graph.outputs).pruned(), {})
+    pruned = Graph(graph.inputs, nodes, graph.outputs).pruned()
+    return extents.substituted(pruned, {}, same_inputs=True)

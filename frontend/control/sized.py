@@ -7,7 +7,8 @@ never defines a name again that it has from outside.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensmith.frontend import sizes
@@ -149,11 +150,16 @@ def sized(length: Value, *operands: Value, extent: str, body: Graph) -> list[Val
     return sized_p.apply([length, *operands], {"extent": extent, "branches": (body,)})
 
 
+def unused_extents(graph: Graph) -> Iterator[str]:
+    """Yield names for extents, each after all those that `graph` speaks of."""
+    taken = [int(name[1:]) for name in extents.in_graph(graph) if sizes.is_sealed(name)]
+    return (f"{sizes.EXTENT}{number}" for number in itertools.count(max(taken, default=-1) + 1))
+
+
 def sealed(body: Graph, name: str) -> tuple[str, Graph]:
     """Give the extent `name` its lasting name: the first after all those that `body` speaks of.
 
     So names follow from the program alone, and the name of an inner body is never an outer one.
     """
-    taken = [int(other[1:]) for other in extents.in_graph(body) if sizes.is_sealed(other)]
-    extent = f"{sizes.EXTENT}{max(taken, default=-1) + 1}"
+    extent = next(unused_extents(body))
     return extent, extents.substituted(body, {name: sizes.symbol(extent)})

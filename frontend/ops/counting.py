@@ -16,21 +16,20 @@ from tensmith.frontend.control.scan import COUNTER, scan
 from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.ops import ranges
 from tensmith.frontend.ops.promotion import as_value
-from tensmith.frontend.ops.ranges import Sum
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Closure, Tracer, Value, trace_closed, type_of
 from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.subgraphs import call
+from tensmith.frontend.transforms.sums import Sum
 
 # Reverse mode reserves a tape for the bound. A `while` needs none for a bound that is further off.
 _FARTHEST_BOUND = 1 << 22
 
 
 def _constant_step(step: Any) -> int | None:
-    total = ranges.sum_of(step)
-    return total.constant if not total.terms and isinstance(total.constant, int) else None
+    return ranges.sum_of(step).number
 
 
 def declare_counter(counter: Tracer, start: Any, stop: Any, step: Any = 1) -> None:

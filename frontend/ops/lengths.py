@@ -16,6 +16,7 @@ from tensmith.frontend.primitives.shape import reshape
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Extent, Scope, Tracer, Value, current_scope, type_of
 from tensmith.frontend.transforms import extents
+from tensmith.frontend.transforms.sums import Sum
 
 
 def _open_scope() -> Scope:
@@ -43,11 +44,11 @@ def _extent(key: Any, length: Value, bound: Size) -> Size:
     return scope.extents[key].size
 
 
-def _from_another(total: ranges.Sum) -> Size | None:
+def _from_another(total: Sum) -> Size | None:
     """Spell a length with an extent that is there, as that of `x[i:]` with that of `x[:i]`."""
     for scope in _open_scope().outwards():
         for key, extent in scope.extents.items():
-            for sign in (1, -1) if isinstance(key, ranges.Sum) else ():
+            for sign in (1, -1) if isinstance(key, Sum) else ():
                 rest = total - key * sign
                 if not rest.terms and key.at_least(0):
                     return sizes.maximum(extent.size * sign + rest.constant, 0)

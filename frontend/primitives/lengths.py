@@ -37,6 +37,7 @@ padded_p: Primitive = Primitive(
     shapes.linear_jvp(lambda: padded_p),
     lambda cotangent, x, *, shape: [prefix(cotangent, x.type.shape)],
     lambda xs, batched, *, shape: padded(xs[0], (shapes.batch_size(xs, batched), *shape)),
+    cost=1,
 )
 
 
@@ -57,6 +58,7 @@ true_places_p: Primitive = Primitive(
     _true_places_type,
     lambda mask: np.argsort(~mask, axis=-1, kind="stable").astype(np.int64),
     batch=lambda xs, batched: true_places(xs[0]),
+    cost=1,
 )
 
 

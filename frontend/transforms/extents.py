@@ -124,24 +124,27 @@ def in_node(node: Node) -> set[str]:
 
 
 def in_graph(graph: Graph) -> frozenset[str]:
-    """Return the extents that the nodes of a graph speak of."""
+    """Return the extents that the inputs and the nodes of a graph speak of."""
     if graph not in _in_graph:
-        _in_graph[graph] = frozenset().union(*map(in_node, graph.nodes))
+        _in_graph[graph] = frozenset().union(
+            *map(in_type, graph.input_types), *map(in_node, graph.nodes)
+        )
     return _in_graph[graph]
 
 
-def substituted(graph: Graph, values: Mapping[str, Size]) -> Graph:
+def substituted(graph: Graph, values: Mapping[str, Size], *, same_inputs: bool = False) -> Graph:
     """Replace extents throughout. No type rule runs: a branch that is not taken need not fit."""
 
     def bind(item: Size | Graph) -> Size | Graph:
-        is_graph = isinstance(item, Graph)
-        return substituted(item, values) if is_graph else sizes.substitute(item, values)  # type: ignore[arg-type]
+        if isinstance(item, Graph):
+            return substituted(item, values) if in_graph(item) & values.keys() else item
+        return sizes.substitute(item, values)
 
     @functools.cache
     def retyped(type: Type) -> Type:
         return Type([sizes.substitute(size, values) for size in type.shape], type.dtype)
 
-    new = {var: Var(retyped(var.type)) for var in graph.inputs}
+    new = {var: var if same_inputs else Var(retyped(var.type)) for var in graph.inputs}
     nodes = []
     for node in graph.nodes:
         operands, types = [new[v] for v in node.operands], [retyped(v.type) for v in node.results]

@@ -26,6 +26,7 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.transforms.extents import ceiling
 from tensmith.lowering.codegen import host, team
 from tensmith.lowering.codegen.functions import (
     Callee,
@@ -238,6 +239,8 @@ class Builder:
         def lookup(name: str) -> Value:
             if name == abi.WORKERS_SYMBOL:
                 return self.header(abi.WORKERS)
+            if sizes.is_extent(name):
+                return self.function.extent(name)
             return self.header(abi.HEADER + self.symbols.index(name))
 
         def apply(name: str, a: Index, b: Index) -> Any:
@@ -254,6 +257,13 @@ class Builder:
             return self.select(test == 0, a, b)
 
         return fold(size_to_json(size), Arithmetic(int, lookup, apply, if_zero))
+
+    @contextlib.contextmanager
+    def extent(self, name: str, length: Value) -> Iterator[None]:
+        """Give an extent its number, for the sizes in the block."""
+        self.function.defined[name] = length
+        yield
+        del self.function.defined[name]
 
     def header(self, slot: int) -> Value:
         """Read a word of the call's context."""
@@ -393,7 +403,7 @@ class Builder:
     # Memory
 
     def _reserve(self, count: Size) -> Pointer:
-        function = self.function
+        function, count = self.function, ceiling(count)
         start = Pointer((function.stack,), BYTE) + self.size(function.top)
         if isinstance(function.top, Dim):
             text = f"llvm.ptrtoint {start.planes[0].name} : !llvm.ptr to i64"
@@ -407,7 +417,7 @@ class Builder:
         """Reserve dense, aligned, uninitialised memory until the function or `frame` ends.
 
         The shape is ints and symbolic sizes, never run-time values: a kernel that is shared
-        between sizes takes its workspace from its caller.
+        between sizes takes its workspace from its caller. An extent takes the room of its bound.
         """
         dtype, count = np.dtype(dtype), sizes.product(shape) * real_dtype(dtype).itemsize
         planes = [self._reserve(count).planes[0] for _ in range(1 + (dtype.kind == "c"))]
@@ -479,7 +489,9 @@ class Builder:
         name = self.define(
             hint, function.definition(linkage, results, attributes, distinct=distinct)
         )
-        return Callee(name, results, function.need, function.forks, function.stops)
+        return Callee(
+            name, results, function.need, function.forks, function.stops, (*function.extents,)
+        )
 
     def call(self, callee: Callee, arguments: Sequence[Value]) -> list[Value]:
         """Call a finished function, and return its results."""
@@ -490,7 +502,8 @@ class Builder:
         self.function.uses.append(callee.name)
         self.regions += callee.forks
         self.function.forks |= callee.forks
-        passed = [self.function.context, stack, *arguments]
+        lengths = map(self.function.extent, callee.extents)
+        passed = [self.function.context, stack, *arguments, *lengths]
         names, types = ", ".join(v.name for v in passed), ", ".join(v.type for v in passed)
         returned = result_type(callee.results)
         text = f"llvm.call {callee.name}({names}) : ({types}) -> {returned}"

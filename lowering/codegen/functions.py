@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.lowering.codegen.memory import Buffer, Pointer
-from tensmith.lowering.codegen.values import ADDRESS, Complex, Value
+from tensmith.lowering.codegen.values import ADDRESS, INDEX, Complex, Value
 
 if TYPE_CHECKING:
     from tensmith.lowering.codegen.builder import Builder
@@ -95,6 +95,9 @@ class Function:
         self.exits: list[str] = []
         self.captured: dict[int, tuple[Value, int, Value]] = {}
         self.captured_bytes = 0
+        # The extents that it defines at this point, and those that it takes as last parameters.
+        self.defined: dict[str, Value] = {}
+        self.extents: dict[str, Value] = {}
         self.forks = False
         # Whether it may return early, because the call has been stopped.
         self.stops = False
@@ -113,6 +116,16 @@ class Function:
     def parameter(self, dtype: Any, lanes: int = 1) -> Value:
         self.parameters.append(Value(self.k, self.fresh(), dtype, lanes))
         return self.parameters[-1]
+
+    def extent(self, name: str) -> Value:
+        """Return the number of an extent, which comes from the caller unless it is defined here."""
+        if name in self.defined:
+            return self.defined[name]
+        if self.parent is not None:
+            return self.parent.extent(name)
+        if name not in self.extents:
+            self.extents[name] = self.parameter(INDEX)
+        return self.extents[name]
 
     def early(self, text: str, dtype: Any, lanes: int = 1, *, literal: bool = False) -> Value:
         """Define a value once, at the function's start."""
@@ -182,6 +195,7 @@ class Callee(NamedTuple):
     need: Size
     forks: bool
     stops: bool
+    extents: Sequence[str]
 
 
 def _rebuild(item: Any, replace: Callable[[Value], Any]) -> Any:

@@ -33,7 +33,18 @@ def emit_nest(k: Builder, nest: Nest, pointers: Mapping[Var, Pointer]) -> None:
     if nest.tasks is None:
         k.call(callee, arrays)
         return
-    cuts = _cuts(k, nest, nest.tasks)
+    wanted = task_count(k, total_cycles(k.size(nest.tasks.elements), nest.tiling.cycles))
+    if isinstance(wanted, int):
+        return _share_out(k, _cuts(k, nest, nest.tasks, wanted), callee, arrays)
+    # Dividing the work takes longer than a short row does.
+    with k.when(wanted == 1):
+        extents = [nest.tiling.body.extents[split.axis] for split in nest.tasks.splits]
+        k.call(callee, [*arrays, *(k.value(end) for extent in extents for end in (0, extent))])
+    with k.otherwise():
+        _share_out(k, _cuts(k, nest, nest.tasks, wanted), callee, arrays)
+
+
+def _share_out(k: Builder, cuts: list[_Cut], callee: Callee, arrays: list[Value]) -> None:
     count: Index = 1
     for cut in cuts:
         count = count * cut.parts
@@ -61,9 +72,8 @@ def _as_function(k: Builder, nest: Nest, pointers: Mapping[Var, Pointer]) -> Cal
         return k.finish("nest", [], inline=False, distinct=True)
 
 
-def _cuts(k: Builder, nest: Nest, tasks: Tasks) -> list[_Cut]:
+def _cuts(k: Builder, nest: Nest, tasks: Tasks, wanted: Index) -> list[_Cut]:
     """Work out the parts that are left to run time, as `schedule.nests` does the known ones."""
-    wanted = task_count(k, total_cycles(k.size(tasks.elements), nest.tiling.cycles))
     cuts = []
     for split in tasks.splits:
         extent = nest.tiling.body.extents[split.axis]

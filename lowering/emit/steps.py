@@ -25,6 +25,7 @@ from tensmith.lowering.schedule.ir import (
     Pass,
     ScanLoop,
     Schedule,
+    Sized,
     Step,
     TakeOver,
     View,
@@ -138,6 +139,8 @@ class _Emitter:
                     self._kernel(step)
                 case Branch():
                     self._branch(step)
+                case Sized():
+                    self._sized(step)
                 case WhileLoop():
                     self._while(step)
                 case ScanLoop():
@@ -171,6 +174,13 @@ class _Emitter:
         for number, case in enumerate(step.cases):
             with self.k.when(chosen == number):
                 self._body(case, operands, results)
+
+    def _sized(self, step: Sized) -> None:
+        operands, outputs = self._pointers(step.operands), [self._home(var) for var in step.outputs]
+        with self.k.extent(step.extent, self.k.maximum(self.pointer(step.length)[0], 0)):
+            self._body(step.body, operands, outputs)
+        for copy in step.copies:
+            self._part(copy)
 
     def _while(self, loop: WhileLoop) -> None:
         k, consts = self.k, self._pointers(loop.consts)

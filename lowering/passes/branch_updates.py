@@ -14,45 +14,14 @@ import numpy as np
 
 from tensmith.frontend.control.branch import cond_p
 from tensmith.frontend.control.scan import scan
-from tensmith.frontend.graph import Graph, Var
+from tensmith.frontend.graph import Graph
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.indexing import clamp
 from tensmith.frontend.primitives.shape import zeros
 from tensmith.frontend.tracing import Primitive, Value
-from tensmith.frontend.transforms.bodies import layout_of
-from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.subgraphs import extract
 from tensmith.lowering.passes.loop_analysis import Params, Replacement, rewrite_control
-from tensmith.lowering.passes.rewrites import is_update
-
-# Copying an array of this size costs about as much as a branch does.
-_SMALL = 64
-
-
-def _origin(var: Var) -> Var:
-    """Follow a chain of updates and loops back to the array that it started from."""
-    while (node := var.node) is not None:
-        place = node.results.index(var)
-        carry = layout_of(node).operands(node.operands)[2]
-        if is_update(node):
-            var = node.operands[0]
-        elif place < len(carry):
-            var = carry[place]
-        else:
-            break
-    return var
-
-
-def _carried(branches: Sequence[Graph]) -> dict[int, int]:
-    """Map each large result that all branches make by updating one operand to that operand."""
-    found: dict[int, int] = {}
-    for i, result in enumerate(branches[0].outputs):
-        if elements(result) > _SMALL:
-            origins = [(b.inputs, _origin(b.outputs[i])) for b in branches]
-            places = {inputs.index(var) if var.node is None else -1 for inputs, var in origins}
-            if len(places) == 1 and (place := places.pop()) >= 0 and place not in found.values():
-                found[i] = place
-    return found
+from tensmith.lowering.passes.overwrites import updated
 
 
 def _as_loops(
@@ -79,7 +48,7 @@ def _as_loops(
 
 
 def _plan(primitive: Primitive, params: Params) -> Replacement | None:
-    if primitive is cond_p and (carried := _carried(params["branches"])):
+    if primitive is cond_p and (carried := updated(params["branches"])):
         return lambda operands: _as_loops(operands[0], operands[1:], params["branches"], carried)
     return None
 

@@ -33,7 +33,7 @@ Split: TypeAlias = Any
 # These move elements about or add them, and so act on each plane alone.
 _PLANEWISE = frozenset(
     "add sub neg select stop_gradient barrier broadcast reshape transpose slice update_slice "
-    "concatenate dynamic_slice dynamic_update_slice gather".split()
+    "concatenate dynamic_slice dynamic_update_slice gather padded".split()
 )
 
 

@@ -13,7 +13,7 @@ from tensmith.frontend.graph import Graph, Node, Var, map_bodies
 from tensmith.frontend.primitives.shape import broadcast_p, reshape_p, transpose_p
 from tensmith.frontend.tracing import interpret, trace_closed
 from tensmith.frontend.transforms.costs import elements
-from tensmith.lowering.passes.rewrites import is_update
+from tensmith.lowering.passes.overwrites import overwritten
 
 # Reading the result of one of these reads the memory of its operand.
 _ALIASES = reshape_p, transpose_p, barrier_p
@@ -33,10 +33,11 @@ def _reordered(graph: Graph) -> list[Node]:
     last_effect = 0.0
     for position, node in enumerate(graph.nodes):
         turn[node] = max([position, last_effect, *(turn[var.node] for var in node.operands)])
-        if is_update(node) and elements(node.results[0]) > _SMALL:
-            old = base.get(node.operands[0], node.operands[0])
+        for place in overwritten(node).values():
+            old = base.get(node.operands[place], node.operands[place])
             # A broadcast has no memory of its own, so updating one is never in place.
-            if old.node is None or old.node.primitive is not broadcast_p:
+            has_memory = old.node is None or old.node.primitive is not broadcast_p
+            if has_memory and elements(old) > _SMALL and last_read[old] > position:
                 turn[node] = max(turn[node], last_read[old] + 0.5)
         if node.has_effect:
             # Nothing overtakes an effect: a loop after a failed check might never end.

@@ -13,6 +13,7 @@ from tensmith.lowering.codegen.host import steps_between_looks
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels.ranges import known_task_count
+from tensmith.lowering.passes.overwrites import updated
 from tensmith.lowering.schedule import heuristics, indices
 from tensmith.lowering.schedule.bodies import trace_body
 from tensmith.lowering.schedule.expressions import Body, Expression, Load, Store
@@ -31,6 +32,7 @@ from tensmith.lowering.schedule.ir import (
     Pass,
     ScanLoop,
     Schedule,
+    Sized,
     Start,
     Step,
     TakeOver,
@@ -174,6 +176,8 @@ class _Scheduler:
         operands = [self._address(var) for (var,) in unit.operands]
         if name == "cond":
             return self._branch(unit.node, operands)
+        if name == "sized":
+            return self._sized(unit.node, operands)
         if name == "while":
             return self._while(unit.node, operands)
         return self._scan(unit.node, operands)
@@ -210,6 +214,16 @@ class _Scheduler:
     def _branch(self, node: Node, operands: list[Address]) -> Branch:
         cases = [self._inner(graph, self.setting) for graph in node.params["branches"]]
         return Branch(node, operands[0], operands[1:], cases)
+
+    def _sized(self, node: Node, operands: list[Address]) -> Sized:
+        replaced = updated(node.params["branches"])
+        scheduler = _Scheduler(node.params["branches"][0], replaced, self.without)
+        apart = replaced.keys() - scheduler.storage.in_place.keys()
+        outputs = [self._local(var) if i in apart else var for i, var in enumerate(node.results)]
+        pairs = zip(outputs, node.results, strict=True)
+        copies = [part for pair in pairs if (part := self._copy(*pair, self.setting))]
+        body = scheduler.build(self.setting, self.stack)
+        return Sized(node, node.params["extent"], operands[0], operands[1:], outputs, copies, body)
 
     def _while(self, node: Node, consts: list[Address]) -> WhileLoop:
         inside = self.setting._replace(in_loop=True)

@@ -18,6 +18,7 @@ from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels import elementwise
+from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.passes.rewrites import UPDATES
 from tensmith.lowering.schedule import heuristics, indices
 from tensmith.lowering.schedule.groups import Group, Root, Single, Unit
@@ -112,6 +113,8 @@ class Fusion:
         self._fuses = fuses
         self._survey = Survey(graph)
         self._uses: dict[Var, Uses] = collections.defaultdict(dict)
+        # The position of the last kernel, loop or branch that reads each value, or a view of it.
+        self._needed_until: dict[Var, int] = {}
         # The length of the longest fused chain from each value to a root.
         self._depth: dict[Var, int] = collections.defaultdict(int)
         # No expression has a number yet, so each element that serves as an index is given one.
@@ -169,6 +172,9 @@ class Fusion:
             self._keep(var)
             for piece in indices.pieces(node):
                 self._new_group(position, Root(var, piece.var, starts=piece.starts))
+        elif name == "padded":
+            self._keep(var)
+            self._new_group(position, Root(var, node.operands[0], starts=(0,) * var.type.ndim))
         elif name in UPDATES and var.type.dtype.kind != "c":
             self._seed(position, var, node.operands[0])
             self._place_update(position, node)
@@ -248,8 +254,10 @@ class Fusion:
             return False
         var, whole = node.results[0], estimated_size(base.type.size)
         is_little = heuristics.SMALL_READ * estimated_size(var.type.size) < whole
+        is_little |= sizes.has_extent(var.type.size) and var.type.size != base.type.size
         moment = self._survey.updated_at[base]
         is_late = any(group.position >= moment for group, _ in self._uses[var])
+        is_late |= self._needed_until.get(var, -1) >= moment
         return is_little and is_late and whole > heuristics.TINY_ARRAY
 
     def _fuse(self, node: Node) -> None:
@@ -276,6 +284,9 @@ class Fusion:
         needs = self.needs.get(var, set())
         for start in starts if needs else ():
             self.needs[start].add(Need.DENSE)
+        if var in self._needed_until and not self._would_pin(node):
+            until = max(self._needed_until[var], self._needed_until.get(operand, -1))
+            self._needed_until[operand] = until
         if indices.merges_axes(node):
             # No index sees through it, so it is another name for its operand's dense memory.
             self.needs[operand].add(max(needs | {Need.DENSE}))
@@ -367,25 +378,26 @@ class Fusion:
 
     def _place_single(self, position: int, node: Node) -> None:
         name, operands = node.primitive.name, list(node.operands)
-        if name not in ("cond", "while", "scan") and name not in kernel_rules():
+        if name not in ("cond", "sized", "while", "scan") and name not in kernel_rules():
             error = CompileError(f"the operation {name} has no compiled form")
             error.locate(node.source.operation, "compiling", node.source.location)
             raise error
         results = [self._survey.planes(var) for var in node.results]
         for var in itertools.chain(*results):
             self._keep(var)
+        seeded = overwritten(node) if node.primitive.layout else {}
+        for result, place in seeded.items():
+            self._seed(position, node.results[result], operands[place])
+            operands[place] = node.results[result]
         if name in ("while", "scan"):
-            first = node.params["num_consts"] + node.params.get("counted", 0)
-            carried = slice(first, first + node.params.get("num_carry", len(results)))
-            for var, start in zip(node.results, operands[carried], strict=False):
-                self._seed(position, var, start)
-            del operands[carried]
+            operands = [var for place, var in enumerate(operands) if place not in seeded.values()]
         planes = [self._survey.planes(var) for var in operands]
         takes_views = name in kernel_rules() and kernel_rules()[name].strided
         strided = [takes_views and len({*map(_layout, parts)}) == 1 for parts in planes]
         for parts, as_view in zip(planes, strided, strict=True):
             for var in parts:
                 self.needs[var].add(Need.STRIDED if as_view else Need.DENSE)
+                self._needed_until.setdefault(var, position)
         self.units.append(Single(position, node, planes, results, strided))
 
 

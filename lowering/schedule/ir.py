@@ -204,6 +204,24 @@ class Branch:
     cases: Sequence[Schedule]
 
 
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Sized:
+    """Runs `body`, in which the size called `extent` is the number at `length`, or else 0.
+
+    A result that updates an operand holds that operand beforehand, and stands in its place among
+    `operands`. If the body cannot update it where it is, its output is another array, and one of
+    the `copies` brings that back.
+    """
+
+    node: Node
+    extent: str
+    length: Address
+    operands: Sequence[Address]
+    outputs: Sequence[Var]
+    copies: Sequence[Part]
+    body: Schedule
+
+
 class Carry(NamedTuple):
     """A value that a loop hands from step to step. It starts and ends in `result`.
 
@@ -258,7 +276,7 @@ class ScanLoop:
     look_period: int | None
 
 
-Step: TypeAlias = Pass | TakeOver | Kernel | Branch | WhileLoop | ScanLoop
+Step: TypeAlias = Pass | TakeOver | Kernel | Branch | Sized | WhileLoop | ScanLoop
 
 
 def writes_of(step: Step) -> Sequence[Var]:
@@ -275,7 +293,7 @@ def bodies_of(step: Step) -> Sequence[Schedule]:
         return step.cases
     if isinstance(step, WhileLoop):
         return step.condition, step.body
-    return [step.body] if isinstance(step, ScanLoop) else []
+    return [step.body] if isinstance(step, (Sized, ScanLoop)) else []
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
+from tensmith.frontend.transforms.extents import ceiling
 from tensmith.lowering.codegen.accumulators import RUN
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.kernels import elementwise
@@ -26,7 +27,7 @@ from tensmith.lowering.schedule.expressions import (
     Output,
     Reduce,
 )
-from tensmith.lowering.schedule.heuristics import estimated_size
+from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
 from tensmith.lowering.schedule.indices import Affine
 from tensmith.lowering.schedule.ir import Chunks, Nest, Part, Split, Tasks, Tiling, TwoStages
 from tensmith.lowering.schedule.tiling import tile
@@ -181,7 +182,7 @@ def _chunk_length(tiling: Tiling, setting: Setting) -> int:
         return 0
     if reduced[0] == tiling.vector:
         length = -(-length // tiling.lanes) * tiling.lanes
-    return 0 if isinstance(rows, int) and rows < 2 * length else max(length, 2)
+    return 0 if is_at_most(ceiling(rows), 2 * length - 1) else max(length, 2)
 
 
 def _in_two_stages(tiling: Tiling, setting: Setting, length: int) -> TwoStages:
@@ -224,6 +225,8 @@ def _tasks(tiling: Tiling, chunks: Chunks | None) -> Tasks | None:
     ]
     if isinstance(elements, int):
         splits = _with_parts(splits, body, known_task_count(total_cycles(elements, tiling.cycles)))
+    elif isinstance(most := ceiling(elements), int):
+        splits = splits if known_task_count(total_cycles(most, tiling.cycles)) > 1 else []
     return Tasks(splits, elements) if splits else None
 
 

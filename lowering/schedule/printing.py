@@ -28,6 +28,7 @@ from tensmith.lowering.schedule.ir import (
     Pass,
     ScanLoop,
     Schedule,
+    Sized,
     Step,
     TakeOver,
     View,
@@ -183,6 +184,12 @@ class _Printer:
                 for number, case in enumerate(step.cases):
                     label = f"if {self.address(step.index)} is {number}"
                     yield from self.body(label, step.operands, case)
+            case Sized():
+                yield from self.declarations(step.outputs)
+                label = f"with {step.extent} = {self.address(step.length)}"
+                yield from self.body(label, step.operands, step.body)
+                for copy in step.copies:
+                    yield from self.part(copy)
             case WhileLoop():
                 yield from self.carries(step.carries)
                 inputs = [*step.consts, *(Address(carry.current) for carry in step.carries)]

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type, Var
 from tensmith.frontend.sizes import Size
+from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.lowering.codegen.builder import ALIGNMENT
 from tensmith.lowering.schedule import heuristics
@@ -30,7 +31,7 @@ def byte_size(type: Type) -> Size:
 def reserved_bytes(graph: Graph) -> Size:
     """Return the size of the tapes that a loop fills only as far as it gets."""
     tapes = [
-        byte_size(var.type)
+        extents.ceiling(byte_size(var.type))
         for node in graph.walk()
         if node.params.get("counted")
         for var in layout_of(node).results(node.results)[1]

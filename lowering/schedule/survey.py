@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.lowering.codegen.values import INDEX, real_dtype
 from tensmith.lowering.kernels import elementwise
-from tensmith.lowering.passes.rewrites import UPDATES
+from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.heuristics import estimated_size
 from tensmith.lowering.schedule.indices import VIEWS
@@ -56,8 +56,8 @@ class Survey:
         name = node.primitive.name
         if name in VIEWS:
             self._bases[node.results[0]] = self.base(node.operands[0])
-        if name in UPDATES:
-            self.updated_at[self.base(node.operands[0])] = position
+        for place in overwritten(node).values():
+            self.updated_at[self.base(node.operands[place])] = position
         is_window = name == "gather" and all(map(self.is_counted, node.operands[1:]))
         if name == "complex":
             self._planes[node.results[0]] = node.operands

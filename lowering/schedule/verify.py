@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from tensmith.errors import CompileError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Var
+from tensmith.frontend.primitives.lengths import padded_p
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.lowering.schedule import bounds
@@ -29,6 +30,7 @@ from tensmith.lowering.schedule.ir import (
     Pass,
     ScanLoop,
     Schedule,
+    Sized,
     Step,
     TakeOver,
     WhileLoop,
@@ -65,6 +67,25 @@ def _sample_sizes(names: Sequence[str], needed: Sequence[Requirement]) -> dict[s
         if all(sizes.known(0, sizes.substitute(margin, values)) for margin, _ in needed):
             return values
     return None
+
+
+def _sample_extent(step: Sized, values: Mapping[str, int] | None) -> dict[str, int] | None:
+    """Add a value of a step's extent at which no node of its body is known not to fit."""
+    if values is None:
+        return None
+    with sizes.collect_requirements() as needed:
+        for node in step.body.graph.walk():
+            node.primitive.result_types([var.type for var in node.operands], node.params)
+    for length, _ in _SAMPLES:
+        more = {**values, step.extent: length}
+        if not any(sizes.known(sizes.substitute(margin, more), -1) for margin, _ in needed):
+            return more
+    return None
+
+
+def _is_padded(var: Var) -> bool:
+    """Tell whether an array is meant to be written only in part."""
+    return var.node is not None and var.node.primitive is padded_p
 
 
 class _Walk:
@@ -192,6 +213,7 @@ class _Walk:
             case Pass():
                 for part in step.parts:
                     self._part(part)
+                self._complete(filter(_is_padded, step.writes))
             case Kernel():
                 for view in step.operands:
                     for plane in view.planes:
@@ -202,6 +224,8 @@ class _Walk:
                 for case in step.cases:
                     self._body(case, step.operands)
                 self._complete(step.node.results)
+            case Sized():
+                self._sized(step)
             case WhileLoop():
                 carried = self._carries(step.carries, step.body, len(step.consts))
                 self._body(step.condition, [*step.consts, *carried.values()])
@@ -243,6 +267,18 @@ class _Walk:
         for address, var in zip(inputs, body.graph.inputs, strict=False):
             self._read_dense(address, var.type.size)
         _Walk(body, self.values, writable).check()
+
+    def _sized(self, step: Sized) -> None:
+        self._read_dense(step.length, 1)
+        pairs = list(zip(step.operands, step.body.graph.inputs, strict=True))
+        for address, var in pairs:
+            self._read_dense(address, var.type.size)
+        writable = [i for i, (address, _) in enumerate(pairs) if address.array in step.node.results]
+        _Walk(step.body, _sample_extent(step, self.values), writable).check()
+        self._write(step.outputs)
+        self._complete([*step.outputs, *step.node.results])
+        for copy in step.copies:
+            self._part(copy)
 
     def _carries(self, carries: Sequence[Carry], body: Schedule, first: int) -> dict[int, Address]:
         """Check a loop's carries, and return them by their number among the body's inputs."""
