@@ -10,10 +10,12 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph
 from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
+from tensmith.lowering.passes.element_loops.driver import run_steps_side_by_side
 from tensmith.lowering.passes.extent_guards import guard_extents
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.layout import choose_layouts
+from tensmith.lowering.passes.lift_extents import lift_extents
 from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
@@ -42,6 +44,8 @@ STAGES = (
     Stage("inline", _for_any_target(inline), required=True),
     Stage("extent_guards", _for_any_target(guard_extents), required=True),
     Stage("simplify", _for_any_target(simplify)),
+    Stage("lift_extents", _for_any_target(lift_extents), leaves_litter=True),
+    Stage("element_loops", _for_any_target(run_steps_side_by_side)),
     Stage("loop_products", _for_any_target(move_loop_products), leaves_litter=True),
     Stage("scan_fission", _for_any_target(vectorise_across_steps), leaves_litter=True),
     Stage("layout", choose_layouts),

@@ -1,0 +1,1 @@
+"""Finding the loops whose steps are independent, and running those steps side by side."""

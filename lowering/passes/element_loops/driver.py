@@ -1,0 +1,257 @@
+"""Run the steps of a scan side by side, where that is proved to change no result but by rounding.
+
+Inner loops come first. Light steps become one operation on arrays each, which fills the vector
+lanes. Heavy or uneven ones stay a loop, but with no carry, which the threads share. A total is a
+reduction of all its terms either way, so it does not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensmith.frontend import sizes
+from tensmith.frontend.control.branch import cond_p, is_light, never_reversed
+from tensmith.frontend.control.scan import Loop, counters, scan, scan_p
+from tensmith.frontend.control.sized import sized, sized_p, unused_extents
+from tensmith.frontend.graph import Graph, Node, Var, map_bodies
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.effects import check_p
+from tensmith.frontend.sizes import Size
+from tensmith.frontend.tracing import (
+    Value,
+    interpret,
+    replay,
+    size_value,
+    stage,
+    trace_closed,
+    type_of,
+)
+from tensmith.frontend.transforms import extents
+from tensmith.frontend.transforms.batching import add_batch, run_batched
+from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.frontend.transforms.costs import elements, estimated_size, graph_cost
+from tensmith.frontend.transforms.lists import cut
+from tensmith.frontend.transforms.subgraphs import call, dependents
+from tensmith.lowering.passes.element_loops.facts import Facts, stepping
+from tensmith.lowering.passes.element_loops.flow import Entangled
+from tensmith.lowering.passes.element_loops.independent import Independent, Runner, make_independent
+from tensmith.lowering.passes.loop_analysis import Replacement
+from tensmith.lowering.passes.rewrites import made_by
+from tensmith.lowering.passes.simplify import simplify
+
+_VIEWS = frozenset("constant size iota broadcast reshape transpose slice dynamic_slice".split())
+# A step may always store this many numbers, and a whole loop this many, which stay in the cache.
+_NARROW, _CACHED = 8, 1 << 15
+# The least work that is worth threads, in the units of `graph_cost`.
+_THREADED_COST = 1 << 16
+# For threads, a step's results are stored and then copied or folded: what that costs for each.
+_COPY_COST = 4
+_MOST_STORED_TERMS = 1 << 22
+# A longer loop with no array of its length is done in strips, so that it needs no such array.
+_LONG, _STRIP = 1 << 18, 1 << 13
+
+
+def _is_uniform(graph: Graph, varies: Sequence[bool]) -> bool:
+    """Tell whether all steps can run the same operations, when the flagged inputs differ."""
+    varying = dependents(graph, varies)
+    for node in graph.nodes:
+        control, *rest = [var in varying for var in node.operands] or [False]
+        if node.primitive is cond_p and control and not all(map(is_light, node.bodies())):
+            return False
+        if node.primitive is sized_p and control:
+            return False
+        if node.primitive.layout and node.primitive not in (cond_p, sized_p):
+            return False
+        if not all(_is_uniform(body, rest) for body in node.bodies()):
+            return False
+    return True
+
+
+def _widest_stored(graph: Graph, folded: Sequence[Var]) -> int:
+    """Estimate the largest value that fusion will not keep out of memory."""
+    readers: dict[Var, set[Node]] = collections.defaultdict(set)
+    for node in graph.nodes:
+        for var in node.operands:
+            readers[var].add(node)
+    kept = set(graph.outputs).difference(folded)
+
+    def is_stored(node: Node, var: Var) -> bool:
+        if node.primitive.name in _VIEWS:
+            return False
+        fusing = all(n.primitive.elementwise or n.primitive.name == "reduce" for n in readers[var])
+        return var in kept or not node.primitive.elementwise or len(readers[var]) > 1 or not fusing
+
+    own = [elements(v) for node in graph.nodes for v in node.results if is_stored(node, v)]
+    inner = [_widest_stored(body, ()) for node in graph.nodes for body in node.bodies()]
+    return max(own + inner, default=0)
+
+
+def _suits_lanes(work: Independent) -> bool:
+    """Tell whether all steps at once need little more memory than their inputs and results."""
+    step = work.step
+    if not _is_uniform(step, [i >= work.num_fixed for i in range(len(step.inputs))]):
+        return False
+    factors = [var for term in work.terms for var in term.factors]
+    rows = [*step.outputs[len(factors) :], *step.inputs[work.num_fixed :]]
+    room = max(_NARROW, _CACHED // estimated_size(extents.ceiling(work.loop.length)))
+    folded = [term.factors[0] for term in work.terms if len(term.factors) == 1]
+    return _widest_stored(step, folded) <= max(room, *map(elements, rows))
+
+
+def _suits_threads(work: Independent) -> bool:
+    steps, cost = estimated_size(extents.ceiling(work.loop.length)), graph_cost(work.step)
+    rows = [*work.step.outputs, *work.step.inputs[work.num_fixed :]]
+    terms = sum(elements(var) for term in work.terms for var in term.factors)
+    pays = steps * cost >= _THREADED_COST and cost >= _COPY_COST * sum(map(elements, rows))
+    return pays and steps * terms <= _MOST_STORED_TERMS
+
+
+@never_reversed()
+def _in_lanes(step: Graph, consts: list[Value], rows: list[Value]) -> list[Value]:
+    results, have = run_batched(step, consts + rows, [False] * len(consts) + [True] * len(rows))
+    return add_batch(results, have, [True] * len(have), type_of(rows[0]).shape[0])
+
+
+def _on_threads(step: Graph, consts: list[Value], rows: list[Value]) -> list[Value]:
+    length = type_of(rows[0]).shape[0]
+    return scan(*consts, *rows, body=step, length=length, num_consts=len(consts), num_carry=0)
+
+
+def _may_reorder(body: Graph) -> bool:
+    """Checks may run out of order if each raises the same error. No other effect may."""
+    effects = [node for node in body.walk() if node.primitive.effect] if body.has_effect else []
+    only_checks = all(node.primitive is check_p for node in effects)
+    return only_checks and len({node.params["error"] for node in effects}) <= 1
+
+
+def _in_strips(loop: Loop, operands: Sequence[Value]) -> list[Value]:
+    """Apply a long scan with no rows as a loop over strips, and then over the steps that remain."""
+    _, consts, carry, _ = loop.operands(operands)
+    strip, strides = loop._replace(length=_STRIP), counters(loop)
+
+    def one_strip(*values: Value) -> list[Value]:
+        after = scan(*values, **strip._asdict())
+        for i, stride in strides.items():
+            after[i] = e.add(values[len(consts) + i], np.int64(stride * _STRIP))
+        return after
+
+    body = trace_closed(one_strip, loop.body.input_types)
+    carry = scan(*operands, **loop._replace(body=body, length=loop.length // _STRIP)._asdict())
+    return scan(*consts, *carry, **loop._replace(length=loop.length % _STRIP)._asdict())
+
+
+def _needs_strips(work: Independent) -> bool:
+    has_rows = work.moving or len(work.loop.body.inputs) > work.num_fixed
+    has_rows = has_rows or len(work.loop.body.outputs) > work.loop.num_carry
+    return not has_rows and sizes.known(_LONG, extents.ceiling(work.loop.length))
+
+
+def _row_of_numbers(node: Node) -> int | None:
+    """Find an `iota` among the xs of a scan that runs in order anyway, and so can count."""
+    _, _, carry, xs = layout_of(node).operands(node.operands)
+    return next((i for i, var in enumerate(xs) if carry and made_by(var, "iota")), None)
+
+
+def _with_counter(loop: Loop, row: int, operands: list[Value]) -> list[Value]:
+    """Apply a scan with a first carry in place of the `iota` that is among its xs."""
+    count, consts, carry, xs = loop.operands(operands)
+    steps = e.min_(count[0], size_value(loop.length)) if count else size_value(loop.length)
+    first = e.sub(steps, np.int64(1)) if loop.reverse else np.int64(0)
+
+    def step(*arguments: Value) -> list[Value]:
+        fixed, (number,), now, rows = cut(arguments, len(consts), 1, len(carry))
+        after = e.add(number, np.int64(-1 if loop.reverse else 1))
+        return [after, *call(loop.body, [*fixed, *now, *rows[:row], number, *rows[row:]])]
+
+    fixed, carried, rows = loop.groups(loop.body.input_types)
+    body = trace_closed(step, [*fixed, rows.pop(row), *carried, *rows])
+    last, ys = loop.run(body, count, consts, [first, *carry], xs[:row] + xs[row + 1 :])
+    return last[1:] + ys
+
+
+def _decided(node: Node, facts: Facts) -> Replacement | None:
+    """Drop a comparison, a clamp or a wrap of an index whose outcome the facts decide."""
+    if node.primitive.name not in ("lt", "le", "min", "max") or node.results[0] not in facts.sums:
+        return None
+    total = facts.sums[node.results[0]]
+    if node.primitive.name in ("lt", "le"):
+        return None if total.number is None else lambda _: [np.bool_(total.number)]
+    same = [i for i, var in enumerate(node.operands) if facts.sums[var] == total]
+    return (lambda operands: [operands[same[0]]]) if same else None
+
+
+class _Rewriter:
+    """Rewrites the scans of one program. `names` are extents that it does not speak of."""
+
+    def __init__(self, names: Iterator[str]) -> None:
+        self.names = names
+
+    def rewrite(self, graph: Graph, facts: Facts) -> Graph:
+        """Return an equivalent graph, or `graph` itself."""
+        changed = {node: self._replacement(node, facts) for node in graph.nodes}
+        if not any(changed.values()):
+            return graph
+
+        def step(node: Node, operands: list[Value]) -> list[Value]:
+            replacement = changed[node]
+            return replacement(operands) if replacement else replay(node, operands)
+
+        def function(*arguments: Value) -> list[Value]:
+            return interpret(graph, arguments, lambda *given: list(map(stage, step(*given))))
+
+        return simplify(trace_closed(function, graph.input_types))
+
+    def _replacement(self, node: Node, facts: Facts) -> Replacement | None:
+        if not node.primitive.layout:
+            return _decided(node, facts)
+        params = map_bodies(node.params, lambda body: self.rewrite(body, facts.inside(node, body)))
+        if node.primitive is scan_p and (found := self._side_by_side(Loop(**params), node, facts)):
+            return found
+        if node.primitive is scan_p and (row := _row_of_numbers(node)) is not None:
+            return functools.partial(_with_counter, Loop(**params), row)
+        if params == node.params:
+            return None
+        return functools.partial(node.primitive.apply, params=params)
+
+    def _side_by_side(self, loop: Loop, node: Node, facts: Facts) -> Replacement | None:
+        if not loop.num_carry or sizes.known(loop.length, 1) or not _may_reorder(loop.body):
+            return None
+        steps = stepping(loop, node.operands, facts)
+        try:
+            work = make_independent(loop, steps, with_reads=True)
+            if _suits_lanes(work) and _needs_strips(work):
+                return self._stripped(loop, node, facts)
+            if _suits_lanes(work):
+                return functools.partial(self._apply, work, _in_lanes)
+            work = make_independent(loop, steps, with_reads=False)
+        except Entangled:
+            return None
+        return functools.partial(self._apply, work, _on_threads) if _suits_threads(work) else None
+
+    def _stripped(self, loop: Loop, node: Node, facts: Facts) -> Replacement | None:
+        if loop.counted:
+            return None
+        types = [var.type for var in node.operands]
+        graph = simplify(trace_closed(lambda *operands: _in_strips(loop, operands), types))
+        inside = Facts(graph, [facts.sums.get(var) for var in node.operands], facts.lengths)
+        return functools.partial(call, self.rewrite(graph, inside))
+
+    def _apply(self, work: Independent, run: Runner, operands: list[Value]) -> list[Value]:
+        if not work.loop.counted:
+            return work.apply(operands, work.loop.length, run)
+        count, *rest = operands
+        name = next(self.names)
+        steps: Size = extents.bounded(name, work.loop.length)
+        body = trace_closed(lambda *xs: work.apply(xs, steps, run), map(type_of, rest))
+        return sized(count, *rest, extent=name, body=body)
+
+
+def run_steps_side_by_side(graph: Graph) -> Graph:
+    """Return an equivalent graph, or `graph` if it has no such loop. Simplify before."""
+    if not any(node.primitive is scan_p for node in graph.walk()):
+        return graph
+    return _Rewriter(unused_extents(graph)).rewrite(graph, Facts(graph))

@@ -1,0 +1,136 @@
+"""What is certain about the integers of a graph, through its loops and branches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tensmith.frontend import sizes
+from tensmith.frontend.control.scan import Loop, counters, scan_p
+from tensmith.frontend.control.sized import sized_p
+from tensmith.frontend.graph import Graph, Node, Var
+from tensmith.frontend.sizes import Atom, Dim, Size
+from tensmith.frontend.transforms import extents
+from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.frontend.transforms.sums import (
+    Sum,
+    Unknown,
+    arithmetic,
+    between,
+    derive,
+    is_integer,
+    of_dtype,
+)
+from tensmith.lowering.passes.rewrites import made_by, splat
+
+# Stands for the number of steps, where others have the position of an operand.
+STEPS = -1
+
+
+class Facts:
+    """The `sums` of a graph's integers, and the value of each extent that is defined around it."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Sum | None] = (),
+        lengths: Mapping[str, Sum] | None = None,
+    ) -> None:
+        self.lengths = lengths or {}
+        self.sums = {var: own for var, own in zip(graph.inputs, inputs, strict=False) if own}
+        self._sizes: dict[Size, Sum] = {}
+        self._fill_in(graph.inputs)
+        for node in graph.nodes:
+            if node.primitive.name == "size":
+                self.sums[node.results[0]] = self.of_size(node.params["size"])
+            elif node.results and is_integer(node.results[0]):
+                if (derived := derive(node, self.sums)) is not None:
+                    self.sums[node.results[0]] = derived
+            self._fill_in(node.results)
+
+    def _fill_in(self, variables: Sequence[Var]) -> None:
+        for var in variables:
+            if is_integer(var) and var not in self.sums:
+                self.sums[var] = of_dtype(var.type.dtype)
+
+    def _of_atom(self, atom: Atom) -> Sum | None:
+        if atom.operands:
+            name = {"floordiv": "floor_divide", "mod": "remainder"}.get(atom.name, atom.name)
+            return arithmetic(name, *map(self.of_size, atom.operands))
+        return arithmetic("max", self.lengths.get(atom.name, between([], [])), Sum(0))
+
+    def _of_product(self, atoms: Sequence[Atom]) -> Sum:
+        size: Size = Dim(((tuple(atoms), 1),)) if atoms else 1
+        if not sizes.has_extent(size):
+            return Sum(size)
+        if size not in self._sizes:
+            found = self._of_atom(atoms[0]) if len(atoms) == 1 else None
+            self._sizes[size] = found or between(*([end] for end in extents.limits(size)))
+        return self._sizes[size]
+
+    def of_size(self, size: Size) -> Sum:
+        """Return a size, with the integers that its extents stand for."""
+        terms = [self._of_product(atoms) * factor for atoms, factor in sizes.terms_of(size)]
+        return functools.reduce(Sum.__add__, terms)
+
+    def inside(self, node: Node, body: Graph) -> Facts:
+        """Return the facts of one of a node's bodies."""
+        if node.primitive is scan_p:
+            return stepping(Loop(**{**node.params, "body": body}), node.operands, self).facts
+        control, consts, _, _ = layout_of(node).operands(node.operands)
+        lengths = dict(self.lengths)
+        if node.primitive is sized_p:
+            lengths[node.params["extent"]] = self.sums[control[0]]
+        return Facts(body, [self.sums.get(var) for var in consts], lengths)
+
+
+class Stepping(NamedTuple):
+    """The facts of a scan's body, in which `step` runs from 0 in the order that the steps run.
+
+    `given` has the unknowns whose values are at hand before the loop: the position of each among
+    the operands, the count aside, or `STEPS`.
+    """
+
+    facts: Facts
+    step: Unknown
+    given: dict[Unknown, int]
+
+
+def _count_limits(count: Var, outer: Facts) -> list[Sum]:
+    """A step that runs tells that the count is positive, so `max(n, 0)` is `n` there."""
+    if node := made_by(count, "max"):
+        if len(varying := [var for var in node.operands if splat(var) != 0]) == 1:
+            return [outer.sums[varying[0]]]
+    return [outer.sums[count]]
+
+
+def stepping(loop: Loop, operands: Sequence[Var], outer: Facts) -> Stepping:
+    """Work out the facts of the body of a scan with these operands."""
+    count, consts, carry, xs = loop.operands(operands)
+    given: dict[Unknown, int] = {}
+
+    def at_hand(position: int, lows: Sequence[Sum], highs: Sequence[Sum]) -> Sum:
+        if len(lows) == 1 and not lows[0].terms:
+            return lows[0]
+        total = between(lows, highs)
+        given[total.terms[0][0]] = position
+        return total
+
+    def operand(position: int, var: Var) -> Sum | None:
+        known = outer.sums.get(var)
+        return None if known is None else at_hand(position, [known], [known])
+
+    limits = [*(_count_limits(count[0], outer) if count else []), outer.of_size(loop.length)]
+    is_exact = len(limits) == 1 or limits[0].at_most(limits[1])
+    steps = at_hand(STEPS, limits[:1] if is_exact else [], limits)
+    inputs = [operand(position, var) for position, var in enumerate(consts)]
+    strides = counters(loop)
+    starts = {i: operand(len(consts) + i, carry[i]) for i in strides}
+    step = between([0], [steps - Sum(1)])
+    for i in range(len(carry)):
+        start = starts.get(i)
+        inputs.append(None if start is None else start + step * strides[i])
+    row = steps - Sum(1) - step if loop.reverse else step
+    inputs += [row if made_by(var, "iota") else None for var in xs]
+    return Stepping(Facts(loop.body, inputs, outer.lengths), step.terms[0][0], given)

@@ -1,0 +1,99 @@
+"""Carries into which each step only folds a term, so that the terms can be folded in any order."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.frontend import sizes
+from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.contraction import dot
+from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.primitives.shape import broadcast, full
+from tensmith.frontend.tracing import Value, size_value, type_of
+from tensmith.lowering.passes.element_loops.facts import Facts
+from tensmith.lowering.passes.element_loops.flow import Entangled, follow_carry
+from tensmith.lowering.passes.rewrites import made_by, splat
+
+_REDUCTIONS = {"add": "sum", "sub": "sum", "max": "max", "min": "min"}
+_ON_BOOLEANS = {"or": "max", "and": "min", "max": "max", "min": "min"}
+
+
+def reduction_of(graph: Graph, source: int, target: int) -> str:
+    """Return the reduction by which an output comes from an input, or raise `Entangled`."""
+    table = _ON_BOOLEANS if graph.inputs[source].type.dtype.kind == "b" else _REDUCTIONS
+    found: set[str] = set()
+
+    def visit(node: Node, own: list[bool], _: Facts) -> bool:
+        name = node.primitive.name
+        if name in table and (own == [True, False] or own == [False, True] and name != "sub"):
+            found.add(table[name])
+        elif name != "reshape" and (name, own) != ("select", [False, True, True]):
+            raise Entangled
+        return True
+
+    follow_carry(graph, source, target, Facts(graph), visit)
+    if len(found) != 1:
+        raise Entangled
+    return found.pop()
+
+
+def neutral(op: str, type: Type) -> Value:
+    """Return the total that leaves any term as it is. A step run on it gives its term."""
+    kind = type.dtype.kind
+    value: Any = -0.0 if kind in "fc" else 0
+    if op != "sum":
+        limits = np.iinfo(type.dtype) if kind in "iu" else None
+        ends = (limits.min, limits.max) if limits else (0, 1) if kind == "b" else (-np.inf, np.inf)
+        value = ends[op == "min"]
+    return full(type.shape, value, type.dtype)
+
+
+class Term(NamedTuple):
+    """What a step folds into a total: one value, or the product of two `factors`.
+
+    A factor is the same along all but its `axes` of the total. A sum of products is a `dot`, which
+    becomes a matrix product once the loops around it are done side by side as well.
+    """
+
+    op: str
+    factors: list[Var]
+    axes: list[tuple[int, ...]]
+    is_negated: bool = False
+
+    def fold(self, total: Value, stacked: list[Value]) -> Value:
+        """Fold the terms of all steps into `total`, given the factors of all steps."""
+        shape, steps = type_of(total).shape, type_of(stacked[0]).shape[0]
+        if len(stacked) == 2:
+            labels = [(len(shape), *axes) for axes in self.axes]
+            terms = dot(stacked[0], stacked[1], labels[0], labels[1], range(len(shape)))
+        else:
+            terms = reduce(stacked[0], self.op, (0,))
+        if self.op == "sum":
+            return e.sub(total, terms) if self.is_negated else e.add(total, terms)
+        folded = e.max_(total, terms) if self.op == "max" else e.min_(total, terms)
+        if sizes.known(1, steps):
+            return folded
+        has_terms = broadcast(e.lt(np.int64(0), size_value(steps)), shape, ())
+        return e.select(has_terms, folded, total)
+
+
+def as_term(op: str, var: Var) -> Term:
+    """Describe the value that a step makes of a `neutral` total."""
+    whole = tuple(range(var.type.ndim))
+    difference = made_by(var, "sub") if op == "sum" else None
+    is_negated = difference is not None and splat(difference.operands[0]) == 0
+    if difference is not None and is_negated:
+        var = difference.operands[1]
+    product = made_by(var, "mul") if op == "sum" and var.type.dtype.kind in "fc" else None
+    if product is not None:
+        spread = [made_by(factor, "broadcast") for factor in product.operands]
+        axes = [node.params["axes"] if node else whole for node in spread]
+        if {*axes[0], *axes[1]} == set(whole):
+            pairs = zip(spread, product.operands, strict=True)
+            return Term(
+                op, [node.operands[0] if node else x for node, x in pairs], axes, is_negated
+            )
+    return Term(op, [var], [whole], is_negated)
