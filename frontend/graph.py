@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tensmith.frontend.tracing import Primitive
 
 MAX_RANK = 64
+_BACKWARD = " (backward)"
 DTYPE_NAMES: dict[np.dtype[Any], str] = {
     np.dtype(np.bool_): "bool",
     **{np.dtype(f"{k}{n}"): f"{k}{8 * n}" for k in "iu" for n in (1, 2, 4, 8)},
@@ -67,6 +68,14 @@ class Source(NamedTuple):
     @property
     def location(self) -> str:
         return f"{self.file}:{self.line}" if self.file else ""
+
+    @property
+    def is_backward(self) -> bool:
+        """Whether the node belongs to the backward pass of this operation."""
+        return self.operation.endswith(_BACKWARD)
+
+    def backward(self) -> Source:
+        return self if self.is_backward else self._replace(operation=self.operation + _BACKWARD)
 
 
 class Var:

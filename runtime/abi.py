@@ -25,8 +25,6 @@ GRANTED = -1
 # The C function that identifies the running thread, the only thread that polls, and the reading
 # of the CPU's clock at which it last did.
 THREAD_ID, POLLING_THREAD, LAST_POLL = -4, -5, -6
-# In a module that was made for profiling, the number of the step that is running.
-RUNNING_STEP = -7
 
 # A team is an array of words, in cache lines of its own. It starts with the C functions that wait
 # for a lock, release one, and give up the CPU, and with the flag that ends the helpers.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -36,19 +37,25 @@ from tensmith.lowering.schedule.ir import (
 
 
 def emit_schedule(
-    k: Builder, schedule: Schedule, inputs: Sequence[Pointer], outputs: Sequence[Pointer]
+    k: Builder,
+    schedule: Schedule,
+    inputs: Sequence[Pointer],
+    outputs: Sequence[Pointer],
+    timers: Mapping[Step, Pointer] = MappingProxyType({}),
 ) -> set[Step]:
     """Emit code that reads and writes dense arrays at these addresses.
 
+    A step that has one of the `timers` adds its ticks and its runs to the two words there.
     Return the steps that use threads, which only a kernel's own rule can tell for it.
     """
     threaded: set[Step] = set()
     with k.frame():
-        emitter = _Emitter(k, schedule, inputs, outputs, threaded)
+        emitter = _Emitter(k, schedule, inputs, outputs, threaded, timers)
         for section in schedule.sections:
             with k.outlined() if len(schedule.sections) > 1 else contextlib.nullcontext():
                 for step in section:
-                    emitter.step(step)
+                    with _timed(k, timers.get(step)):
+                        emitter.step(step)
     return threaded
 
 
@@ -62,8 +69,9 @@ class _Emitter:
         inputs: Sequence[Pointer],
         outputs: Sequence[Pointer],
         threaded: set[Step],
+        timers: Mapping[Step, Pointer],
     ) -> None:
-        self.k, self.schedule, self.threaded = k, schedule, threaded
+        self.k, self.schedule, self.threaded, self.timers = k, schedule, threaded, timers
         frame = [k.scratch(BYTE, schedule.frame_bytes).pointer] if schedule.frame_bytes else []
         slots = [k.scratch(BYTE, size).pointer for size in schedule.slot_bytes]
         self.blocks: dict[Memory, Sequence[Pointer]] = {
@@ -165,7 +173,7 @@ class _Emitter:
         rule.write(self.k, operands, results, **step.node.params)
 
     def _body(self, body: Schedule, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> None:
-        self.threaded |= emit_schedule(self.k, body, inputs, outputs)
+        self.threaded |= emit_schedule(self.k, body, inputs, outputs, self.timers)
 
     def _branch(self, step: Branch) -> None:
         operands = self._pointers(step.operands)
@@ -288,6 +296,17 @@ def _watched_loop(k: Builder, start: Index, stop: Index, period: int | None) -> 
             yield i
         k.leave(is_last)
         host.look_up(k)
+
+
+@contextlib.contextmanager
+def _timed(k: Builder, timer: Pointer | None) -> Iterator[None]:
+    if timer is None:
+        yield
+        return
+    start = host.clock(k)
+    yield
+    timer.atomic_update("add", host.clock(k) - start)
+    (timer + 1).atomic_update("add", 1)
 
 
 def _has_effect(step: Step) -> bool:

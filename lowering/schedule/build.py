@@ -61,15 +61,16 @@ def build_schedule(
     graph: Graph,
     target: Target,
     *,
-    carries: Mapping[int, int] | None = None,
+    overwritten: Mapping[int, int] | None = None,
     without: frozenset[str] = frozenset(),
 ) -> Schedule:
     """Decide how a graph that has been through the passes runs.
 
-    `carries` maps an output to the input that it replaces, which the code may then overwrite.
+    `overwritten` maps an input to the output that is to be left in its memory.
     """
     setting = Setting(target, threaded="threads" not in without, in_loop=False)
-    return _Scheduler(graph, carries or {}, without).build(setting, Stack())
+    carries = {output: input for input, output in (overwritten or {}).items()}
+    return _Scheduler(graph, carries, without, writes_back=True).build(setting, Stack())
 
 
 class _Scheduler:
@@ -78,11 +79,20 @@ class _Scheduler:
     setting: Setting
     stack: Stack
 
-    def __init__(self, graph: Graph, carries: Mapping[int, int], without: frozenset[str]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        carries: Mapping[int, int],
+        without: frozenset[str],
+        *,
+        writes_back: bool = False,
+    ) -> None:
         self.graph, self.without = graph, without
         self.fusion = Fusion(graph, fuses="fusion" not in without)
         units = self.fusion.units if "merging" in without else merge_groups(self.fusion)
-        self.storage = Storage(self.fusion, units, carries, reuses="storage" not in without)
+        self.storage = Storage(
+            self.fusion, units, carries, reuses="storage" not in without, writes_back=writes_back
+        )
         self.homes: dict[Var, Home] = {}
         self.views: dict[Var, Address] = {}
 

@@ -71,12 +71,19 @@ class Storage:
     """The units of a graph in sections, and the lifetime of each array that they store.
 
     `carries` maps an output to the input that it replaces. The graph may overwrite such an input,
-    and if it leaves the output there, that output is `in_place`. Unless it `reuses` memory, each
-    array has some of its own.
+    and if it leaves the output there, that output is `in_place`. With `writes_back`, one that it
+    does not leave there is copied there at the end. Unless it `reuses` memory, each array has some
+    of its own.
     """
 
     def __init__(
-        self, fusion: Fusion, units: Sequence[Unit], carries: Mapping[int, int], *, reuses: bool
+        self,
+        fusion: Fusion,
+        units: Sequence[Unit],
+        carries: Mapping[int, int],
+        *,
+        reuses: bool,
+        writes_back: bool,
     ) -> None:
         self._fusion, self._carries, self._reuses = fusion, carries, reuses
         # What runs, each with its time: its place in `units`.
@@ -88,7 +95,7 @@ class Storage:
         self.frame_bytes = 0
         self.slot_bytes: list[Size] = []
         self._find_lifetimes(units)
-        self._place_outputs(time=len(units))
+        self._place_outputs(len(units), carries if writes_back else {})
         self._lay_out(self._cut_sections())
 
     def _whole(self, var: Var) -> Var | None:
@@ -132,10 +139,10 @@ class Storage:
         is_writable = home is None or home.at in self._carries.values()
         return TakeOver(source, root.target) if is_writable else None
 
-    def _place_outputs(self, time: int) -> None:
+    def _place_outputs(self, time: int, written_back: Mapping[int, int]) -> None:
         """Have each output computed in its destination, or else copy it there at the end."""
         for number, var in enumerate(self._fusion.graph.outputs):
-            destination = Home(var.type, Memory.OUTPUT, number)
+            destination = None if number in written_back else Home(var.type, Memory.OUTPUT, number)
             stored = self._whole(var)
             home = self.lifetimes[stored].home if stored else None
             if stored and home is None:
@@ -143,12 +150,24 @@ class Storage:
             elif home and home.memory is Memory.INPUT and home.at == self._carries.get(number):
                 self.in_place[number] = home.at
             else:
-                stored = Var(var.type)
-                self.lifetimes[stored] = Lifetime(var.type, time, time, destination)
-                if var.type.size != 0:
-                    self._timed.append((time, Group(time, var.type.shape, [Root(stored, var)])))
+                stored = self._copy(var, time, destination)
             assert stored is not None
             self.results.append(stored)
+        # Any output may be the old value of an input, so the inputs are written after all of those.
+        for number, input in written_back.items():
+            if number not in self.in_place:
+                final, old = self.results[number], self._fusion.graph.inputs[input]
+                self.lifetimes[final].last = time + 1
+                self.results[number] = self._copy(final, time + 1, self.lifetimes[old].home)
+                self.in_place[number] = input
+
+    def _copy(self, var: Var, time: int, home: Home | None) -> Var:
+        """Add a step that copies an array, and return the copy."""
+        copy = Var(var.type)
+        self.lifetimes[copy] = Lifetime(var.type, time, time, home)
+        if var.type.size != 0:
+            self._timed.append((time, Group(time, var.type.shape, [Root(copy, var)])))
+        return copy
 
     def _cut_sections(self) -> list[int]:
         """Fill `sections`, and return the time at which each after the first starts."""
