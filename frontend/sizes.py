@@ -12,6 +12,7 @@ import contextvars
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -21,6 +22,8 @@ from tensmith.errors import ShapeError, TraceError
 from tensmith.providers import provider
 
 T = TypeVar("T")
+# These hash sizes only to tell equal ones, or to cache by them.
+_OWN_CALLERS = ("tensmith", "opt_einsum", "cotengra", "autoray", "einops", "numpy", "scipy")
 # What the name of an extent starts with; see `transforms/extents.py`.
 EXTENT = "?"
 
@@ -247,7 +250,17 @@ class StrictDim(Dim):
     """A size as users see it: `==` raises rather than guess."""
 
     __slots__ = ()
-    __hash__ = Dim.__hash__
+
+    def __hash__(self) -> int:
+        # No number has this hash, so a lookup among numbers would miss without ever asking `==`.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(_OWN_CALLERS):
+            from tensmith.frontend.source import warn
+
+            warn(
+                f"the symbolic size {self} is used as a key, and matches no number, whatever its "
+                "value turns out to be; give that axis a number, or use ts.where"
+            )
+        return self._hash
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):

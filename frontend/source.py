@@ -34,6 +34,8 @@ class _Current(threading.local):
 
 
 current = _Current()
+# For each file, the record by which `warnings` shows a line's warning only once.
+_shown: dict[str, dict[Any, Any]] = {}
 
 
 def caller(operation: str = "") -> Source:
@@ -49,7 +51,8 @@ def caller(operation: str = "") -> Source:
 def warn(message: str, where: Source | None = None) -> None:
     """Warn at a line of the user's, by default the one that is running."""
     where = where or caller()
-    warnings.warn_explicit(f"{message} (at {where.location})", UserWarning, where.file, where.line)
+    text, shown = f"{message} (at {where.location})", _shown.setdefault(where.file, {})
+    warnings.warn_explicit(text, UserWarning, where.file, where.line, registry=shown)
 
 
 def operation(name: str, stage: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:

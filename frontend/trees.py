@@ -14,7 +14,10 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from tensmith.errors import ArgumentError
+from tensmith.frontend import source
 
 _NAMESPACE = "tensmith"
 _registered: set[type] = set()
@@ -28,8 +31,37 @@ def _optree() -> ModuleType:
     return optree
 
 
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def exact_key(value: Any) -> Any:
+    """Return a key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    kind = type(value)
+    if kind in (int, bool, str):
+        return kind, value
+    if isinstance(value, tuple):
+        return kind, *map(exact_key, value)
+    if isinstance(value, frozenset):
+        return kind, frozenset(map(exact_key, value))
+    if isinstance(value, (float, complex, np.inexact, slice, range)):
+        return kind, repr(value)
+    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(kind)]
+        return kind, value, *(exact_key(x) if _is_hashable(x) else type(x) for x in parts)
+    return kind, value
+
+
 class TreeDef:
-    """The structure of a tree. `==` also compares the order of dicts, which a function can see."""
+    """The structure of a tree.
+
+    `==` also compares what a function can see besides: the order of each dict's keys, and the exact
+    types of those keys and of static fields.
+    """
 
     __slots__ = ("key_orders", "spec")
 
@@ -70,9 +102,34 @@ class _Leaf:
         return "*"
 
 
+@functools.lru_cache(1024)
+def _static_fields(cls: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls) if field.metadata.get("static"))
+
+
+@functools.lru_cache(1024)
+def _class_attributes(cls: type) -> tuple[str, ...]:
+    """Name what a dataclass has besides its fields, and that an instance may override."""
+    fields = {field.name for field in dataclasses.fields(cls)}
+    return tuple(
+        name
+        for base in cls.__mro__
+        for name, value in vars(base).items()
+        if name not in fields
+        and not name.startswith("__")
+        and not isinstance(value, functools.cached_property)
+    )
+
+
+def hidden_attributes(node: Any) -> list[str]:
+    """Name what a dataclass's instance overrides of its class. Rebuilding it loses those."""
+    cls = type(node)
+    own = getattr(node, "__dict__", {})
+    return [x for x in _class_attributes(cls) if x in own and own[x] is not getattr(cls, x, None)]
+
+
 def _register(cls: type) -> None:
-    fields = dataclasses.fields(cls)
-    static = tuple(field.name for field in fields if field.metadata.get("static"))
+    fields, static = dataclasses.fields(cls), _static_fields(cls)
     names = tuple(field.name for field in fields if field.name not in static)
 
     def take_apart(node: Any) -> tuple[Any, ...]:
@@ -113,9 +170,17 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
             return True
         cls = type(node)
         if cls is dict:
-            key_orders.append(tuple(node))
-        elif hasattr(cls, "__dataclass_fields__") and cls not in _registered:
-            _register(cls)
+            key_orders.append(exact_key(tuple(node)))
+        elif hasattr(cls, "__dataclass_fields__"):
+            if cls not in _registered:
+                _register(cls)
+            if static := _static_fields(cls):
+                key_orders.append(exact_key(tuple(getattr(node, name) for name in static)))
+            for name in hidden_attributes(node):
+                source.warn(
+                    f"{name!r} is no field of {cls.__name__}, so the class's value of it is used "
+                    "and not this instance's; declare it as a field, with an annotation"
+                )
         return False
 
     try:

@@ -25,6 +25,7 @@ from tensmith.frontend.api.functions import (
     is_uncompiled,
     joint_captures,
 )
+from tensmith.frontend.api.python_state import call_repeated
 from tensmith.frontend.control import scan as strict_scan
 from tensmith.frontend.control import while_loop as strict_while
 from tensmith.frontend.control.scan import COUNTER
@@ -33,7 +34,7 @@ from tensmith.frontend.ops.counting import counted_loop, declare_counter
 from tensmith.frontend.ops.promotion import as_index, as_size, common_dtype, is_weak
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.sizes import Dim, Size
-from tensmith.frontend.source import call_user, operation
+from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Closure, Tracer, Value, concrete, size_value, trace, type_of
 from tensmith.frontend.transforms.batching import row
 from tensmith.frontend.transforms.lists import cut
@@ -103,7 +104,7 @@ def scan(
     ys: list[Flat] = []
 
     def step(tree: Tree, *values: Value) -> tuple[Tree, list[Value]]:
-        result = call_user(f, tree, rows.arguments(values))
+        result = call_repeated("step", f, tree, rows.arguments(values))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise ShapeError("f must return a pair (carry, y); with no y, return (carry, None)")
         ys.append(Flat(result[1], "y"))
@@ -180,10 +181,10 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any 
     counters = [] if bound is None else [np.int64(0)]
 
     def holds(tree: Tree) -> Value:
-        return scalar(call_user(cond_fn, tree), "the result of cond_fn", "b")
+        return scalar(call_repeated("step", cond_fn, tree), "the result of cond_fn", "b")
 
     def step(tree: Tree, *counters: Value) -> tuple[Tree, list[Value]]:
-        return call_user(body_fn, tree), list(map(_next, counters))
+        return call_repeated("step", body_fn, tree), list(map(_next, counters))
 
     carry = Carry(init)
     if is_uncompiled([bound, *carry.values]):
@@ -236,7 +237,9 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
     def step(tree: Tree, counter: Value) -> tuple[Tree, list[Value]]:
         if isinstance(counter, Tracer):
             declare_counter(counter, *ends)
-        return call_user(body_fn, as_argument(e.convert(counter, dtype), weak), tree), []
+        return call_repeated(
+            "step", body_fn, as_argument(e.convert(counter, dtype), weak), tree
+        ), []
 
     carry = Carry(init)
     if is_uncompiled([first, last, *carry.values]):

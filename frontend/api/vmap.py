@@ -13,13 +13,14 @@ import numpy as np
 from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes, trees
 from tensmith.frontend.api.functions import Flat, Function, Tree, is_data, like
+from tensmith.frontend.api.python_state import call_repeated
 from tensmith.frontend.api.untraced_arrays import as_tables
 from tensmith.frontend.control.checkpoint_map import map_
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.ops.promotion import as_size, as_value
 from tensmith.frontend.primitives.shape import moveaxis, reshape
 from tensmith.frontend.sizes import Size
-from tensmith.frontend.source import call_user, operation
+from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Value, stage, trace, type_of
 from tensmith.frontend.transforms.batching import add_batch, row, run_batched
 from tensmith.frontend.transforms.costs import node_cost
@@ -116,7 +117,7 @@ def _vmap(
         mapped = present(axes)
         whole = as_tables(others(leaves, mapped))
         args, kwargs = trees.unflatten(treedef, merge(mapped, lanes, whole))
-        found.append(Flat(call_user(f, *args, **kwargs), "result"))
+        found.append(Flat(call_repeated("item", f, *args, **kwargs), "result"))
         return found[0].values
 
     graph, captured = trace(function, [row(type_of(x)) for x in values])

@@ -82,6 +82,18 @@ def _operator(symbol: str, function: Method, *, reflected: bool = False) -> Meth
     return method
 
 
+def _equality(symbol: str, function: Method) -> Method:
+    """Make `==` or `!=`. As in NumPy, each element of an array differs from None and from text."""
+    compare = _operator(symbol, function)
+
+    def method(self: Array, other: Any) -> Any:
+        if self.ndim and (other is None or isinstance(other, str)):
+            return creation.full(self.shape, symbol == "!=")
+        return compare(self, other)
+
+    return method
+
+
 def _operators(symbol: str, function: Method) -> tuple[Method, Method, Method]:
     """Return the plain, the reflected and the in-place form of an operator."""
     plain = _operator(symbol, function)
@@ -223,8 +235,8 @@ class Array(Writable):
     __rshift__, __rrshift__, __irshift__ = _operators(">>", e.bitwise_right_shift)
     __divmod__ = _operator("divmod", e.divmod)
     __rdivmod__ = _operator("divmod", e.divmod, reflected=True)
-    __eq__ = _operator("==", e.equal)
-    __ne__ = _operator("!=", e.not_equal)
+    __eq__ = _equality("==", e.equal)
+    __ne__ = _equality("!=", e.not_equal)
     __lt__ = _operator("<", e.less)
     __le__ = _operator("<=", e.less_equal)
     __gt__ = _operator(">", e.greater)

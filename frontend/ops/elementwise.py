@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import ArgumentError
+from tensmith.frontend import source
 from tensmith.frontend.aliasing import fresh
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
@@ -27,10 +28,13 @@ from tensmith.frontend.ops.promotion import (
     promote,
 )
 from tensmith.frontend.ops.public import array_function, renamed
+from tensmith.frontend.ops.python_integers import check_whole, is_python_integer
+from tensmith.frontend.ops.ranges import sum_of
 from tensmith.frontend.ops.squares import whole_power
+from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives.shape import full_like
-from tensmith.frontend.tracing import Value
+from tensmith.frontend.tracing import Tracer, Value
 
 __all__ = [
     "abs", "absolute", "add", "around", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
@@ -72,6 +76,9 @@ def operands(*xs: ArrayLike, kinds: str = "biufc", widen: Callable[[DType], DTyp
     values = [x if is_number(x) else as_value(x) for x in xs]
     dtype = common_dtype(*values)
     check_kind(dtype, kinds)
+    if widen(dtype) == np.int64 and not all(map(is_weak, values)):
+        for x in filter(is_python_integer, values):
+            check_whole(x)
     return broadcast_values(*[as_value(x, widen(dtype)) for x in values])
 
 
@@ -157,11 +164,28 @@ def _whole_exponent(exponent: Any, dtype: DType) -> int | None:
     return int(number) if int(number) in allowed else None
 
 
+def _refuse_negative_power(base: ArrayLike, exponent: ArrayLike) -> None:
+    """Python's own `**` gives a float, which `python_integers` settles where that is used."""
+    message = "an integer has no negative integer power; make the base a float"
+    if not isinstance(exponent, Tracer):
+        if np.any(exponent < 0):
+            raise ArgumentError(message)
+        return
+    running = source.current.source
+    is_operator = running is not None and running.operation.startswith("operator")
+    is_pythons = is_operator and is_weak(base) and is_weak(exponent)
+    may_be_negative = dtype_of(exponent).kind == "i" and (
+        bool(exponent.type.shape) or not sum_of(exponent).at_least(0)
+    )
+    if may_be_negative and not is_pythons:
+        refuse_where(lambda k: k < 0, ArgumentError, message, exponent)
+
+
 def _power(x1: ArrayLike, x2: ArrayLike) -> Value:
     x1, x2 = (x if is_number(x) else as_value(x) for x in (x1, x2))
     dtype = _counting(common_dtype(x1, x2))
-    if dtype.kind == "i" and isinstance(x2, (int, np.ndarray)) and np.any(x2 < 0):
-        raise ArgumentError("an integer has no negative integer power; make the base a float")
+    if dtype.kind == "i":
+        _refuse_negative_power(x1, x2)
     if (exponent := _whole_exponent(x2, dtype)) is not None:
         return whole_power(as_value(x1, dtype), exponent)
     if dtype.kind == "f" and is_number(x2) and x2 == 0.5:

@@ -27,6 +27,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.searching import searchsorted
 from tensmith.frontend.ops.subscripts import read
+from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives.indexing import clamp, scatter
 from tensmith.frontend.primitives.shape import full
 from tensmith.frontend.tracing import Value
@@ -52,6 +53,9 @@ def _edges(value: Value, bins: Any, span: Any) -> Value:
         margin = e.multiply(cast(e.equal(low, high), dtype_of(low)), 0.5)
         edges = linspace(e.subtract(low, margin), e.add(high, margin), as_int(bins, "bins") + 1)
     sizes.require(2, shape_of(edges)[0], lambda: "a histogram needs at least one bin")
+    if as_value(bins).ndim or span is not None:
+        message = "the edges of the bins, or the ends of their range, must rise"
+        refuse_where(lambda edges: edges[1:] < edges[:-1], ArgumentError, message, edges)
     return edges
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import IndexingError, ShapeError
-from tensmith.frontend import sizes
+from tensmith.frontend import sizes, source
 from tensmith.frontend.aliasing import fresh
+from tensmith.frontend.graph import ancestors
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.creation import along, eye, meshgrid
@@ -46,7 +47,7 @@ from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.sizes import Shape
 from tensmith.frontend.source import call_user
-from tensmith.frontend.tracing import Value
+from tensmith.frontend.tracing import Tracer, Value
 
 __all__ = [
     "at", "choose", "diag", "diagflat", "diagonal", "dynamic_slice", "dynamic_update_slice", "ix_",
@@ -323,13 +324,27 @@ def ix_(*vectors: ArrayLike) -> tuple[Value, ...]:
     return meshgrid(*map(as_indices, vectors), indexing="ij", sparse=True)
 
 
+def _mixes_elements(result: Value, x: Tracer) -> bool:
+    """Tell whether an element of `result` may depend on other elements of `x` than its own."""
+    dependent = {x.read()}
+    for node in (
+        ancestors([result.read()], dependent.__contains__) if isinstance(result, Tracer) else ()
+    ):
+        if not dependent.isdisjoint(node.operands):
+            if not node.primitive.elementwise:
+                return True
+            dependent.update(node.results)
+    return False
+
+
 @array_function("piecewise")
 def piecewise(
     x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any
 ) -> Value:
     """Apply the function, or take the constant, whose condition is the last to hold.
 
-    One more than there are conditions serves the rest. Each function sees all of `x`.
+    One more than there are conditions serves the rest. Each function sees all of `x`, where
+    NumPy shows it only its own elements, so it must work element by element.
 
     >>> ts.piecewise([-2.0, 3.0], [[True, False]], [0, lambda x: x * x])
     array([0., 9.])
@@ -342,6 +357,11 @@ def piecewise(
         as_value(call_user(f, fresh(value), *args, **kwargs) if callable(f) else f, dtype_of(value))
         for f in (*funclist, 0)
     ]
+    if isinstance(value, Tracer) and any(_mixes_elements(piece, value) for piece in pieces):
+        source.warn(
+            "a function of piecewise mixes elements, and is given all of x, where NumPy gives it "
+            "only those of its condition; use ts.where, and reductions with where="
+        )
     count = len(conditions)
     return stretch(select(conditions[::-1], pieces[:count][::-1], pieces[count]), shape_of(value))
 

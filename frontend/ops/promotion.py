@@ -14,6 +14,8 @@ import numpy as np
 from tensmith.errors import ArgumentError, DTypeError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import DTYPE_NAMES, Type
+from tensmith.frontend.ops import python_integers
+from tensmith.frontend.ops.foreign_arrays import warn_if_meaning_changes
 from tensmith.frontend.ops.lengths import as_length
 from tensmith.frontend.ops.ranges import sum_of
 from tensmith.frontend.primitives import elementwise as strict
@@ -71,21 +73,13 @@ def _stack_nested(items: Sequence[Any], dtype: DType | None) -> Value:
     return shapes.concatenate([shapes.reshape(cast(x, common), (1, *shape)) for x in parts], 0)
 
 
-def _powers_in_floats(x: Tracer, depth: int = 6) -> Value:
-    """Return a Python integer on its way to a float, with `2**-k` and `2**64` as Python has them.
-
-    Which type Python gives a power depends on its value, so that is settled only where it is used.
-    """
-    node = x.read().node
-    if node is None and x.scope is not None:
-        outer = dict(zip(x.scope.captures.values(), x.scope.captured, strict=True)).get(x.variable)
-        return _powers_in_floats(outer, depth) if isinstance(outer, Tracer) else x
-    if node is None or not depth or node.primitive.name not in ("pow", "mul", "add", "sub", "neg"):
-        return x
-    operands = [_powers_in_floats(make_tracer(var, x.scope), depth - 1) for var in node.operands]
-    if node.primitive.name != "pow" and all(dtype_of(y).kind == "i" for y in operands):
-        return x
-    return node.primitive.bind(*(cast(y, np.float64) for y in operands))
+def _as_meeting(x: Tracer, dtype: DType) -> Value:
+    """Return a traced Python integer as it is where it meets values of `dtype`."""
+    if dtype.kind in "fc":
+        return python_integers.with_powers_in_floats(x)
+    if dtype.kind in "iu" and dtype != np.int64:
+        python_integers.check_fits(x, dtype)
+    return x
 
 
 def as_value(x: ArrayLike, dtype: Any = None) -> Value:
@@ -94,11 +88,10 @@ def as_value(x: ArrayLike, dtype: Any = None) -> Value:
     A NumPy array comes back as a view, by which `fresh` knows that it is not ours to hand out.
     """
     dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(x, Tracer):
-        inexact = dtype is not None and dtype.kind in "fc"
-        value = _powers_in_floats(x) if inexact and x.weak and dtype_of(x).kind == "i" else x
-    elif isinstance(x, Dim):
-        value = size_value(x)
+    if isinstance(x, (Tracer, Dim)):
+        value = size_value(x) if isinstance(x, Dim) else x
+        if dtype is not None and python_integers.is_python_integer(value):
+            value = _as_meeting(value, dtype)
     elif is_symbolic(x):
         value = _stack_nested(x, dtype)
     else:
@@ -121,6 +114,7 @@ def _holds_numbers(array: Value) -> bool:
 def _as_numpy(x: Any, dtype: DType | None) -> Value:
     if isinstance(x, np.ndarray) and hasattr(x, "_mask"):
         raise DTypeError("a masked array would lose its mask; pass x.filled(value) and x.mask")
+    warn_if_meaning_changes(x)
     if x is None or isinstance(x, (str, bytes, dict, set)):
         raise DTypeError(f"expected an array or a number, and got {type(x).__name__}")
     try:

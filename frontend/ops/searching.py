@@ -6,6 +6,7 @@ What has a shape that depends on values works only where the values are known.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.subscripts import as_indices
+from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import sorting
 from tensmith.frontend.primitives.indexing import scatter
 from tensmith.frontend.primitives.shape import (
@@ -161,10 +163,13 @@ def _check_kth(x: ArrayLike, kth: Any, axis: int | None) -> None:
     """A full sort serves every `kth`, so all that is left is to refuse one that does not exist."""
     value, axis = with_axis(x, axis)
     size = shape_of(value)[axis]
-    known = None if isinstance(kth, sizes.Dim) else concrete(as_indices(kth))
-    for k in [] if known is None else known.ravel().tolist():
-        if sizes.known(size, k) or sizes.known(k + size, -1):
-            raise IndexingError(f"kth is {k}, and the axis has only {size} elements")
+    refuse_where(
+        lambda k, size: (k >= size) | (k < -size),
+        IndexingError,
+        f"kth is {{}}, and the axis has only {size} elements",
+        cast(as_indices(kth), np.int64),
+        as_value(size),
+    )
 
 
 @array_function("partition")
@@ -238,6 +243,9 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Value:
     edges, side = as_value(bins), "left" if right else "right"
     check_rank(edges, 1, 1)
     falling = reductions.any(e.less(part(edges, 0, 1, None), part(edges, 0, None, -1)))
+    rising = reductions.any(e.greater(part(edges, 0, 1, None), part(edges, 0, None, -1)))
+    message = "the edges of the bins must rise throughout, or fall throughout"
+    refuse_where(operator.and_, ArgumentError, message, rising, falling)
     found = searchsorted(e.where(falling, flip(edges), edges), x, side)
     return e.where(falling, e.subtract(shape_of(edges)[0], found), found)
 
@@ -280,7 +288,7 @@ def known_values(x: ArrayLike, alternative: str) -> Any:
 def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: Any = 0) -> Value:
     """Count each value from 0 up, or add up its `weights`.
 
-    A trace takes `minlength` as the length, and drops values outside it.
+    A trace takes `minlength` as the length, and a value outside it raises from the call.
 
     >>> ts.bincount([0, 2, 2], minlength=4)
     array([1, 0, 2, 0])
@@ -293,6 +301,13 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: Any = 0) -> Val
         if known.min(initial=0) < 0:
             raise ArgumentError(f"cannot count the negative value {known.min()}")
         length = sizes.maximum(length, int(known.max(initial=-1)) + 1)
+    else:
+        message = (
+            f"cannot count the value {{}}, since a trace takes minlength={length} as the length"
+        )
+        refuse_where(
+            lambda i, n: (i < 0) | (i >= n), ArgumentError, message, index, as_value(length)
+        )
     amounts = full_like(index, 1) if weights is None else promote(weights, np.float64(0))[0]
     return scatter(full((length,), 0, dtype_of(amounts)), amounts, index, mode="add")
 

@@ -42,6 +42,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.searching import sort
 from tensmith.frontend.ops.subscripts import read
+from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.indexing import gather
 from tensmith.frontend.tracing import Value
@@ -129,8 +130,8 @@ def _at_fractions(ranked: Value, count: ArrayLike, q: ArrayLike, method: str) ->
     """Return the quantiles of the first `count` elements of each column of `ranked`."""
     check_option("method", method, ("linear", "midpoint", *_PICKS))
     fraction = as_value(q, np.float64)
-    if isinstance(fraction, np.ndarray) and not np.all((fraction >= 0) & (fraction <= 1)):
-        raise ArgumentError("q must lie from 0 to 1 for a quantile, or to 100 for a percentile")
+    message = "q must lie from 0 to 1 for a quantile, or to 100 for a percentile"
+    refuse_where(lambda q: ~((q >= 0) & (q <= 1)), ArgumentError, message, fraction)
     last = e.subtract(count, 1)
     place = e.multiply(expand_dims(fraction, range(1 - ranked.ndim, 0)), last)
     if method in _PICKS:
@@ -203,7 +204,11 @@ def cov(
     data = cast(data, common_dtype(data, np.float64(0)))
     weights = strict.full(shape_of(data)[1:], 1, np.float64)
     for factor in (fweights, aweights):
-        weights = weights if factor is None else e.multiply(weights, factor)
+        if factor is not None:
+            refuse_where(
+                lambda w: w < 0, ArgumentError, "the weight {} is negative", as_value(factor)
+            )
+            weights = e.multiply(weights, factor)
     total, lost = r.sum(weights), int(not bias) if ddof is None else ddof
     if aweights is not None:
         lost = e.divide(e.multiply(lost, r.sum(e.multiply(weights, aweights))), total)
@@ -359,12 +364,15 @@ def nanmin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
 
 
 def _extreme_position(extreme: Any, x: ArrayLike, axis: int | None, keepdims: bool) -> Value:
-    return r.argmax(e.equal(x, extreme(x, axis, keepdims=True)), axis, keepdims=keepdims)
+    best = extreme(x, axis, keepdims=True)
+    if dtype_of(best).kind == "f":
+        refuse_where(lambda best: best != best, ArgumentError, "all values are NaN", best)
+    return r.argmax(e.equal(x, best), axis, keepdims=keepdims)
 
 
 @array_function("nanargmax")
 def nanargmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    """Return the index of the first largest element that is not NaN, or 0 if all are NaN.
+    """Return the index of the first largest element that is not NaN.
 
     >>> ts.nanargmax([1, np.nan, 2])
     array(2)
@@ -374,7 +382,7 @@ def nanargmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) 
 
 @array_function("nanargmin")
 def nanargmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    """Return the index of the first smallest element that is not NaN, or 0 if all are NaN.
+    """Return the index of the first smallest element that is not NaN.
 
     >>> ts.nanargmin([np.nan, 1, 2])
     array(1)

@@ -40,6 +40,7 @@ from tensmith.frontend.ops.slices import (
     resolve_traced_slice,
     wrap_index,
 )
+from tensmith.frontend.ops.value_checks import cheaply_known
 from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.effects import fail_if
@@ -53,8 +54,6 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "min": e.minimum,
     "max": e.maximum,
 }
-# A longer history is not searched for constants, or tracing would take quadratic time.
-_SEARCHED_NODES = 32
 _raising = contextvars.ContextVar("raising", default=False)
 
 
@@ -69,18 +68,6 @@ def raising() -> Iterator[None]:
         yield
     finally:
         _raising.reset(token)
-
-
-def _cheaply_known(value: Value) -> Any:
-    if not isinstance(value, Tracer):
-        return value
-    stack = [value.read()]
-    for _ in range(_SEARCHED_NODES):
-        if not stack:
-            return concrete(value)
-        node = stack.pop().node
-        stack += node.operands if node else ()
-    return None
 
 
 def _out_of_range(index: Any, axis: int, size: Size) -> IndexingError:
@@ -99,7 +86,7 @@ def as_indices(x: ArrayLike) -> Value:
 
 def check_from_start(index: Value, size: Size, what: str) -> None:
     """Refuse known indices outside `range(size)`, for functions that do not count from the end."""
-    known = _cheaply_known(index)
+    known = cheaply_known(index)
     if known is not None and known.size:
         for end in (int(known.min()), int(known.max())):
             if end < 0 or sizes.known(size, end):
@@ -122,7 +109,7 @@ def _raise_unless_in_range(index: Value, size: Size, axis: int) -> None:
 
 def wrapped_indices(index: Value, size: Size, axis: int, *, checked: bool = True) -> Value:
     """Return integers as int64 positions in an axis, counted from its start."""
-    known = _cheaply_known(index) if checked else None
+    known = cheaply_known(index) if checked else None
     if known is not None and known.size and isinstance(size, int):
         for end in (int(known.min()), int(known.max())):
             if not -size <= end < size:

@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import ArgumentError, DTypeError, InputError, ShapeError, TraceError
-from tensmith.frontend import sizes
+from tensmith.frontend import sizes, trees
 from tensmith.frontend.graph import Type
+from tensmith.frontend.ops.foreign_arrays import warn_if_meaning_changes
 from tensmith.frontend.ops.promotion import as_dtype
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer
@@ -77,23 +78,15 @@ class Spec:
         return f"Spec({self.type})"
 
 
-def _exact(value: Any) -> Any:
-    """Return a key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
-    if type(value) in (int, bool, str):
-        return type(value), value
+def _static_key(value: Any) -> Any:
     if isinstance(value, tuple):
-        return type(value), *map(_exact, value)
-    if isinstance(value, (float, complex, np.inexact, slice)):
-        return type(value), repr(value)
+        return type(value), *map(_static_key, value)
     if isinstance(value, (Tracer, Dim)):
         raise TraceError(
             "a static argument must be known while tracing, and got a traced value; make it a "
             "static argument of the outer function too"
         )
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = [field.name for field in dataclasses.fields(value) if field.compare]
-        return type(value), value, *[type(getattr(value, name)) for name in fields]
-    return type(value), value
+    return trees.exact_key(value)
 
 
 class Static:
@@ -103,7 +96,7 @@ class Static:
 
     def __init__(self, value: Any, key: Any = None) -> None:
         self.value = value
-        self.key = _exact(value) if key is None else key
+        self.key = _static_key(value) if key is None else key
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and bool(self.key == other.key)
@@ -134,6 +127,7 @@ def as_leaf(value: Any, name: str) -> Static | Array:
     if isinstance(value, Spec):
         raise DTypeError(f"the input {name!r} is a Spec, which has no values; pass it to .trace")
     array = as_array(value, name)
+    warn_if_meaning_changes(value)
     if array.dtype.kind == "O" and not isinstance(value, np.ndarray):
         raise DTypeError(
             f"the input {name!r} is a {type(value).__name__}, which is no array or number, and no "
@@ -164,7 +158,7 @@ def gather_other(value: Any, key: list[Any], arrays: list[Array]) -> None:
     """
     kind: Any = type(value)
     if kind is dict:
-        key += kind, tuple(value)
+        key += kind, tuple(value), tuple(map(type, value))
         gather(map(value.__getitem__, sorted(value)), key, arrays, gather_other)
     elif kind is tuple or kind is list:
         key += kind, len(value)
@@ -174,8 +168,11 @@ def gather_other(value: Any, key: list[Any], arrays: list[Array]) -> None:
     elif kind is str or value is None:
         key += kind, value
     else:
+        names = _traced_fields(kind)
+        if len(getattr(value, "__dict__", ())) > len(names) and trees.hidden_attributes(value):
+            raise TypeError(kind)
         key.append(kind)
-        gather([getattr(value, name) for name in _traced_fields(kind)], key, arrays, gather_other)
+        gather([getattr(value, name) for name in names], key, arrays, gather_other)
 
 
 def _parameters_of(

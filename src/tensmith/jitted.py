@@ -20,15 +20,17 @@ from tensmith.errors import ArgumentError, TensmithError, TraceError
 from tensmith.executable import Executable
 from tensmith.frontend import source, tracing, trees
 from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
+from tensmith.frontend.api.python_state import call_jitted, may_reach_tracer
 from tensmith.frontend.capture.neighbours import meet_neighbours
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Source, Type
 from tensmith.frontend.ops.promotion import as_value, is_weak
+from tensmith.frontend.ops.python_integers import check_whole, is_python_integer
 from tensmith.frontend.ops.views import line_that_needs_c_order
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
-from tensmith.narrowing import with_range_checks
+from tensmith.number_checks import with_number_checks
 from tensmith.runtime import nesting
 from tensmith.runtime.binding import (
     WEAK_DTYPES,
@@ -78,17 +80,17 @@ class _Compiled(NamedTuple):
     code: Runner
     nest: Nester
     names: list[str]
-    writes: Writes | None
-    needs_c_order: Source | None
+    trace: _Trace
 
     def run(self, arrays: Sequence[Array], given: Sequence[Any] | None = None) -> list[Array]:
         """Run on `arrays`, which were made from what the caller has `given`, or are that."""
         given = arrays if given is None else given
-        if self.needs_c_order is not None:
-            updates.check_c_order(self.needs_c_order, self.names, given)
-        if self.writes is None:
+        trace = self.trace
+        if trace.needs_c_order is not None:
+            updates.check_c_order(trace.needs_c_order, self.names, given)
+        if trace.writes is None:
             return self.code(arrays)
-        return run_in_place(self.code, self.writes, self.names, arrays, given)
+        return run_in_place(self.code, trace.writes, self.names, arrays, given)
 
 
 class Jitted(ArgumentBinder, Generic[P]):
@@ -195,11 +197,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         """Find or make the trace of a call, and run it."""
         leaves = [self._converted(call, i) for i in range(len(call.leaves))]
         arrays = [leaf for leaf in leaves if not isinstance(leaf, Static)]
-        kinds = [
-            leaf if isinstance(leaf, Static) else (leaf.shape, leaf.dtype, *self._manner(given))
-            for leaf, given in zip(leaves, call.leaves, strict=True)
-        ]
-        key = call.keywords, call.treedef, *kinds
+        key = self._key(call, leaves)
         found = self._traces.get(key)
         if found is None:
             trace = self._trace(call, leaves)
@@ -209,11 +207,18 @@ class Jitted(ArgumentBinder, Generic[P]):
             remember(self._traces, key, found)
         given = _not_static(call.leaves, leaves)
         if gathered is not None and same_types(gathered.arrays, arrays):
-            if found.writes is None and found.needs_c_order is None:
+            if found.trace.writes is None and found.trace.needs_c_order is None:
                 remember(self._shortcuts, gathered.key, (found.code, found.nest))
             elif are_unconverted(gathered.arrays, given):
                 remember(self._shortcuts, gathered.key, (found.run, found.nest))
         return found.nest(found.run(arrays, given))
+
+    def _key(self, call: _FlatCall, leaves: Sequence[Any]) -> tuple[Any, ...]:
+        kinds = [
+            leaf if isinstance(leaf, Static) else (type_of(leaf), *self._manner(given))
+            for leaf, given in zip(leaves, call.leaves, strict=True)
+        ]
+        return call.keywords, call.treedef, *kinds
 
     def _manner(self, given: Any) -> tuple[bool, bool]:
         """Tell whether an argument is weak, and whether its updates are to reach the caller."""
@@ -236,8 +241,10 @@ class Jitted(ArgumentBinder, Generic[P]):
                 given[i] = input
             values = call.nested(given)
             kwargs = dict(zip(call.keywords, values[call.positional :], strict=True))
-            result = source.call_user(self._function, *values[: call.positional], **kwargs)
+            result = call_jitted(self._function, values[: call.positional], kwargs)
             outputs, treedef = result_leaves(result, f"the result of {self.__name__}")
+            for output in filter(is_python_integer, outputs):
+                check_whole(output)
             writes = None
             if self._inplace:
                 outputs, writes = arguments.with_final_values(outputs)
@@ -255,7 +262,13 @@ class Jitted(ArgumentBinder, Generic[P]):
             as_value(leaf) if isinstance(leaf, (Tracer, Dim)) else self._converted(call, i)
             for i, leaf in enumerate(call.leaves)
         ]
-        return _inlined(self._trace(call, leaves), call, leaves)
+        # Under a transform the function is the one that was compiled, whatever has changed since
+        # in what it closes over, unless that has become a value of the transform's.
+        compiled = self._traces.get(self._key(call, leaves))
+        statics = [leaf.value for leaf in leaves if isinstance(leaf, Static)]
+        if compiled is None or may_reach_tracer(self._function, *statics):
+            return _inlined(self._trace(call, leaves), call, leaves)
+        return _inlined(compiled.trace, call, leaves)
 
     def _compile(self, trace: _Trace, call: _FlatCall, leaves: Sequence[Any]) -> _Compiled:
         graph = trace.graph
@@ -269,10 +282,10 @@ class Jitted(ArgumentBinder, Generic[P]):
             last, self._last = self._last, kinds
             run = Executable(graph, self.__name__, _reason(last, kinds)).run
         traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
-        integers = {i: name for i, (name, given) in enumerate(traced) if type(given) is int}
-        run = with_range_checks(run, graph, integers) if integers else run
+        numbers = {i: name for i, (name, given) in enumerate(traced) if type(given) in (int, float)}
+        run = with_number_checks(run, graph, numbers) if numbers else run
         nest, names = result_builder(trace.treedef), [name for name, _ in traced]
-        return _Compiled(run, nest, names, trace.writes, trace.needs_c_order)
+        return _Compiled(run, nest, names, trace)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the function as a `Program`. Each array is given as a `Spec` or an example.

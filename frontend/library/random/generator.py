@@ -24,6 +24,7 @@ from tensmith.frontend.ops.promotion import (
     as_dtype,
     as_shape,
     as_value,
+    broadcast_values,
     cast,
     check_kind,
     check_rank,
@@ -33,6 +34,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.searching import argsort
+from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives.shape import full_like, iota, reshape
 from tensmith.frontend.sizes import Dim
@@ -167,18 +169,21 @@ def _high_product(a: Value, b: Value) -> Value:
 def randint(
     key: ArrayLike, shape: Any, low: ArrayLike, high: ArrayLike, dtype: Any = np.int64
 ) -> Value:
-    """Return integers from `low` up to but without `high`. An empty traced range gives `low`.
+    """Return integers from `low` up to but without `high`.
 
     >>> ts.random.randint(ts.random.key(7), 4, 0, 10)
     array([6, 1, 4, 7])
     """
     check_kind(dtype := as_dtype(dtype), "iu")
     dimensions, first, last = as_shape(shape), as_value(low), as_value(high)
-    if isinstance(first, np.ndarray) and isinstance(last, np.ndarray) and first.size and last.size:
-        limits = np.iinfo(dtype)
-        if np.any(first >= last) or first.min() < limits.min or last.max() > limits.max + 1:
-            raise ArgumentError(f"the range from {low} to {high} is empty, or does not fit {dtype}")
-    span = e.where(e.less(first, last), e.subtract(_unsigned(last), _unsigned(first)), 0)
+    limits = np.iinfo(dtype)
+    refuse_where(
+        lambda first, last: (first >= last) | (first < limits.min) | (last - 1 > limits.max),
+        ArgumentError,
+        f"the range from {{}} to {{}} is empty, or does not fit {dtype}",
+        *broadcast_values(first, last),
+    )
+    span = e.subtract(_unsigned(last), _unsigned(first))
     span = stretch(span, dimensions)
     # The top 64 bits of a 128-bit draw times the span: its bias is below 2**-64.
     upper, lower = (bits(own, dimensions) for own in unstack(split(key)))

@@ -1,0 +1,43 @@
+"""Refusing values that NumPy refuses: while tracing if they are known, and else from the call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontend.primitives.effects import fail_if
+from tensmith.frontend.tracing import Tracer, Value, concrete
+
+# A longer history is not searched for constants, or tracing would take quadratic time.
+_SEARCHED_NODES = 32
+
+
+def cheaply_known(value: Value) -> Any:
+    """Return `value` as a NumPy array if a few operations on constants make it, or else None."""
+    if not isinstance(value, Tracer):
+        return value
+    stack = [value.read()]
+    for _ in range(_SEARCHED_NODES):
+        if not stack:
+            return concrete(value)
+        node = stack.pop().node
+        stack += node.operands if node else ()
+    return None
+
+
+def refuse_where(
+    is_bad: Callable[..., Value], error: type[Exception], format: str, *values: Value
+) -> None:
+    """Raise `error` if `is_bad(*values)`, which is written with operators, is true anywhere.
+
+    Each `{}` of the `format` shows a value where that first is so. Such values have the shape of
+    the test, and come first.
+    """
+    shown = format.count("{}")
+    known = list(map(cheaply_known, values))
+    if any(value is None for value in known):
+        fail_if(is_bad(*values), error, format, *values[:shown])
+    elif np.any(bad := is_bad(*known)):
+        raise error(format.format(*(value[bad].flat[0] for value in known[:shown])))
