@@ -112,7 +112,7 @@ def _check_type(type: Type) -> None:
     raise LimitError(message)
 
 
-def _requirements(graph: Graph, *, symbolic: bool) -> list[Requirement]:
+def requirements_of(graph: Graph, *, symbolic: bool) -> list[Requirement]:
     """Run the type rules again, for the conditions that they could not decide."""
     found: dict[Size, Requirement] = {}
     checked: set[Type] = set()
@@ -130,7 +130,9 @@ def _requirements(graph: Graph, *, symbolic: bool) -> list[Requirement]:
                 checked.add(var.type)
         prefix = f"{node.source.operation}: " if node.source.operation else ""
         for margin, message in needed:
-            found.setdefault(margin, Requirement(margin, prefix + message))
+            # A condition on an extent is checked where the extent is defined.
+            if not sizes.has_extent(margin):
+                found.setdefault(margin, Requirement(margin, prefix + message))
     return list(found.values())
 
 
@@ -147,7 +149,8 @@ def lower(
     """
     k, entries, accounts = Builder(target), dict[str, Entry](), dict[str, Account]()
     for name, graph in functions.items():
-        account = accounts[name] = _lower_function(k, name, graph, options or default_options)
+        k.sites = []
+        account = accounts[name] = lower_function(k, name, graph, options or default_options)
         entries[name] = make_entry(
             len(entries),
             account.routine,
@@ -159,10 +162,10 @@ def lower(
     return Lowered(source, entries, accounts)
 
 
-def _lower_function(k: Builder, name: str, graph: Graph, options: Options) -> Account:
+def lower_function(k: Builder, name: str, graph: Graph, options: Options) -> Account:
     """Take a graph through the passes and to its Schedule, and add its code to the module."""
-    k.symbols, k.sites = graph.size_names(), []
-    requirements = _requirements(graph, symbolic=bool(k.symbols))
+    k.symbols = graph.size_names()
+    requirements = requirements_of(graph, symbolic=bool(k.symbols))
     passes = run_stages(graph, k.target, without=options.without, verify=options.verify)
     *_, final = passes.values()
     schedule = build.build_schedule(final, k.target, without=options.without)

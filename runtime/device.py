@@ -6,13 +6,14 @@ The public package `iree.runtime` wraps the same bindings, and takes far longer 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 # How the file name of the bindings' shared library starts, and a symbol that it has.
 LIBRARY_PREFIX, LIBRARY_SYMBOL = "_runtime.", "PyInit__runtime"
+_ELEMENT_KINDS = {"b": "BOOL", "i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX"}
 
 
 def runtime_version() -> str:
@@ -49,15 +50,38 @@ class Device:
         invoke: Callable[..., None] = context.invoke
         return invoke
 
-    def new_cell(self) -> Cell:
-        iree = self._iree
-        view = self._device.allocator.allocate_buffer_copy(
+    def _tensor(self, array: Any) -> Any:
+        """Copy an array into IREE's memory."""
+        iree, kind, bits = self._iree, array.dtype.kind, 8 * array.dtype.itemsize
+        return self._device.allocator.allocate_buffer_copy(
             iree.MemoryType.DEVICE_LOCAL | iree.MemoryType.HOST_VISIBLE,
             iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING,
             self._device,
-            np.zeros(1, np.int64),
-            iree.HalElementType.INT_64,
+            array,
+            getattr(iree.HalElementType, f"{_ELEMENT_KINDS[kind]}_{bits}"),
         )
+
+    def call(
+        self,
+        invoke: Callable[..., None],
+        function: Any,
+        arrays: Sequence[Any],
+        outputs: Sequence[tuple[Sequence[int], str]],
+    ) -> list[Any]:
+        """Call a function of tensors, and copy out its results, given their shapes and dtypes."""
+        iree = self._iree
+        arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(outputs))
+        for array in arrays:
+            arguments.push_ref(self._tensor(array))
+        invoke(function, arguments, results)
+        views = [results.get_as_object(i, iree.HalBufferView) for i in range(len(outputs))]
+        return [
+            np.array(view.map().asarray(shape, np.dtype(dtype)))
+            for view, (shape, dtype) in zip(views, outputs, strict=True)
+        ]
+
+    def new_cell(self) -> Cell:
+        iree, view = self._iree, self._tensor(np.zeros(1, np.int64))
         arguments = iree.VmVariantList(1)
         arguments.push_ref(view)
         return Cell(view.map().asarray([1], np.dtype(np.uint64)), arguments, iree.VmVariantList(1))

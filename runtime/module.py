@@ -21,6 +21,7 @@ from tensmith.runtime import abi, memory
 from tensmith.runtime.binding import remember
 from tensmith.runtime.process import CONTEXT_OFFSET, Frame, process
 from tensmith.runtime.sizes import evaluate
+from tensmith.runtime.tensor_calls import SET_MONITOR, tensor_function
 
 # NumPy's ABI has an array's data pointer right after the object header, and a tuple ends with the
 # addresses of its items.
@@ -49,6 +50,8 @@ class Entry(NamedTuple):
     threaded: bool
     monitored: bool = False
     sites: Sequence[Sequence[Any]] = ()
+    # Of a function that IREE's own pipeline compiled. It is called by this name, with tensors.
+    public_name: str | None = None
     overwritten: Sequence[Sequence[int]] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -96,7 +99,7 @@ class Module:
         except (RuntimeError, ValueError) as error:
             cause = str(error).partition("\n")[0][:300]
             raise ArtifactError(f"IREE's runtime cannot load the module: {cause}") from None
-        if self._entry is None:
+        if self._entry is None and self._module.lookup_function(SET_MONITOR) is None:
             raise ArtifactError("the module was not made by tensmith")
 
     def _find_helper_loop(self) -> tuple[int, object]:
@@ -114,6 +117,8 @@ class Module:
         `arrays` must be C-contiguous, aligned and native ndarrays of exactly the input types, and
         `sizes` the values of `entry.symbols`, meeting `entry.requirements`.
         """
+        if entry.public_name is not None:
+            return tensor_function(self._module, entry.public_name, entry.outputs, entry.sites)
         context = struct.Struct(f"{abi.HEADER}q{_WORD_BYTES * len(entry.symbols)}s")
         arena_offset = -(-context.size // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
         known_needs: dict[tuple[tuple[int, ...], int], _Needs] = {}

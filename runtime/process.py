@@ -63,8 +63,8 @@ class Process:
 
     def __init__(self) -> None:
         self.idle_frames: list[Frame] = []
-        # The frames of the calls that are inside IREE now.
-        self.busy_frames: set[Frame] = set()
+        # The frames, or the contexts, of the calls that are inside IREE now.
+        self.busy_frames: set[object] = set()
         # The thread that is ending the interpreter, once there is one.
         self.exiting_thread: int | None = None
         # None until a threaded function runs in this process.

@@ -132,6 +132,13 @@ def compile_object(source: ModuleSource, name: str) -> bytes:
         return (folder / f"{name}.o").read_bytes()
 
 
+def compile_whole(source: ModuleSource) -> bytes:
+    """Compile a module to the bytes of a `.vmfb`, by one run of IREE's whole pipeline."""
+    with _workspace(source) as folder:
+        _run_together([_compile(folder, "whole", source.text())], folder)
+        return (folder / "whole.out").read_bytes()
+
+
 def compile_module(source: ModuleSource) -> bytes:
     """Compile a module to the bytes of a `.vmfb`."""
     texts = shards.shard_texts(source, min(thread_count(), _MOST_SHARDS), LIBRARY.embedded_name)

@@ -15,7 +15,7 @@ from tensmith.lowering.codegen.builder import ALIGNMENT, BYTE, Builder
 from tensmith.lowering.codegen.functions import Callee, Function, Linkage
 from tensmith.lowering.codegen.host import address, call_address
 from tensmith.lowering.codegen.memory import Pointer, Variable
-from tensmith.lowering.codegen.values import ADDRESS, INDEX, Value
+from tensmith.lowering.codegen.values import ADDRESS, INDEX, Index, Value
 from tensmith.lowering.iree.interface import CALL, LIBRARY, NOTE, PUT, SEAL, START, Export
 from tensmith.runtime import abi
 
@@ -64,6 +64,51 @@ def _export(k: Builder, export: Export) -> Iterator[_Dispatch]:
     k.definitions.append(definition._replace(name=f"@{export.name}"))
 
 
+def _start_context(memory: Pointer, table: Index, words: Index) -> Pointer:
+    """Fill in a context for one thread. Its arrays are listed from word `table`, up to `words`."""
+    context = memory + abi.MONITOR
+    context[abi.ARENA] = (address((context + words).planes[0]) + (ALIGNMENT - 1)) & -ALIGNMENT
+    context[abi.ARRAYS] = address((context + table).planes[0])
+    context[abi.TEAM], context[abi.WORKERS], context[abi.INDIRECTION] = 0, 1, 0
+    return context
+
+
+def _run(k: Builder, function: Callee, context: Pointer) -> None:
+    # IREE takes a function that an export reaches by two paths for a recursion, and stops.
+    call_address(k, *map(address, (k.address_of(function.name), context.planes[0])))
+
+
+def context_bytes(routine: Routine) -> int:
+    """Return how much of an arena a call's monitor and context take."""
+    words = abi.HEADER + len(routine.symbols) + 2 * (len(routine.inputs) + len(routine.outputs))
+    return INDEX.itemsize * (abi.MONITOR + words) + ALIGNMENT
+
+
+def write_direct_export(k: Builder, routine: Routine, *, monitored: bool) -> Export:
+    """Add an export that runs a routine of concrete sizes in one dispatch.
+
+    Its bindings are the inputs, the monitor if there is one, the outputs, and an arena.
+    """
+    with k.writing(Function(k, threaded=False)) as function:
+        function.stack = k.pointer(k.header(abi.ARENA), BYTE).planes[0]
+        k.call(routine.callee, [])
+        start = k.finish("start", [], inline=False)
+    count = len(routine.inputs) + len(routine.outputs)
+    export = Export(routine.name, 0, count + monitored + 1)
+    with _export(k, export) as (_, [*arrays, memory], _):
+        monitor = arrays.pop(len(routine.inputs)) if monitored else None
+        for i in range(abi.MONITOR):
+            memory[i] = 0 if monitor is None else monitor[i]
+        context = _start_context(memory, abi.HEADER, abi.HEADER + 2 * count)
+        for slot, array in enumerate(arrays, abi.HEADER):
+            context[slot + count] = address(array.planes[0])
+            context[slot] = address((context + (slot + count)).planes[0])
+        _run(k, start, context)
+        if monitor is not None:
+            monitor[abi.MONITOR + abi.STOPPED] = context[abi.STOPPED]
+    return export
+
+
 def write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> list[Export]:
     """Add the exports to the module, those for public functions too if it is `public`."""
     with k.writing(Function(k, threaded=False)) as function:
@@ -77,12 +122,8 @@ def write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> l
                 Pointer((function.context,), INDEX)[abi.ARENA] = team.helper_loop(k)
         choose = k.finish("choose", [], inline=False)
 
-    def run(context: Pointer) -> None:
-        # IREE takes a function that an export reaches by two paths for a recursion, and stops.
-        call_address(k, *map(address, (k.address_of(choose.name), context.planes[0])))
-
     with _export(k, CALL) as (_, [cell], _):
-        run(k.pointer(cell[0], INDEX))
+        _run(k, choose, k.pointer(cell[0], INDEX))
     if not public:
         return [CALL]
     with _export(k, PUT) as ([slot, low, high], [memory], _):
@@ -92,13 +133,10 @@ def write_exports(k: Builder, routines: Sequence[Routine], *, public: bool) -> l
         context[spare] = address(array.planes[0])
         context[slot] = address((context + spare).planes[0])
     with _export(k, START) as ([chosen, first, words], [memory], status):
-        context = memory + abi.MONITOR
         memory.store(k.constant(0, INDEX, abi.MONITOR))
-        arena = (address((context + words).planes[0]) + (ALIGNMENT - 1)) & -ALIGNMENT
-        context[abi.FUNCTION], context[abi.ARENA] = chosen, arena
-        context[abi.ARRAYS] = address((context + first).planes[0])
-        context[abi.TEAM], context[abi.WORKERS], context[abi.INDIRECTION] = 0, 1, 0
-        run(context)
+        context = _start_context(memory, first, words)
+        context[abi.FUNCTION] = chosen
+        _run(k, choose, context)
         status.value = (context[abi.STOPPED] != 0).astype(np.int32)
     with _export(k, SEAL):
         pass

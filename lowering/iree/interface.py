@@ -16,6 +16,8 @@ class LibraryAbi(NamedTuple):
     constants_word: int
     bindings_word: int
     constant_bits: int
+    # A dispatch with more compiles, and then fails to load.
+    most_bindings: int
 
 
 LIBRARY = LibraryAbi(
@@ -24,6 +26,7 @@ LIBRARY = LibraryAbi(
     constants_word=3,
     bindings_word=4,
     constant_bits=32,
+    most_bindings=32,
 )
 
 

@@ -93,6 +93,7 @@ def module_source(k: Builder, routines: Sequence[Routine], *, public: bool) -> M
 def _target_attribute(target: Target, object_file: str | None) -> str:
     isa = target.isa
     options = [f'cpu = "{target.cpu}"', f'cpu_features = "{isa.llvm_features}"']
+    options.append(f"native_vector_size = {target.vector_bytes} : i64")
     if object_file:
         output = f'static_library_output = "{object_file}.o"'
         options += ["link_embedded = false", "link_static = true", output]

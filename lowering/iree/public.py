@@ -16,9 +16,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Dim, Size
-from tensmith.lowering.codegen.builder import ALIGNMENT
-from tensmith.lowering.codegen.values import INDEX
-from tensmith.lowering.iree.exports import Routine
+from tensmith.lowering.iree.exports import Routine, context_bytes
 from tensmith.lowering.iree.interface import EXECUTABLE, LIBRARY, NOTE, PUT, SEAL, START, Export
 from tensmith.runtime import abi
 from tensmith.runtime.sizes import Arithmetic, fold
@@ -187,7 +185,7 @@ def public_function(number: int, routine: Routine) -> str:
     table = abi.HEADER + len(routine.symbols)
     words = table + 2 * len(arrays)
     scratch = sizes.substitute(routine.callee.need, {abi.WORKERS_SYMBOL: 1})
-    arena_bytes = INDEX.itemsize * (abi.MONITOR + words) + ALIGNMENT + scratch
+    arena_bytes = context_bytes(routine) + scratch
     host.read_sizes(routine)
     margins = [requirement.margin for requirement in routine.requirements]
     host.refuse_overflow([arena_bytes, *margins, *(type.size for type in routine.outputs)])

@@ -3,17 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from tensmith.lowering import pipeline
-from tensmith.lowering.pipeline import Lowered
+from tensmith.lowering.iree.compiler import compile_module, compile_whole
+from tensmith.lowering.iree.module import ModuleSource
 from tensmith.lowering.stablehlo.read.module import read_module
 from tensmith.lowering.target import Target
+from tensmith.runtime.module import Entry
 
 
-def lower(functions: Mapping[str, str], target: Target, *, public: bool = True) -> Lowered:
+class Lowered(Protocol):
+    """What a back end makes: a module for IREE's compiler, and how to call its functions."""
+
+    @property
+    def source(self) -> ModuleSource: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def entries(self) -> dict[str, Entry]: ...
+
+    def stages(self, function: str = "main") -> dict[str, str]: ...
+
+    def explain(self) -> str: ...
+
+
+def lower(
+    functions: Mapping[str, str], target: Target, *, public: bool = True, backend: str = "tuned"
+) -> Lowered:
     """Generate one module, given for each of its functions a text whose `main` that is.
 
     With `public`, each function can also be called under its name by any IREE runtime.
     """
     graphs = {name: read_module(text).graph for name, text in functions.items()}
-    return pipeline.lower(graphs, target, public=public)
+    if backend == "tuned":
+        return pipeline.lower(graphs, target, public=public)
+    from tensmith.lowering.iree_backend import module
+
+    return module.lower(graphs, target)
+
+
+def compile_lowered(lowered: Lowered) -> bytes:
+    """Return the bytes of a `.vmfb`. Generated code alone needs only IREE's last phases."""
+    is_generated = isinstance(lowered, pipeline.Lowered)
+    return (compile_module if is_generated else compile_whole)(lowered.source)

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from tensmith.backends import lower
+from tensmith.backends import compile_lowered, lower
 from tensmith.errors import ArgumentError
 from tensmith.frontend.graph import Graph
-from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import Target, resolve_target
 from tensmith.runtime.module import Entry
@@ -67,13 +66,13 @@ def write_modules(graphs: Mapping[str, Graph]) -> dict[str, str]:
 
 
 def compile_for_host(
-    graph: Graph, input_names: Sequence[str], name: str, reason: str
+    graph: Graph, input_names: Sequence[str], backend: str, name: str, reason: str
 ) -> tuple[bytes, Entry]:
     """Return a module that only our runtime can call, and how to call it."""
     with reported(name, "host", reason):
-        target = resolve_target("host")
-        lowered = lower({"main": write_module(graph, input_names)}, target, public=False)
-        return compile_module(lowered.source), lowered.entries["main"]
+        stablehlo = {"main": write_module(graph, input_names)}
+        lowered = lower(stablehlo, resolve_target("host"), public=False, backend=backend)
+        return compile_lowered(lowered), lowered.entries["main"]
 
 
 def targets_for(name: str) -> list[Target]:
@@ -100,14 +99,17 @@ def for_each_target(
 
 
 def compile_variants(
-    first: Mapping[str, Graph], further: Mapping[str, Graph], targets: Sequence[Target]
+    first: Mapping[str, Graph],
+    further: Mapping[str, Graph],
+    targets: Sequence[Target],
+    backend: str = "tuned",
 ) -> list[tuple[bytes, dict[str, Entry]]]:
     """Compile `first`, with public functions, for the first target, and `further` for the rest."""
     texts = write_modules(first), write_modules(further)
 
     def build(target: Target) -> tuple[bytes, dict[str, Entry]]:
         public = target is targets[0]
-        lowered = lower(texts[0 if public else 1], target, public=public)
-        return compile_module(lowered.source), lowered.entries
+        lowered = lower(texts[0 if public else 1], target, public=public, backend=backend)
+        return compile_lowered(lowered), lowered.entries
 
     return for_each_target(first, targets, build)

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensmith.errors import TensmithError
+from tensmith.errors import ArgumentError, TensmithError
 from tensmith.frontend import serialise, source
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph
@@ -25,6 +25,15 @@ from tensmith.runtime.binding import Runner
 from tensmith.runtime.cache import Slot, tick
 from tensmith.runtime.function import bind_sizes
 from tensmith.runtime.signature import Array
+
+BACKENDS = ("tuned", "iree")
+
+
+def checked_backend(name: object) -> str:
+    """Return the name of a back end, or raise."""
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise ArgumentError(f"there is no backend {name!r}; choose 'tuned' or 'iree'")
+    return name
 
 
 def _package_folders(name: str) -> list[str]:
@@ -74,12 +83,18 @@ class Executable:
     """
 
     def __init__(
-        self, graph: Graph, name: str, reason: str, *, input_names: Sequence[str] = ()
+        self,
+        graph: Graph,
+        name: str,
+        reason: str,
+        *,
+        input_names: Sequence[str] = (),
+        backend: str = "tuned",
     ) -> None:
         self._graph, self._hidden = hoist_constants(drop_rules(graph.pruned()))
-        self._key = hashlib.sha256(
-            _toolchain() + serialise.digest(self._graph).encode() + _outside_code(self._graph)
-        ).hexdigest()
+        program = f"{backend} {serialise.digest(self._graph)}".encode()
+        self._key = hashlib.sha256(_toolchain() + program + _outside_code(self._graph)).hexdigest()
+        self._backend = backend
         self._input_names = [*[""] * len(self._hidden), *input_names]
         self._name = name
         self._reason = reason
@@ -120,7 +135,9 @@ class Executable:
         from tensmith.compiling import compile_for_host
 
         try:
-            blob, entry = compile_for_host(self._graph, self._input_names, self._name, self._reason)
+            blob, entry = compile_for_host(
+                self._graph, self._input_names, self._backend, self._name, self._reason
+            )
         except TensmithError as error:
             error.locate(self._name, "compiling", source.caller().location)
             raise

@@ -102,8 +102,9 @@ def _dot(
     return product.transpose([order.index(label) for label in out_axes])
 
 
-def _sorted(w: Writer, operands: Sequence[Tensor], descending: bool) -> Tensor:
-    """Sort by the first operand, with NaN last, and return the last operand."""
+def sorted_together(operands: Sequence[Tensor], descending: bool) -> list[Tensor]:
+    """Sort the rows of several tensors by the first, with NaN last."""
+    w = operands[0].writer
 
     def before(a: Tensor, b: Tensor, *_: Tensor) -> list[Tensor]:
         ordered = b < a if descending else a < b
@@ -117,17 +118,17 @@ def _sorted(w: Writer, operands: Sequence[Tensor], descending: bool) -> Tensor:
         [w.region(scalars, before)],
         dimension=f"{len(operands[0].shape) - 1} : i64",
         is_stable="true",
-    )[-1]
+    )
 
 
 @decomposition("sort")
 def _sort(w: Writer, result: Type, x: Tensor, *, descending: bool) -> Tensor:
-    return _sorted(w, [x], descending)
+    return sorted_together([x], descending)[0]
 
 
 @decomposition("argsort")
 def _argsort(w: Writer, result: Type, x: Tensor, *, descending: bool) -> Tensor:
-    return _sorted(w, [x, w.iota(x.shape, result.ndim - 1)], descending)
+    return sorted_together([x, w.iota(x.shape, result.ndim - 1)], descending)[1]
 
 
 @decomposition("true_places")

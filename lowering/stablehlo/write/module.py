@@ -17,6 +17,9 @@ from tensmith.lowering.stablehlo.write import (  # noqa: F401
 )
 from tensmith.lowering.stablehlo.write.walk import ModuleWriter
 
+# Importing the writer from here brings every rule with it.
+__all__ = ["ModuleWriter", "write_module"]
+
 
 def write_module(graph: Graph, input_names: Sequence[str] = ()) -> str:
     """Return a module whose public `main` computes `graph`. A name may be empty."""

@@ -110,7 +110,7 @@ class ModuleWriter(Writer):
         outer = self.values, self.location
         values = self.values = dict(zip(graph.inputs, arguments, strict=True))
         for node in graph.nodes:
-            self.location = self._locate(node.source)
+            self.location = self.locate(node.source)
             try:
                 results = self.node(node, [values[var] for var in node.operands])
             except TensmithError as error:
@@ -156,7 +156,7 @@ class ModuleWriter(Writer):
             self._callees[key] = self.function(
                 re.sub(r"^(?=\d|main$)|\W", "_", name, flags=re.ASCII),
                 inputs,
-                lambda *xs: self._decompose(rule, node, xs),
+                lambda *xs: self.decompose(rule, node, xs),
                 node,
             )
         callee = self._callees[key]
@@ -168,7 +168,8 @@ class ModuleWriter(Writer):
             callee.results,
         )
 
-    def _decompose(self, rule: Rule, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+    def decompose(self, rule: Rule, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+        """Spell a node out in other operations."""
         results = self._by_rule(rule, node, operands)
         assert results is not None
         pairs = zip(results, node.results, strict=True)
@@ -191,7 +192,8 @@ class ModuleWriter(Writer):
         result: Tensor = rule(self, INDEX, a, b)
         return result
 
-    def _locate(self, source: Source) -> str:
+    def locate(self, source: Source) -> str:
+        """Return what ends the lines that are written for a node from this source."""
         found = self._locations.get(source)
         if found is None:
             found = self._locations[source] = f" loc(#loc{len(self._locations)})"

@@ -1,0 +1,1 @@
+"""The back end in which IREE's own pipeline compiles the StableHLO."""
