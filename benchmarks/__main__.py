@@ -18,7 +18,7 @@ from typing import Any
 GROUPS = {
     "core": ["core", "matmul"],
     "arrays": ["arrays"],
-    "loops": ["loops"],
+    "loops": ["loops", "element_loops"],
     "einsum": ["einsum"],
     "linalg": ["linalg", "spectral", "fft", "sorting"],
     "programs": ["programs"],
@@ -34,7 +34,7 @@ def _duration(seconds: float) -> str:
 
 
 def _rows(module: Any, options: argparse.Namespace, saved: list[Any]) -> Iterator[str]:
-    from benchmarks.harness import measure
+    from benchmarks.harness import ON_ONE_THREAD, measure
 
     takes_folder = bool(inspect.signature(module.cases).parameters)
     yield "| Case | Ours | Peer time / ours (target) | First call, s | Peak, MB |"
@@ -52,6 +52,10 @@ def _rows(module: Any, options: argparse.Namespace, saved: list[Any]) -> Iterato
             ratios.setdefault(peer, []).append(ratio)
             mark = "**" if target and ratio < target else ""
             cells.append(f"{peer} {mark}{ratio:.2f}{mark}" + (f" ({target})" if target else ""))
+            if case.one_thread:
+                alone = timings[peer].seconds / timings[ON_ONE_THREAD].seconds
+                ratios.setdefault(f"{peer} on one thread", []).append(alone)
+                cells.append(f"on one thread {alone:.2f}")
         first = [
             f"{ours.first:.2f}",
             *(f"{n} {t.first:.2f}" for n, t in timings.items() if n in ("JAX", "IREE")),

@@ -20,6 +20,7 @@ from tensmith.runtime.process import release_scratch
 ROUND_SECONDS = 0.04
 # OpenBLAS's threads spin for about a tenth of a second after a call.
 SETTLE_SECONDS = 0.15
+ON_ONE_THREAD = "ours, one thread"
 
 
 class Peer(NamedTuple):
@@ -64,7 +65,8 @@ def jax_peer(function: Callable[..., Any], *, blas: bool = False, host: bool = F
 class Case:
     """`ours` is compiled here, and called on NumPy arrays. A target is peer time / our time.
 
-    `compared` maps any side's result to what must agree, where signs or phases are free.
+    `compared` maps any side's result to what must agree, where signs or phases are free. With
+    `one_thread`, for peers that have only one, we are also timed so, as `ON_ONE_THREAD`.
     """
 
     name: str
@@ -75,6 +77,7 @@ class Case:
     compared: Callable[[Any], Any] = lambda result: result
     tolerance: float | None = None
     compiler: Callable[..., Any] = ts.jit
+    one_thread: bool = False
 
 
 class Timing(NamedTuple):
@@ -152,6 +155,9 @@ def measure(
     blas = [name for name, peer in case.peers.items() if peer.blas]
     times: dict[tuple[str, bool], list[float]] = {(name, False): [] for name in calls}
     times |= {(name, True): [] for name in blas}
+    if case.one_thread:
+        calls[ON_ONE_THREAD], first[ON_ONE_THREAD] = calls["ours"], first["ours"]
+        times[ON_ONE_THREAD, True] = []
     for _ in range(rounds):
         for (name, alone), found in times.items():
             with threadpoolctl.threadpool_limits(1) if alone else contextlib.nullcontext():
