@@ -9,11 +9,13 @@ from typing import NamedTuple
 from tensmith.errors import ArgumentError, LimitError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.primitives.overwrite import split_overwrites
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.sizes import Requirement, Size
 from tensmith.lowering.codegen.builder import Builder
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.emit.steps import emit_schedule
+from tensmith.lowering.emit.timers import start_timers, table_type
 from tensmith.lowering.explain import explain
 from tensmith.lowering.iree.exports import Routine, argument
 from tensmith.lowering.iree.module import ModuleSource, module_source
@@ -21,6 +23,7 @@ from tensmith.lowering.schedule import build
 from tensmith.lowering.schedule.ir import Schedule, Step
 from tensmith.lowering.schedule.printing import schedule_text
 from tensmith.lowering.schedule.storage import reserved_bytes
+from tensmith.lowering.schedule.timing import Timer, choose_timers
 from tensmith.lowering.schedule.verify import verify_schedule
 from tensmith.lowering.stages import STAGES, run_stages
 from tensmith.lowering.target import Target
@@ -32,10 +35,14 @@ MAX_ELEMENTS = 1 << 47
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Options:
-    """For hunting a fault: the stages to leave out, and whether to check what each one makes."""
+    """For hunting a fault: the stages to leave out, and whether to check what each one makes.
+
+    `timed` code has one more output, the table of `emit.timers`.
+    """
 
     without: frozenset[str] = frozenset()
     verify: bool = False
+    timed: bool = False
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.without.difference(optional_stages())):
@@ -60,6 +67,7 @@ class Account(NamedTuple):
     schedule: Schedule
     routine: Routine
     threaded_steps: Collection[Step]
+    timers: Sequence[Timer]
 
 
 class Lowered(NamedTuple):
@@ -99,6 +107,7 @@ def make_entry(
         threaded,
         routine.callee.stops,
         sites,
+        overwritten=[*routine.overwritten.items()],
     )
 
 
@@ -164,18 +173,25 @@ def lower(
 
 def lower_function(k: Builder, name: str, graph: Graph, options: Options) -> Account:
     """Take a graph through the passes and to its Schedule, and add its code to the module."""
+    graph, overwritten = split_overwrites(graph)
     k.symbols = graph.size_names()
     requirements = requirements_of(graph, symbolic=bool(k.symbols))
     passes = run_stages(graph, k.target, without=options.without, verify=options.verify)
     *_, final = passes.values()
-    schedule = build.build_schedule(final, k.target, without=options.without)
+    schedule = build.build_schedule(
+        final, k.target, overwritten=overwritten, without=options.without
+    )
     if options.verify:
-        verify_schedule(schedule, k.symbols, requirements)
+        verify_schedule(schedule, k.symbols, requirements, writable=overwritten)
+    timers = choose_timers(schedule) if options.timed else []
+    tables = [table_type(timers)] if options.timed else []
     with k.writing(Function(k, threaded="threads" not in options.without)):
-        types = [*final.input_types, *final.output_types]
+        types = [*final.input_types, *final.output_types, *tables]
         arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]
         inputs, outputs = arrays[: len(final.inputs)], arrays[len(final.inputs) :]
-        threaded_steps = emit_schedule(k, schedule, inputs, outputs)
+        words = start_timers(k, timers, outputs.pop()) if options.timed else {}
+        threaded_steps = emit_schedule(k, schedule, inputs, outputs, words)
         callee = k.finish("main", [], inline=False)
-    routine = Routine(name, callee, graph.input_types, graph.output_types, k.symbols, requirements)
-    return Account({"graph": graph, **passes}, schedule, routine, threaded_steps)
+    signature = graph.input_types, [*graph.output_types, *tables]
+    routine = Routine(name, callee, *signature, k.symbols, requirements, overwritten)
+    return Account({"graph": graph, **passes}, schedule, routine, threaded_steps, timers)

@@ -48,11 +48,15 @@ def _agrees(function: LoadedFunction, native: Any, sizes: dict[str, int]) -> boo
     arrays = _inputs(function, sizes)
     function.signature.check_derived([array.shape for array in arrays], sizes)
     run = function.runner(sizes)
+    copies = [array.copy() for array in arrays]
     results = [
         np.ones([evaluate(size, sizes) for size in shape], dtype)
         for dtype, shape in function.stored.outputs
     ]
-    pointers = [ctypes.c_void_p(array.ctypes.data) for array in (*arrays, *results)]
+    for input, output in function.writes.outputs.items() if function.writes else ():
+        results[output] = copies[input]
+    # An input that is written is passed once.
+    pointers = {id(array): array.ctypes for array in (*copies, *results)}.values()
     status = native(*map(ctypes.c_int64, sizes.values()), *pointers)
     try:
         expected = run(arrays)

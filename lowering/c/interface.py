@@ -142,7 +142,8 @@ def _result_paths(skeleton: Any, path: str, found: dict[int, str]) -> dict[int, 
 
 
 def _arrays(exported: ExportedFunction) -> list[Buffer]:
-    signature, written = exported.signature, dict[int, int]()
+    signature, writes = exported.signature, exported.writes
+    written = {output: input for input, output in writes.outputs.items()} if writes else {}
     intents = ["inout" if i in written.values() else "in" for i in range(len(signature.inputs))]
     identifiers = _distinct(zip(intents, (input.name for input in signature.inputs), strict=True))
     inputs = [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import MappingProxyType
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tensmith.lowering.codegen import host
 from tensmith.lowering.codegen.builder import BYTE, Buffer, Builder, Index, Pointer, Value
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.emit.nests import emit_nest
+from tensmith.lowering.emit.timers import timed
 from tensmith.lowering.kernels.ranges import task_count
 from tensmith.lowering.schedule.ir import (
     Address,
@@ -41,12 +41,12 @@ def emit_schedule(
     schedule: Schedule,
     inputs: Sequence[Pointer],
     outputs: Sequence[Pointer],
-    timers: Mapping[Step, Pointer] = MappingProxyType({}),
+    timers: Mapping[Step, Pointer],
 ) -> set[Step]:
     """Emit code that reads and writes dense arrays at these addresses.
 
-    A step that has one of the `timers` adds its ticks and its runs to the two words there.
-    Return the steps that use threads, which only a kernel's own rule can tell for it.
+    `timers` has the row of each step that is timed. Return the steps that use threads, which only
+    a kernel's own rule can tell for it.
     """
     threaded: set[Step] = set()
     with k.frame():
@@ -54,7 +54,7 @@ def emit_schedule(
         for section in schedule.sections:
             with k.outlined() if len(schedule.sections) > 1 else contextlib.nullcontext():
                 for step in section:
-                    with _timed(k, timers.get(step)):
+                    with timed(k, timers.get(step)):
                         emitter.step(step)
     return threaded
 
@@ -296,17 +296,6 @@ def _watched_loop(k: Builder, start: Index, stop: Index, period: int | None) -> 
             yield i
         k.leave(is_last)
         host.look_up(k)
-
-
-@contextlib.contextmanager
-def _timed(k: Builder, timer: Pointer | None) -> Iterator[None]:
-    if timer is None:
-        yield
-        return
-    start = host.clock(k)
-    yield
-    timer.atomic_update("add", host.clock(k) - start)
-    (timer + 1).atomic_update("add", 1)
 
 
 def _has_effect(step: Step) -> bool:

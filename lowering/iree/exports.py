@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,10 @@ from tensmith.runtime import abi
 
 
 class Routine(NamedTuple):
-    """A generated function that reads its arrays from the context."""
+    """A generated function that reads its arrays from the context.
+
+    `overwritten` maps an input to the output that it leaves in that input's memory.
+    """
 
     name: str
     callee: Callee
@@ -29,6 +33,7 @@ class Routine(NamedTuple):
     outputs: Sequence[Type]
     symbols: Sequence[str]
     requirements: Sequence[Requirement]
+    overwritten: Mapping[int, int] = MappingProxyType({})
 
 
 def argument(k: Builder, position: int, dtype: Any) -> Pointer:

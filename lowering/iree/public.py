@@ -203,13 +203,21 @@ def public_function(number: int, routine: Routine) -> str:
         arena.dispatch(NOTE, slots, arena.tensor)
         return tensor
 
-    for i, type in enumerate(routine.inputs):
-        note(i, _Tensor(f"%in{i}", host.sized(type, f"%in{i}")), is_output=False)
-    outputs = []
-    for i, type in enumerate(routine.outputs, len(routine.inputs)):
-        spelled = host.sized(type)
+    def new_output(number: int) -> _Tensor:
+        spelled = host.sized(routine.outputs[number])
         empty = _Tensor(host.define(f"flow.tensor.empty : {spelled}"), spelled)
-        outputs.append(note(i, empty, is_output=True))
+        return note(len(routine.inputs) + number, empty, is_output=True)
+
+    # IREE copies an argument that is written, so the caller's own buffer never changes.
+    written = {}
+    for i, type in enumerate(routine.inputs):
+        given = _Tensor(f"%in{i}", host.sized(type, f"%in{i}"))
+        noted = note(i, given, is_output=i in routine.overwritten)
+        if i in routine.overwritten:
+            written[routine.overwritten[i]] = noted
+            # The code never uses that output's own address, but may read it.
+            note(len(routine.inputs) + routine.overwritten[i], noted, is_output=False)
+    outputs = [written.get(number) or new_output(number) for number in range(len(routine.outputs))]
     arena.dispatch(START, [number, table, words])
     for i, type in enumerate(routine.outputs):
         if type.size != 0:

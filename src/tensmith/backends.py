@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Protocol
 
+from tensmith.frontend.graph import Graph
+from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.lowering import pipeline
 from tensmith.lowering.iree.compiler import compile_module, compile_whole
 from tensmith.lowering.iree.module import ModuleSource
@@ -30,6 +32,17 @@ class Lowered(Protocol):
     def explain(self) -> str: ...
 
 
+def _with_overwrites(text: str) -> Graph:
+    main = read_module(text)
+    return mark_overwrites(main.graph, main.overwritten)
+
+
+def lower_with_timers(text: str, target: Target) -> pipeline.Lowered:
+    """Generate the tuned back end's code for a profile."""
+    options = pipeline.Options(timed=True)
+    return pipeline.lower({"main": _with_overwrites(text)}, target, public=False, options=options)
+
+
 def lower(
     functions: Mapping[str, str], target: Target, *, public: bool = True, backend: str = "tuned"
 ) -> Lowered:
@@ -37,12 +50,12 @@ def lower(
 
     With `public`, each function can also be called under its name by any IREE runtime.
     """
-    graphs = {name: read_module(text).graph for name, text in functions.items()}
     if backend == "tuned":
+        graphs = {name: _with_overwrites(text) for name, text in functions.items()}
         return pipeline.lower(graphs, target, public=public)
     from tensmith.lowering.iree_backend import module
 
-    return module.lower(graphs, target)
+    return module.lower({name: read_module(text).graph for name, text in functions.items()}, target)
 
 
 def compile_lowered(lowered: Lowered) -> bytes:
