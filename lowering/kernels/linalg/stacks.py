@@ -94,6 +94,11 @@ def item(stack: Buffer, index: Index, rank: int = 2) -> Buffer:
     return Buffer(pointer, stack.shape[split:], stack.strides[split:], stack.sizes[split:])
 
 
+def row_at(k: Builder, order: Buffer, index: Index, i: Index) -> Index:
+    """Return the row that an item's order has in place `i`. An imported one may hold anything."""
+    return k.maximum(k.minimum(item(order, index, 1)[i], order.shape[-1] - 1), 0)
+
+
 def _along_memory(stack: Buffer, tile: Buffer) -> tuple[Buffer, Buffer]:
     """View a stack and a tile so that the stack's rows are as long and contiguous as can be."""
     if is_constant(stack.shape[-1], 1) or is_constant(stack.strides[-2], 1):
@@ -169,7 +174,7 @@ class Group(NamedTuple):
             indices = [self._index(lane + offset) for offset in range(count)]
             matrices = [item(stack, index) for index in indices]
             for i in tile.steps(m):
-                rows = [i if order is None else item(order, index, 1)[i] for index in indices]
+                rows = [i if order is None else row_at(self.k, order, j, i) for j in indices]
                 for step in _steps(self.k, 0, n, width, self.unrolled or n <= 4 * width):
                     j = self.k.minimum(step, n - width) if n % width else step
                     outside = [matrix[row, j:] for matrix, row in zip(matrices, rows, strict=True)]

@@ -30,6 +30,7 @@ from tensmith.lowering.kernels.linalg.stacks import (
     is_small,
     item,
     one_by_one,
+    row_at,
     same,
 )
 from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
@@ -246,7 +247,7 @@ def _solve(k: Builder, stacks: Sequence[Buffer], system: _System) -> None:
     for index in one_by_one(k, a, x):
 
         def row(i: Index, permuted: bool) -> Index:
-            return item(rows[0], index, 1)[i] if permuted else i
+            return row_at(k, rows[0], index, i) if permuted else i
 
         arguments = item(a, index), item(b, index), item(x, index), row, system
         if sizes.known(x.sizes[-1], _FEW_COLUMNS):
