@@ -6,15 +6,20 @@ entry, whose key says what it is, and None is an empty one.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from tensmith.errors import LimitError
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.serialise import size_from_json, size_to_json
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.lowering.stablehlo.spelling import quoted
+
+# A short product of sums can stand for any number of terms.
+MAX_TERMS = 4096
 
 
 def write_parameters(params: Mapping[str, Any], function: Callable[[Graph], str]) -> str:
@@ -76,7 +81,17 @@ def _size(document: Any) -> Size:
     def as_lists(item: Any) -> Any:
         return list(map(as_lists, item)) if isinstance(item, tuple) else item
 
+    if _term_count(document) > MAX_TERMS:
+        raise LimitError(f"a size has more than {MAX_TERMS} terms once it is multiplied out")
     return size_from_json(as_lists(document))
+
+
+def _term_count(document: Any) -> int:
+    """Return a bound on the terms of a size, those inside its atoms included."""
+    if not isinstance(document, tuple):
+        return 1
+    counts = [min(_term_count(operand), MAX_TERMS + 1) for operand in document[1:]]
+    return math.prod(counts) if document[0] == "mul" else sum(counts)
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {

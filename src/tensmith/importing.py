@@ -1,6 +1,7 @@
 """`from_stablehlo`: a Program from what any producer of StableHLO wrote.
 
-The text is not trusted. `lowering.stablehlo.read.foreign.screening` says what is checked.
+The text is not trusted. It is screened before it is parsed, its calls are weighed before they are
+inlined, and what it claims of our primitives is checked once it is read.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from tensmith.frontend import trees
 from tensmith.frontend.graph import Type
 from tensmith.frontend.source import operation
 from tensmith.lowering.stablehlo.read.foreign import screening
-from tensmith.lowering.stablehlo.read.foreign.polymorphism import inferred_inputs
+from tensmith.lowering.stablehlo.read.foreign.call_graph import check_inlined
+from tensmith.lowering.stablehlo.read.foreign.claims import check_sizes, read_and_check
+from tensmith.lowering.stablehlo.read.foreign.polymorphism import inferred_inputs, wrapped_names
 from tensmith.lowering.stablehlo.read.module import Function, read_module
 from tensmith.lowering.stablehlo.read.walk import Reader
 from tensmith.program import Program, make_input
@@ -92,13 +95,18 @@ def _text_and_label(source: Source) -> tuple[str, str]:
 
 def read_foreign(text: str, function: str, label: str) -> Function:
     """Read one function of a text that anybody may have written."""
+    wrapped: list[str] = []
 
     def inputs(reader: Reader, name: str) -> list[Type]:
-        screening.check_inlined(reader.parsed, name)
-        return inferred_inputs(reader, name)
+        check_inlined(reader.parsed, name)
+        types = inferred_inputs(reader, name)
+        wrapped.extend(wrapped_names(reader, len(types)) if name == "main" else ())
+        return types
 
     screening.screen(text := screening.without_sharding(text), label)
-    return read_module(text, function, label=label, inputs=inputs)
+    found = read_module(text, function, label=label, inputs=inputs, rule=read_and_check)
+    check_sizes(found.graph)
+    return found._replace(names=wrapped or found.names)
 
 
 def _input_names(given: Sequence[str]) -> list[str]:

@@ -8,7 +8,6 @@ shortcuts to them under the key that `gather` makes.
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, overload
 
@@ -134,10 +133,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         self._last: dict[str, str] | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        found: Any = sys.modules.get(self.__module__) if self.__module__ != "__main__" else None
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        return self.__qualname__ if found is self else pickling.reduce_by_value(self)
+        return pickling.reduce_function(self)
 
     def __repr__(self) -> str:
         return f"jit({self.__qualname__})"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import pickle
+import sys
 import threading
 from typing import Any
 
@@ -39,3 +40,12 @@ def reduce_by_value(instance: Any) -> tuple[Any, ...]:
         return _restore, (cloudpickle.dumps(instance),)
     finally:
         _pickling.active = False
+
+
+def reduce_function(wrapper: Any) -> str | tuple[Any, ...]:
+    """Do that for what wraps a function, unless another process can import it by its name."""
+    module = wrapper.__module__
+    found: Any = sys.modules.get(module) if module != "__main__" else None
+    for name in wrapper.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return str(wrapper.__qualname__) if found is wrapper else reduce_by_value(wrapper)

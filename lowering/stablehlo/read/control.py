@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.tracing import Closure, Primitive, Value, constant_p, make_tracer, type_of
+from tensmith.frontend.transforms.lists import merge, others
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation
 
@@ -33,8 +35,14 @@ def share_captures(closures: Sequence[Closure]) -> tuple[list[Value], list[Graph
 
 
 def _branch(operation: Operation, index: Value, order: Sequence[int]) -> list[Value]:
-    captured, branches = share_captures([operation.region(i) for i in order])
-    return cond(index, *captured, branches=branches)
+    is_token = [str(result.type) == "!stablehlo.token" for result in operation.mlir.results]
+    captured, branches = share_captures(
+        [
+            operation.reader.traced(lambda: others(operation.inline(i, []), is_token), [])
+            for i in order
+        ]
+    )
+    return merge(is_token, itertools.repeat(()), cond(index, *captured, branches=branches))
 
 
 @reads("stablehlo.if")

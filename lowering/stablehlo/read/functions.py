@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tensmith.errors import StableHLOError
+from tensmith.errors import LimitError, StableHLOError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.tracing import Value, size_p
@@ -77,6 +77,8 @@ def declared_inputs(reader: Reader, function: str) -> list[Type]:
             type = Type(
                 read_parameters({SHAPE: attributes.get(SHAPE, shape)})[SHAPE], declared.dtype
             )
+        except LimitError:
+            raise
         except MALFORMED:
             type = None
         if type is None or not declared.admits(type) or any(sizes.known(n, -1) for n in type.shape):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensmith.errors import StableHLOError, TensmithError
@@ -48,7 +48,8 @@ def _by_any_rule(table: Table, name: str, operation: Operation) -> Any:
     return results
 
 
-def _apply(operation: Operation) -> Any:
+def read_operation(operation: Operation) -> Any:
+    """Apply the first rule that takes an operation."""
     try:
         results = _by_any_rule(reads, operation.name, operation)
     except TensmithError:
@@ -92,23 +93,18 @@ def read_module(
     *,
     label: str = "the text",
     inputs: Callable[[Reader, str], Sequence[Type]] = declared_inputs,
-    custom_calls: Mapping[str, Rule] | None = None,
+    rule: Rule = read_operation,
 ) -> Function:
     """Read one function of a module, with all that it calls inlined.
 
     `label` is what messages call the text, and `inputs` gives the types of the function's inputs.
-    `custom_calls` has rules, by target, that hold for this text alone.
+    `rule` reads each operation, and may add to what `read_operation` does.
     """
-
-    def apply_with_calls(operation: Operation) -> Any:
-        own = (custom_calls or {}).get(operation.attribute("call_target_name"))
-        return (own or _apply)(operation)
-
     parsed = Parsed(text, label)
     if function not in parsed.functions:
         defined = ", ".join(f"@{name}" for name in itertools.islice(parsed.functions, 10))
         raise StableHLOError(f"{label} has no function @{function}; it has {defined or 'none'}")
-    reader = Reader(parsed, apply_with_calls if custom_calls else _apply)
+    reader = Reader(parsed, rule)
     try:
         graph = read_function(reader, function, inputs(reader, function))
     except TensmithError as error:

@@ -202,11 +202,16 @@ class Reader:
             raise StableHLOError("the block does not end in a return")
         except TensmithError as error:
             if error.stage is None and body:
-                error.locate(mlir.name, "reading StableHLO", self.parsed.place(mlir))
+                error.locate(mlir.name, "reading StableHLO", self._place(mlir))
             raise
         finally:
             current.source = outer
             self._depth -= 1
+
+    def _place(self, mlir: Mlir) -> str:
+        """Say where an operation is in the text, and which line of a program it was made from."""
+        place, origin = self.parsed.place(mlir), read_source(mlir.location)
+        return place if origin.file in ("", "-") else f"{place}, from {origin.location}"
 
     def _declared(self, value: Mlir) -> Declared | None:
         type = value.type

@@ -22,6 +22,7 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.primitives.shape import zeros
 from tensmith.frontend.tracing import Value
+from tensmith.lowering.stablehlo.read.module import read_operation
 from tensmith.lowering.stablehlo.read.walk import Operation
 
 TARGET = "tensmith.jax_callback"
@@ -49,8 +50,11 @@ class Callbacks:
         call = jax.ffi.ffi_lowering(TARGET, has_side_effect=True)
         return call(context, *operands, number=np.int64(len(self._found) - 1))
 
-    def read(self, operation: Operation) -> Sequence[Value]:
-        """Be the reader's rule for a call of `TARGET`."""
+    def read_operation(self, operation: Operation) -> Any:
+        """Read an operation of the exported text, which may be a call of `TARGET`."""
+        is_call = operation.name == "stablehlo.custom_call"
+        if not is_call or operation.attribute("call_target_name") != TARGET:
+            return read_operation(operation)
         primitive, params = self._found[operation.attribute("mhlo.backend_config")["number"]]
         operands, results = _split_shapes(operation)
         function = getattr(params.get("callback"), "callback_func", None)

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from tensmith import pickling
 from tensmith.arguments import Parameters
 from tensmith.frontend import trees
 from tensmith.frontend.graph import Graph
@@ -37,6 +38,7 @@ class JaxFunction:
 
     __name__: str
     __qualname__: str
+    _parameters: Parameters
 
     def __init__(
         self,
@@ -45,20 +47,25 @@ class JaxFunction:
         static_argnames: str | Iterable[str],
         options: dict[str, Any],
     ) -> None:
-        self.__name__ = self.__qualname__ = type(function).__name__
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._parameters = Parameters(function, static_argnums, static_argnames)
-        self._options = options
-        self._jit = jit(**{**options, "inplace": False, "convert": False})
+        self.__setstate__(
+            (function, Parameters(function, static_argnums, static_argnames), options)
+        )
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._function, self._parameters, self._options
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._function, self._parameters, self._options = state
+        self.__name__ = self.__qualname__ = type(self._function).__name__
+        functools.update_wrapper(self, self._function, updated=())
+        self._jit = jit(**{**self._options, "inplace": False, "convert": False})
         self._by_structure: dict[tuple[Any, ...], Jitted] = {}
 
     def __repr__(self) -> str:
         return f"from_jax({self.__qualname__})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        statics = self._parameters.static_numbers, self._parameters.static_names
-        return JaxFunction, (self._function, *statics, self._options)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.reduce_function(self)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -56,7 +56,7 @@ def _graph(function: Flat, types: Sequence[Type], weak: Sequence[bool]) -> Graph
         without_sharding(exported.mlir_module()),
         label="JAX's StableHLO",
         inputs=lambda reader, name: types,
-        custom_calls={TARGET: callbacks.read},
+        rule=callbacks.read_operation,
     ).graph
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensmith.frontend.library import special as library
+from tensmith.frontend.library.special import i1e
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import special
 from tensmith.frontend.primitives.shape import full_like
@@ -54,7 +54,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
         name: getattr(e, name)
         for name in "acos acosh asin asinh atan atanh conj cosh sinh tan".split()
     },
-    "bessel_i1e": lambda x: library.i1e(x),
+    "bessel_i1e": i1e,
     "digamma": special.digamma,
     "erf": special.erf,
     "erf_inv": special.erfinv,

@@ -18,7 +18,7 @@ from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value
-from tensmith.lowering.stablehlo.read.attributes import read_attribute
+from tensmith.lowering.stablehlo.read.attributes import read_attribute, read_source
 from tensmith.lowering.stablehlo.read.foreign.origins import made_by, operands_of
 from tensmith.lowering.stablehlo.read.functions import (
     declared_inputs,
@@ -30,6 +30,7 @@ from tensmith.lowering.stablehlo.read.parsing import Mlir, operations
 from tensmith.lowering.stablehlo.read.rules import reads_custom_call
 from tensmith.lowering.stablehlo.read.walk import Operation, Reader
 
+_WRAPPED = "_wrapped_jax_export_main"
 # JAX asserts that each of its sizes is at least 1, with a message that names it.
 _NAMED_SIZE = re.compile(r"Expected value >= 1 for dimension variable '(\w+)'")
 
@@ -107,3 +108,10 @@ def _origin(value: Mlir) -> Mlir | None:
     while (name := getattr(value.owner, "name", "")) == "stablehlo.convert":
         value = value.owner.operands[0]
     return value.owner if name == "stablehlo.get_dimension_size" else None
+
+
+def wrapped_names(reader: Reader, count: int) -> list[str]:
+    """Return the names of `count` inputs, where JAX gives them to a function that `main` wraps."""
+    wrapped = reader.parameters(_WRAPPED) if _WRAPPED in reader.parsed.functions else []
+    names = [read_source(parameter.location).operation for parameter in wrapped]
+    return names[len(names) - count :] if len(names) >= count else []
