@@ -26,6 +26,7 @@ from tensmith.frontend.graph import Graph, Source, Type
 from tensmith.frontend.ops.promotion import as_value, is_weak
 from tensmith.frontend.ops.python_integers import check_whole, is_python_integer
 from tensmith.frontend.ops.views import line_that_needs_c_order
+from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
@@ -45,6 +46,7 @@ from tensmith.runtime.inplace import Writes, are_unconverted, run_in_place
 from tensmith.runtime.signature import Array, Input, convert
 
 if TYPE_CHECKING:
+    from tensmith.profiling import Profile
     from tensmith.program import Program
 
 P = ParamSpec("P")
@@ -71,6 +73,9 @@ class _Trace(NamedTuple):
     treedef: TreeDef
     writes: Writes | None
     needs_c_order: Source | None
+
+    def graph_to_compile(self) -> Graph:
+        return mark_overwrites(self.graph, self.writes.outputs) if self.writes else self.graph
 
 
 class _Compiled(NamedTuple):
@@ -276,12 +281,30 @@ class Jitted(ArgumentBinder, Generic[P]):
         else:
             kinds = {name: _describe(given, leaf) for name, given, leaf in arguments}
             last, self._last = self._last, kinds
-            run = Executable(graph, self.__name__, _reason(last, kinds)).run
+            run = Executable(trace.graph_to_compile(), self.__name__, _reason(last, kinds)).run
         traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
         numbers = {i: name for i, (name, given) in enumerate(traced) if type(given) in (int, float)}
         run = with_number_checks(run, graph, numbers) if numbers else run
         nest, names = result_builder(trace.treedef), [name for name, _ in traced]
         return _Compiled(run, nest, names, trace)
+
+    def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
+        """Time such a call, and report the time and the bytes of each line, slowest first.
+
+        It compiles the function with timers, and calls that at least twice. No argument changes.
+
+        >>> report = ts.jit(lambda a: ts.sin(a @ a)).profile(np.ones((50, 50)))
+        >>> "share" in str(report), report.seconds > 0
+        (True, True)
+        """
+        from tensmith.profiling import profile
+
+        call = self._flatten(*self._parameters.by_position(args, kwargs))
+        leaves = [self._converted(call, i) for i in range(len(call.leaves))]
+        trace = self._trace(call, leaves)
+        if trace.captured or current_scope() is not None:
+            raise TraceError("profile runs the function, so it cannot be used while tracing")
+        return profile(trace.graph_to_compile(), self.__name__, _not_static(leaves, leaves))
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the function as a `Program`. Each array is given as a `Spec` or an example.
@@ -355,6 +378,9 @@ class _Method(Generic[P]):
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         return self.__func__.trace(self._first(), *args, **kwargs)
+
+    def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
+        return self.__func__.profile(self._first(), *args, **kwargs)
 
 
 def _not_static(items: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
