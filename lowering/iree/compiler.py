@@ -18,10 +18,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tensmith.errors import CompileError
-from tensmith.lowering.iree import shards
+from tensmith.lowering.iree import private_host, shards
 from tensmith.lowering.iree.interface import CALL, LIBRARY
 from tensmith.lowering.iree.module import ModuleSource
-from tensmith.runtime.threads import thread_count
+from tensmith.runtime.process import process
 
 # With these, iree-compile takes a module's whole text as well.
 FLAGS = (
@@ -42,8 +42,9 @@ _LINK = (
     "-flavor gnu -o code.so -shared -static -nostdlib --no-undefined --gc-sections --discard-all "
     "--strip-debug --build-id=none --hash-style=sysv --threads=1 -z now -z relro"
 ).split()
-# The compiled host program of a module with no public function, by its text: one for each target.
-_plain_hosts: dict[str, str] = {}
+# The compiled host program of modules with no public function, by its text. Each architecture
+# has one.
+_private_hosts: dict[str, bytes] = {}
 
 
 class _Failure(Exception):
@@ -69,18 +70,18 @@ def _run_together(commands: Sequence[Sequence[str]], folder: Path) -> None:
         started = []
         for command in commands:
             log = stack.enter_context(tempfile.TemporaryFile(dir=folder))
-            process = subprocess.Popen(
+            tool = subprocess.Popen(
                 command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            started.append((process, log))
-        for process, log in started:
-            if process.wait() == -signal.SIGINT:
+            stack.enter_context(tool)
+            stack.callback(tool.kill)
+            started.append((tool, log))
+        for tool, log in started:
+            if tool.wait() == -signal.SIGINT:
                 raise KeyboardInterrupt
-            if process.returncode:
+            if tool.returncode:
                 log.seek(0)
-                raise _Failure(process.returncode, log.read(1 << 16).decode(errors="replace"))
+                raise _Failure(tool.returncode, log.read(1 << 16).decode(errors="replace"))
 
 
 def _compile(folder: Path, name: str, text: str, *flags: str) -> list[str]:
@@ -139,22 +140,33 @@ def compile_whole(source: ModuleSource) -> bytes:
         return (folder / "whole.out").read_bytes()
 
 
+def _linked(folder: Path, source: ModuleSource, *others: Sequence[str]) -> bytes:
+    """Return a module's native code as an embedded ELF. The `others` run beside its shards."""
+    most = min(process.thread_count(), _MOST_SHARDS)
+    texts = shards.shard_texts(source, most, LIBRARY.embedded_name)
+    _objects(folder, texts, *others)
+    _run_together([[_tool("iree-lld"), *_LINK, *(f"{name}.o" for name in texts)]], folder)
+    return (folder / "code.so").read_bytes()
+
+
+def _private_module(folder: Path, source: ModuleSource) -> bytes:
+    text = private_host.text(source.target)
+    if text in _private_hosts:
+        elf = _linked(folder, source)
+    else:
+        elf = _linked(folder, source, _compile(folder, "host", text, *private_host.FLAGS))
+        _private_hosts[text] = (folder / "host.out").read_bytes()
+    return private_host.with_code(_private_hosts[text], elf)
+
+
+def _public_module(folder: Path, source: ModuleSource) -> bytes:
+    elf = _linked(folder, source, _compile(folder, "host", shards.host_text(source), _TO_HAL))
+    whole = shards.with_binary((folder / "host.out").read_text(encoding="utf-8"), source, elf)
+    _run_together([_compile(folder, "whole", whole, "--compile-from=hal")], folder)
+    return (folder / "whole.out").read_bytes()
+
+
 def compile_module(source: ModuleSource) -> bytes:
     """Compile a module to the bytes of a `.vmfb`."""
-    texts = shards.shard_texts(source, min(thread_count(), _MOST_SHARDS), LIBRARY.embedded_name)
-    stubbed = shards.host_text(source)
     with _workspace(source) as folder:
-        if host := _plain_hosts.get(stubbed):
-            _objects(folder, texts)
-        else:
-            # Only public functions need the phases that deal with tensors.
-            is_plain = source.exports == [CALL]
-            flags = _NATIVE if is_plain else [_TO_HAL]
-            _objects(folder, texts, _compile(folder, "host", stubbed, *flags))
-            host = (folder / "host.out").read_text(encoding="utf-8")
-            if is_plain:
-                _plain_hosts[stubbed] = host
-        _run_together([[_tool("iree-lld"), *_LINK, *(f"{name}.o" for name in texts)]], folder)
-        whole = shards.with_binary(host, source, (folder / "code.so").read_bytes())
-        _run_together([_compile(folder, "whole", whole, "--compile-from=hal")], folder)
-        return (folder / "whole.out").read_bytes()
+        return (_private_module if source.exports == [CALL] else _public_module)(folder, source)
