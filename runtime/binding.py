@@ -2,20 +2,26 @@
 
 The first call of a kind goes the long way, which is the subclass's, and leaves a shortcut. The key
 of a shortcut is the keywords, and the shape and dtype of each array or the type of each number.
+A kind that keeps coming gets a shorter way still; see `quick.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
 from tensmith.runtime.signature import Array
 
+if TYPE_CHECKING:
+    from tensmith.runtime.quick import QuickCall
+
 # How many kinds of call a function remembers. The oldest goes first.
 MAX_REMEMBERED = 256
+# Writing a quick call takes as long as a hundred tiny calls, so a kind of call must earn it.
+_CALLS_UNTIL_QUICK = 16
 WEAK_DTYPES: dict[type, np.dtype[Any]] = {
     kind: np.dtype(kind) for kind in (bool, int, float, complex)
 }
@@ -25,7 +31,17 @@ _UNUSUAL = (AttributeError, OverflowError, RecursionError, TypeError)
 # Takes checked arrays, one for each input, and returns the flat results.
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 Nester: TypeAlias = Callable[[list[Array]], Any]
-Shortcut: TypeAlias = tuple[Runner, Nester]
+
+
+class _Shortcut:
+    """The code for one kind of call, and in time its `QuickCall`, if it has one."""
+
+    __slots__ = ("calls_until_quick", "nest", "quick", "run")
+
+    def __init__(self, run: Runner, nest: Nester) -> None:
+        self.run, self.nest = run, nest
+        self.quick: QuickCall | None = None
+        self.calls_until_quick = _CALLS_UNTIL_QUICK
 
 
 class Gathered(NamedTuple):
@@ -79,27 +95,34 @@ def same_types(first: Sequence[Array], second: Sequence[Array]) -> bool:
     return [(x.shape, x.dtype) for x in first] == [(x.shape, x.dtype) for x in second]
 
 
+def _are_all_gathered(args: Sequence[Any], key: list[Any]) -> bool:
+    """Tell whether each argument of the call with this `key` is one array or number of its code."""
+    plain: list[Any] = []
+    try:
+        gather(args, plain, [])
+    except _UNUSUAL:
+        return False
+    return list(map(type, plain)) == list(map(type, key))
+
+
+def _no_quick_call(args: tuple[Any, ...]) -> None:
+    return None
+
+
 class ArgumentBinder:
     """The base of all that is called with arrays: jitted functions, Programs and loaded code."""
 
     def __init__(self) -> None:
-        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
+        self._shortcuts: dict[tuple[Any, ...], _Shortcut] = {}
+        # The quick call that served last, which is the likeliest to serve next.
+        self._try_quickly: Callable[[tuple[Any, ...]], Any] = _no_quick_call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (result := self._try_quickly(args)) is not None:
+            return result
         if self._is_inlined():
             return self._bind_and_call(args, kwargs, None)
         key: list[Any] = []
-        if not kwargs:
-            # What `gather` does, for the commonest call: nothing but arrays that are ready.
-            for x in args:
-                if type(x) is not ndarray or not x.flags.carray:
-                    break
-                key += x.shape, x.dtype
-            else:
-                if shortcut := self._shortcuts.get(tuple(key)):
-                    run, nest = shortcut
-                    return nest(run(args))
-            key.clear()
         arrays: list[Array] = []
         try:
             self._gather(args, kwargs, key, arrays)
@@ -108,12 +131,30 @@ class ArgumentBinder:
             gathered = None
         else:
             if shortcut is not None:
-                run, nest = shortcut
-                return nest(run(arrays))
+                result = shortcut.nest(shortcut.run(arrays))
+                if not kwargs and (shortcut.quick or shortcut.calls_until_quick):
+                    self._quicken(shortcut, args, key)
+                return result
             gathered = Gathered(tuple(key), arrays)
         return self._bind_and_call(args, kwargs, gathered)
 
-    def _is_inlined(self) -> object:
+    def _leave_shortcut(self, gathered: Gathered, run: Runner, nest: Nester) -> None:
+        remember(self._shortcuts, gathered.key, _Shortcut(run, nest))
+
+    def _quicken(self, shortcut: _Shortcut, args: tuple[Any, ...], key: list[Any]) -> None:
+        """Count a call that went by a shortcut, and let the next of its kind be quick if it can."""
+        if shortcut.quick is None:
+            shortcut.calls_until_quick = max(shortcut.calls_until_quick - 1, 0)
+            if not shortcut.calls_until_quick and _are_all_gathered(args, key):
+                from tensmith.runtime.quick import quick_call
+
+                shortcut.quick = quick_call(shortcut.run, shortcut.nest, args, self._is_inlined)
+        elif shortcut.quick.is_retired:
+            shortcut.quick, shortcut.calls_until_quick = None, _CALLS_UNTIL_QUICK
+        self._try_quickly = shortcut.quick.call if shortcut.quick else _no_quick_call
+
+    @staticmethod
+    def _is_inlined() -> object:
         """Tell whether a call now would become part of a trace, whatever its arguments."""
         return False
 

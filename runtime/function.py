@@ -63,9 +63,9 @@ class Function(ArgumentBinder):
             run = functools.partial(self._run_in_place, run)
         reorder = self._reordering(len(args), list(kwargs))
         if reorder is None and same_types(gathered.arrays, arrays):
-            remember(self._shortcuts, gathered.key, (run, self._nest))
+            self._leave_shortcut(gathered, run, self._nest)
         elif reorder is not None and same_types(reorder(gathered.arrays), arrays):
-            remember(self._shortcuts, gathered.key, (lambda given: run(reorder(given)), self._nest))
+            self._leave_shortcut(gathered, lambda given: run(reorder(given)), self._nest)
         return self._nest(run(arrays))
 
     def _reordering(

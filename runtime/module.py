@@ -25,7 +25,7 @@ from tensmith.runtime.tensor_calls import SET_MONITOR, tensor_function
 
 # NumPy's ABI has an array's data pointer right after the object header, and a tuple ends with the
 # addresses of its items.
-_DATA_OFFSET, _ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
+_DATA_OFFSET, ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
 _WORD_BYTES = 8
 # The arena starts on a cache line, which also aligns the widest vectors.
 _ARENA_ALIGNMENT = 64
@@ -111,6 +111,26 @@ class Module:
         invoke(self._entry, frame.arguments, frame.results)
         return int(context[abi.ARENA]), invoke
 
+    def prepare(self, entry: Entry) -> tuple[Frame, memoryview, Any, Callable[..., None]]:
+        """Set aside all that the calls of an entry of fixed sizes need, on one thread.
+
+        That is a frame, the words of its context, which lack only `abi.ARRAYS`, and the function
+        and the invoker to call with the frame's lists.
+        """
+        frame = Frame(self._device)
+        frame.grow(CONTEXT_OFFSET + _ARENA_ALIGNMENT + entry.arena)
+        context = memoryview(frame.memory)[CONTEXT_OFFSET:].cast("Q")
+        context[abi.FUNCTION], context[abi.WORKERS] = entry.number, 1
+        context[abi.ARENA], context[abi.INDIRECTION] = (
+            frame.context + _ARENA_ALIGNMENT,
+            _DATA_OFFSET,
+        )
+        try:
+            invoke = self._idle_invokers.pop()
+        except IndexError:
+            invoke = self._device.new_invoker(self._module)
+        return frame, context, self._entry, invoke
+
     def function(self, entry: Entry) -> Callable[..., list[Any]]:
         """Return `call(arrays, sizes=())`, which gives fresh NumPy arrays.
 
@@ -164,7 +184,7 @@ class Module:
                 workers,
                 frame.context + arena_offset,
                 _DATA_OFFSET,
-                id(everything) + _ITEMS_OFFSET,
+                id(everything) + ITEMS_OFFSET,
                 needs.size_words,
             )
             if monitored:
@@ -184,4 +204,5 @@ class Module:
                 idle_frames.append(frame)
             return results
 
+        vars(call)["made_from"] = self, entry
         return call

@@ -9,6 +9,7 @@ import numbers
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -65,6 +66,8 @@ class Process:
         self.idle_frames: list[Frame] = []
         # The frames, or the contexts, of the calls that are inside IREE now.
         self.busy_frames: set[object] = set()
+        # These have frames of their own, and tell whether they are running.
+        self.quick_calls: weakref.WeakSet[Any] = weakref.WeakSet()
         # The thread that is ending the interpreter, once there is one.
         self.exiting_thread: int | None = None
         # None until a threaded function runs in this process.
@@ -110,7 +113,9 @@ class Process:
     def before_exit(self) -> None:
         self.exiting_thread = threading.get_ident()
         deadline = time.monotonic() + EXIT_SECONDS
-        while self.busy_frames and time.monotonic() < deadline:
+        while time.monotonic() < deadline and (
+            self.busy_frames or any(quick.is_running for quick in list(self.quick_calls))
+        ):
             time.sleep(0.001)
 
     def after_fork(self) -> None:
@@ -118,6 +123,8 @@ class Process:
         self._lock = threading.RLock()
         self.team = None
         self.busy_frames.clear()
+        for quick in [quick for quick in self.quick_calls if quick.is_running]:
+            quick.retire()
         # Their monitors name the parent's main thread.
         self.idle_frames.clear()
         # The device works without its own thread, but its destructor would wait for that for ever.

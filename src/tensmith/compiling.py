@@ -17,7 +17,7 @@ from tensmith.frontend.graph import Graph
 from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import Target, resolve_target
 from tensmith.runtime.module import Entry
-from tensmith.runtime.threads import thread_count
+from tensmith.runtime.process import process
 
 T = TypeVar("T")
 QUIET_SECONDS = 2.0
@@ -91,7 +91,7 @@ def for_each_target(
     with reported(", ".join(graphs), ", ".join(t.name for t in targets), "it is being exported"):
         if len(targets) == 1:
             return [build(targets[0])]
-        pool = ThreadPoolExecutor(min(len(targets), thread_count()))
+        pool = ThreadPoolExecutor(min(len(targets), process.thread_count()))
         try:
             return list(pool.map(build, targets))
         finally:

@@ -91,35 +91,35 @@ class Executable:
         input_names: Sequence[str] = (),
         backend: str = "tuned",
     ) -> None:
-        self._graph, self._hidden = hoist_constants(drop_rules(graph.pruned()))
+        self._graph, self.hidden = hoist_constants(drop_rules(graph.pruned()))
         program = f"{backend} {serialise.digest(self._graph)}".encode()
         self._key = hashlib.sha256(_toolchain() + program + _outside_code(self._graph)).hexdigest()
         self._backend = backend
-        self._input_names = [*[""] * len(self._hidden), *input_names]
+        self._input_names = [*[""] * len(self.hidden), *input_names]
         self._name = name
         self._reason = reason
-        self._slot = Slot()
+        self.slot = Slot()
 
     def run(self, arrays: Sequence[Array], sizes: Sequence[int] = ()) -> list[Array]:
         """Call the code on arrays that have been checked."""
-        slot = self._slot
+        slot = self.slot
         function = slot.function
         if function is None:
             function = self.load()
         else:
             slot.used = tick()
-        hidden = self._hidden
+        hidden = self.hidden
         results: list[Array] = function([*hidden, *arrays] if hidden else arrays, sizes)
         return results
 
     def load(self) -> Callable[..., Any]:
         """Take the code from a cache, or compile it."""
-        self._slot, function = cache.fetch(self._key, self._build)
+        self.slot, function = cache.fetch(self._key, self._build)
         return function
 
     def bind(self, sizes: dict[str, int]) -> Runner:
         """Return the code for these sizes, once it has been loaded."""
-        return bind_sizes(self.run, self._slot.entry, sizes)
+        return bind_sizes(self.run, self.slot.entry, sizes)
 
     def _build(self) -> Slot:
         from tensmith.runtime.module import Entry, Module

@@ -209,9 +209,9 @@ class Jitted(ArgumentBinder, Generic[P]):
         given = _not_static(call.leaves, leaves)
         if gathered is not None and same_types(gathered.arrays, arrays):
             if found.trace.writes is None and found.trace.needs_c_order is None:
-                remember(self._shortcuts, gathered.key, (found.code, found.nest))
+                self._leave_shortcut(gathered, found.code, found.nest)
             elif are_unconverted(gathered.arrays, given):
-                remember(self._shortcuts, gathered.key, (found.run, found.nest))
+                self._leave_shortcut(gathered, found.run, found.nest)
         return found.nest(found.run(arrays, given))
 
     def _key(self, call: _FlatCall, leaves: Sequence[Any]) -> tuple[Any, ...]:
