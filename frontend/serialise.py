@@ -7,50 +7,18 @@ reading one runs the type rules again, so a graph that reads without an error is
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 import json
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Source, Type, Var
-from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.sizes import Dim, size_from_json, size_to_json
 from tensmith.frontend.tracing import find_primitive
 
 VERSION = 1
-_OPERATORS: dict[str, Callable[[Any, Any], Size]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
-    "min": sizes.minimum,
-    "max": sizes.maximum,
-}
-
-
-def size_to_json(size: Size) -> Any:
-    """Return an integer, a name, or a list of an operator and its operands."""
-    if not isinstance(size, Dim):
-        return int(size)
-    terms = []
-    for monomial, coefficient in size.terms:
-        factors: list[Any] = [coefficient] if coefficient != 1 or not monomial else []
-        factors += [[name, *map(size_to_json, xs)] if xs else name for name, xs in monomial]
-        terms.append(factors[0] if len(factors) == 1 else ["mul", *factors])
-    return terms[0] if len(terms) == 1 else ["add", *terms]
-
-
-def size_from_json(document: Any) -> Size:
-    """Invert `size_to_json`."""
-    if isinstance(document, str):
-        return sizes.symbol(document)
-    if isinstance(document, list):
-        return functools.reduce(_OPERATORS[document[0]], map(size_from_json, document[1:]))
-    return operator.index(document)
 
 
 @dataclasses.dataclass(slots=True)

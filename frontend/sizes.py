@@ -14,14 +14,14 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensmith.errors import ShapeError, TraceError
 from tensmith.providers import provider
+from tensmith.runtime.sizes import OPERATORS, Arithmetic, Expression, fold
 
-T = TypeVar("T")
 # These hash sizes only to tell equal ones, or to cache by them.
 _OWN_CALLERS = ("tensmith", "opt_einsum", "cotengra", "autoray", "einops", "numpy", "scipy")
 # What the name of an extent starts with; see `transforms/extents.py`.
@@ -386,30 +386,37 @@ def maximum(a: Size, b: Size) -> Size:
     return _extreme("max", a, b)
 
 
-def fold(size: Size, lookup: Callable[[str], T], apply: Callable[[str, Any, Any], T]) -> T | int:
-    """Evaluate `size` in any arithmetic: `lookup` gives a name's value, and `apply` an atom's."""
-    total: Any = 0
-    for monomial, coefficient in terms_of(size):
-        term: Any = coefficient
-        for name, operands in monomial:
-            values = [fold(operand, lookup, apply) for operand in operands]
-            term = term * (apply(name, *values) if operands else lookup(name))
-        total = total + term
-    result: T | int = total
+def size_to_json(size: Size) -> Expression:
+    """Return an integer, a name, or a list of an operator and its operands."""
+    if not isinstance(size, Dim):
+        return int(size)
+    terms = []
+    for monomial, coefficient in size.terms:
+        factors: list[Any] = [coefficient] if coefficient != 1 or not monomial else []
+        factors += [[name, *map(size_to_json, xs)] if xs else name for name, xs in monomial]
+        terms.append(factors[0] if len(factors) == 1 else ["mul", *factors])
+    return terms[0] if len(terms) == 1 else ["add", *terms]
+
+
+def _apply(name: str, a: Size, b: Size) -> Size:
+    result: Size = _extreme(name, a, b) if name in ("min", "max") else OPERATORS[name](a, b)
     return result
 
 
-def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    """Replace the names in `values`. A division by a size that is 0 gives 0."""
+def size_from_json(expression: Expression) -> Size:
+    """Invert `size_to_json`."""
+    return fold(expression, Arithmetic(int, symbol, _apply))
 
-    def apply(name: str, a: Size, b: Size) -> Size:
-        if name in ("min", "max"):
-            return _extreme(name, a, b)
-        return 0 if b == 0 else a // b if name == "floordiv" else a % b
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """Replace the names in `values`."""
+
+    def value_of(name: str) -> Size:
+        return plain(values[name]) if name in values else symbol(name)
 
     if not isinstance(size, Dim):
         return size
-    return fold(size, lambda name: plain(values[name]) if name in values else symbol(name), apply)
+    return fold(size_to_json(size), Arithmetic(int, value_of, _apply))
 
 
 def names(sizes: Iterable[Size]) -> list[str]:

@@ -1,32 +1,21 @@
 """Large constants become inputs, so that a module neither contains them nor depends on them.
 
-Equal constants become one input, and share their memory across graphs for as long as one is in use.
+Equal constants become one input.
 """
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensmith.frontend.constants import LARGE_BYTES, frozen
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.tracing import Value, constant_p, interpret, replay, trace_closed, type_of
 from tensmith.frontend.transforms.bodies import with_consts
 
 Array: TypeAlias = np.ndarray[Any, Any]
-LARGE_BYTES = 8192
-_in_use: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
-
-
-def _shared(array: Array) -> Array:
-    """Return an array in use with the same bits, or else this one."""
-    array = np.require(array, requirements=["C", "A"])
-    key = array.shape, array.dtype, hash(array.tobytes())
-    other = _in_use.setdefault(key, array)
-    same = other is array or np.array_equal(other.view(np.uint8), array.view(np.uint8))
-    return other if same else array
 
 
 def _large_constants(nodes: Iterable[Node]) -> Iterable[Node]:
@@ -64,6 +53,6 @@ def hoist_constants(graph: Graph) -> tuple[Graph, list[Array]]:
 
     `graph` must have been through `drop_rules`.
     """
-    arrays = {node: _shared(node.params["value"]) for node in _large_constants(graph.nodes)}
+    arrays = {node: frozen(node.params["value"]) for node in _large_constants(graph.nodes)}
     hidden = _distinct(graph.nodes, arrays) if arrays else []
     return (_with_inputs(graph, hidden, arrays) if hidden else graph), hidden

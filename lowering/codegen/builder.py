@@ -24,8 +24,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.serialise import size_to_json
-from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.sizes import Dim, Size, size_to_json
 from tensmith.frontend.transforms.extents import ceiling
 from tensmith.lowering.codegen import host, team
 from tensmith.lowering.codegen.functions import (

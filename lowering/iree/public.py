@@ -14,8 +14,7 @@ import numpy as np
 from tensmith.errors import CompileError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
-from tensmith.frontend.serialise import size_to_json
-from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.sizes import Dim, Size, size_to_json
 from tensmith.lowering.iree.exports import Routine, context_bytes
 from tensmith.lowering.iree.interface import EXECUTABLE, LIBRARY, NOTE, PUT, SEAL, START, Export
 from tensmith.runtime import abi

@@ -14,8 +14,7 @@ import numpy as np
 
 from tensmith.errors import LimitError
 from tensmith.frontend.graph import Graph
-from tensmith.frontend.serialise import size_from_json, size_to_json
-from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.sizes import Dim, Size, size_from_json, size_to_json
 from tensmith.lowering.stablehlo.spelling import quoted
 
 # A short product of sums can stand for any number of terms.

@@ -19,6 +19,7 @@ from tensmith.frontend import serialise, tracing
 from tensmith.frontend.api.effects import without_python
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Type
+from tensmith.frontend.sizes import size_to_json
 from tensmith.frontend.source import operation
 from tensmith.frontend.transforms.large_constants import hoist_constants
 from tensmith.program import Program
@@ -88,7 +89,7 @@ def _specialisations(
 
 
 def _stored_type(type: Type) -> Output:
-    return Output(type.dtype, list(map(serialise.size_to_json, type.shape)))
+    return Output(type.dtype, list(map(size_to_json, type.shape)))
 
 
 def _collect(programs: Programs, sizes: Sizes) -> _Exported:

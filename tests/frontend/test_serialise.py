@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 import tensmith as ts
 from tensmith.frontend import serialise, sizes, tracing
 from tensmith.frontend.control.custom import drop_rules
+from tensmith.frontend.sizes import size_from_json, size_to_json
 from tensmith.runtime.sizes import evaluate, show
 
 
@@ -56,8 +57,8 @@ def test_the_digest_sees_every_bit_and_no_source_line():
 def test_the_runtime_reads_sizes_as_the_front_end_does():
     n, m = sizes.symbol("n"), sizes.symbol("m")
     for size in n, 3 * n - 1, m - n * n, (n + 1) // 2, n % m, sizes.maximum(n - 2 * m, 0), n // m:
-        expression = json.loads(json.dumps(serialise.size_to_json(size)))
-        assert serialise.size_from_json(expression) == size
+        expression = json.loads(json.dumps(size_to_json(size)))
+        assert size_from_json(expression) == size
         assert show(expression) == str(size)
         for values in {"n": 0, "m": 0}, {"n": 7, "m": 2}, {"n": 1, "m": 5}:
             assert evaluate(expression, values) == sizes.substitute(size, values)
