@@ -132,7 +132,7 @@ def _nested(results: Sequence[str], nest: Callable[[list[Any]], Any]) -> str:
 
 def _is_small_and_plain(entry: Entry) -> bool:
     """Tell whether a call needs nothing but a little memory, of a size that never changes."""
-    if entry.symbols or entry.threaded or entry.monitored or entry.overwritten:
+    if entry.symbols or entry.threaded or entry.monitored or entry.overwritten or entry.public_name:
         return False
     result_bytes = [np.dtype(dtype).itemsize * np.prod(shape) for shape, dtype in entry.outputs]
     has_small_results = bool(result_bytes) and max(result_bytes) < memory.LENT_BYTES

@@ -133,13 +133,6 @@ def compile_object(source: ModuleSource, name: str) -> bytes:
         return (folder / f"{name}.o").read_bytes()
 
 
-def compile_whole(source: ModuleSource) -> bytes:
-    """Compile a module to the bytes of a `.vmfb`, by one run of IREE's whole pipeline."""
-    with _workspace(source) as folder:
-        _run_together([_compile(folder, "whole", source.text())], folder)
-        return (folder / "whole.out").read_bytes()
-
-
 def _linked(folder: Path, source: ModuleSource, *others: Sequence[str]) -> bytes:
     """Return a module's native code as an embedded ELF. The `others` run beside its shards."""
     most = min(process.thread_count(), _MOST_SHARDS)
@@ -166,7 +159,14 @@ def _public_module(folder: Path, source: ModuleSource) -> bytes:
     return (folder / "whole.out").read_bytes()
 
 
+def _whole_module(folder: Path, source: ModuleSource) -> bytes:
+    _run_together([_compile(folder, "whole", source.text())], folder)
+    return (folder / "whole.out").read_bytes()
+
+
 def compile_module(source: ModuleSource) -> bytes:
     """Compile a module to the bytes of a `.vmfb`."""
     with _workspace(source) as folder:
+        if source.has_stablehlo:
+            return _whole_module(folder, source)
         return (_private_module if source.exports == [CALL] else _public_module)(folder, source)

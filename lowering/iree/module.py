@@ -52,6 +52,8 @@ class ModuleSource(NamedTuple):
     exports: Sequence[Export]
     definitions: Sequence[Definition]
     functions: Sequence[str]
+    # Whether they compute, so that IREE's whole pipeline must run, and not only its last phases.
+    has_stablehlo: bool = False
 
     def text(self) -> str:
         """Return the whole module, as `iree-compile` takes it."""

@@ -105,4 +105,5 @@ def lower(functions: Mapping[str, Graph], target: Target) -> Lowered:
     }
     exports = [export for export, _ in kernels.found.values()]
     texts = [MONITOR_TEXT, *writer.functions]
-    return Lowered(ModuleSource(target, exports, kernels.k.definitions, texts), entries, graphs)
+    source = ModuleSource(target, exports, kernels.k.definitions, texts, has_stablehlo=True)
+    return Lowered(source, entries, graphs)

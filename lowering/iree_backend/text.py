@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -61,6 +60,11 @@ class IreeWriter(ModuleWriter):
     def call(self, graph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
         return self.graph(graph, operands)
 
+    def reverse(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """IREE reverses only signed integers, and cannot fuse a reversal with a strided slice."""
+        signed = x.view(f"i{x.dtype.itemsize}") if x.dtype.kind == "u" else x
+        return super().reverse(signed.barrier(), axes).barrier().view(x.dtype)
+
     def _dispatch(self, kernel: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
         export, scratch = self._kernel(kernel)
         types = [*kernel.output_types, Type([scratch], np.int8)]
@@ -92,21 +96,6 @@ class IreeWriter(ModuleWriter):
             self.define(line, [])
 
 
-def _slice(w: IreeWriter, result: Type, x: Tensor, **window: Any) -> Tensor:
-    """IREE reverses only signed integers."""
-    signed = x.view(f"i{x.dtype.itemsize}") if x.dtype.kind == "u" else x
-    part: Tensor = DECOMPOSITIONS["slice"](w, Type(result.shape, signed.dtype), signed, **window)
-    return part.view(x.dtype)
-
-
-def _update_slice(w: IreeWriter, result: Type, x: Tensor, update: Tensor, **window: Any) -> Tensor:
-    signed = f"i{x.dtype.itemsize}" if x.dtype.kind == "u" else x.dtype
-    whole: Tensor = DECOMPOSITIONS["update_slice"](
-        w, Type(result.shape, signed), x.view(signed), update.view(signed), **window
-    )
-    return whole.view(x.dtype)
-
-
 def _sorted(x: Tensor, descending: bool) -> list[Tensor]:
     """IREE's stable sort is quadratic without an iota, and keeps an unused result on the stack."""
     both = sorted_together([x, x.writer.iota(x.shape, len(x.shape) - 1)], descending)
@@ -114,8 +103,6 @@ def _sorted(x: Tensor, descending: bool) -> list[Tensor]:
 
 
 _FORMS: dict[str, Rule] = {
-    "slice": _slice,
-    "update_slice": _update_slice,
     # IREE checks no index. These decompositions keep them all in range.
     "gather": DECOMPOSITIONS["gather"],
     "scatter": DECOMPOSITIONS["scatter"],

@@ -8,7 +8,6 @@ from typing import Protocol
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.lowering import pipeline
-from tensmith.lowering.iree.compiler import compile_module, compile_whole
 from tensmith.lowering.iree.module import ModuleSource
 from tensmith.lowering.stablehlo.read.module import read_module
 from tensmith.lowering.target import Target
@@ -56,9 +55,3 @@ def lower(
     from tensmith.lowering.iree_backend import module
 
     return module.lower({name: read_module(text).graph for name, text in functions.items()}, target)
-
-
-def compile_lowered(lowered: Lowered) -> bytes:
-    """Return the bytes of a `.vmfb`. Generated code alone needs only IREE's last phases."""
-    is_generated = isinstance(lowered, pipeline.Lowered)
-    return (compile_module if is_generated else compile_whole)(lowered.source)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from tensmith.backends import compile_lowered, lower
+from tensmith.backends import lower
 from tensmith.errors import ArgumentError
 from tensmith.frontend.graph import Graph
+from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import Target, resolve_target
 from tensmith.runtime.module import Entry
@@ -72,7 +73,7 @@ def compile_for_host(
     with reported(name, "host", reason):
         stablehlo = {"main": write_module(graph, input_names)}
         lowered = lower(stablehlo, resolve_target("host"), public=False, backend=backend)
-        return compile_lowered(lowered), lowered.entries["main"]
+        return compile_module(lowered.source), lowered.entries["main"]
 
 
 def targets_for(name: str) -> list[Target]:
@@ -110,6 +111,6 @@ def compile_variants(
     def build(target: Target) -> tuple[bytes, dict[str, Entry]]:
         public = target is targets[0]
         lowered = lower(texts[0 if public else 1], target, public=public, backend=backend)
-        return compile_lowered(lowered), lowered.entries
+        return compile_module(lowered.source), lowered.entries
 
     return for_each_target(first, targets, build)

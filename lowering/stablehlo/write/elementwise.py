@@ -38,7 +38,7 @@ for _name, _method in {
     "lt": Tensor.__lt__,
     "le": Tensor.__le__,
     "select": Tensor.choose,
-    "barrier": lambda x: x.writer.op("optimization_barrier", [x], x.type),
+    "barrier": Tensor.barrier,
 }.items():
     standard(_name)(lambda w, result, *operands, method=_method: method(*operands))
 

@@ -114,7 +114,7 @@ def _digamma(x: Tensor) -> Tensor:
     t = small.choose(size, size - 1)
     far = log(size) - inverse * (inverse * fitted("digamma_tail", inverse * inverse) + 0.5)
     # `t - high` is exact near the zero, and the barrier keeps a compiler from adding the constants.
-    distance = t.writer.op("optimization_barrier", [t - high], t.type) - low
+    distance = (t - high).barrier() - low
     value = (size < _ASYMPTOTIC).choose(distance * fitted("digamma", t), far)
     angle = _pi_fraction(size)
     reflected = small.choose(value, value + inverse) + math.pi / angle.apply("tan")

@@ -148,9 +148,11 @@ class Tensor:
         return self.writer.op("transpose", [self], result, permutation=integers(permutation))
 
     def reverse(self, axes: Sequence[int]) -> Tensor:
-        if not axes:
-            return self
-        return self.writer.op("reverse", [self], self.type, dimensions=integers(axes))
+        return self.writer.reverse(self, axes) if axes else self
+
+    def barrier(self) -> Tensor:
+        """Return this, as a value that no compiler may look behind."""
+        return self.writer.op("optimization_barrier", [self], self.type)
 
     __add__ = __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
@@ -241,6 +243,9 @@ class Writer:
         if is_static(type.shape):
             return self.op(name, operands, type, **attributes)
         return self.op(f"dynamic_{name}", [*operands, self.shape(type.shape)], type, **attributes)
+
+    def reverse(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return self.op("reverse", [x], x.type, dimensions=integers(axes))
 
     def terminate(self, terminator: str, results: Sequence[Tensor]) -> None:
         returned = f" {names(results)} : {', '.join(x.spelt for x in results)}" if results else ""
