@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -112,10 +113,15 @@ def relax(grid: Any) -> Any:
     return u
 
 
-def _case(name: str, function: Callable[..., Any], *arguments: Any) -> Case:
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Any:
     import numba
 
-    peers = {"Numba": plain_peer(numba.njit(function), blas=True)}
+    return numba.njit(function)
+
+
+def _case(name: str, function: Callable[..., Any], *arguments: Any) -> Case:
+    peers = {"Numba": plain_peer(_compiled(function))}
     return Case(name, function, arguments, peers, {"Numba": 0.9}, one_thread=True)
 
 

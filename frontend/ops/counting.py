@@ -16,13 +16,14 @@ from tensmith.frontend.control.scan import COUNTER, scan
 from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.ops import ranges
 from tensmith.frontend.ops.promotion import as_value
+from tensmith.frontend.ops.subscripts import checked_index
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.sizes import Size
-from tensmith.frontend.tracing import Closure, Tracer, Value, trace_closed, type_of
+from tensmith.frontend.tracing import Closure, Tracer, Value, size_value, trace_closed, type_of
 from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.subgraphs import call
-from tensmith.frontend.transforms.sums import Sum
+from tensmith.frontend.transforms.sums import Sum, derive, is_integer, of_dtype
 
 # Reverse mode reserves a tape for the bound. A `while` needs none for a bound that is further off.
 _FARTHEST_BOUND = 1 << 22
@@ -51,6 +52,14 @@ def _steps(start: Value, stop: Value, step: Value) -> Value:
     return e.neg(e.floor_divide(e.sub(start, stop), step))
 
 
+def _count(start: Value, stop: Value, step: Value, bound: Size) -> Value:
+    """Return the count for a counted scan, which must be from 0 to its length."""
+    steps = _steps(start, stop, step)
+    if not ranges.sum_of(steps).at_most(bound):
+        steps = e.min_(steps, size_value(bound))
+    return e.max_(steps, np.int64(0))
+
+
 def _most_steps(start: Any, stop: Any, step: Any) -> tuple[Size | None, bool]:
     """Return a bound on the length of a range, and whether that is the length itself."""
     span, size = ranges.sum_of(stop) - ranges.sum_of(start), _constant_step(step)
@@ -65,6 +74,23 @@ def _most_steps(start: Any, stop: Any, step: Any) -> tuple[Size | None, bool]:
     return sizes.maximum((longest + abs(size) - 1) // abs(size), 0), not span.terms
 
 
+def _steps_until_error(body: Closure) -> Size | None:
+    """Bound the steps by an index that moves with the counter, and raises once out of range."""
+    graph = body.graph
+    sums = {var: of_dtype(var.type.dtype) for var in graph.inputs if is_integer(var)}
+    [(counter, _)] = sums[graph.inputs[-1]].terms
+    captured = graph.inputs[: len(body.captured)]
+    steady = {counter, *(sums[var].terms[0][0] for var in captured if var in sums)}
+    for node in graph.nodes:
+        if checked := checked_index(node):
+            index, size = (sums[var] for var in checked)
+            if index.factor(counter) and steady.issuperset(dict(index.terms)) and not size.terms:
+                return 2 * size.constant + 1
+        for var in filter(is_integer, node.results):
+            sums[var] = derive(node, sums) or of_dtype(var.type.dtype)
+    return None
+
+
 def counted_loop(
     start: Any, stop: Any, step: Any, body: Closure, carry: Sequence[Value]
 ) -> list[Value]:
@@ -73,6 +99,7 @@ def counted_loop(
     if size == 0:
         raise ValueError("range() arg 3 must not be zero")
     bound, exact = _most_steps(start, stop, step)
+    bound = _steps_until_error(body) if bound is None else bound
     first, last, stride = (as_value(x, np.int64) for x in (start, stop, step))
     if size is None:
         fail_if(e.eq(stride, np.int64(0)), ValueError, "range() arg 3 must not be zero")
@@ -86,7 +113,7 @@ def counted_loop(
     types = [*map(type_of, strides), *body.graph.input_types]
     is_near = bound is not None and not sizes.known(_FARTHEST_BOUND, extents.ceiling(bound))
     if bound is not None and (exact or is_near):
-        count = [] if exact else [e.max_(_steps(first, last, stride), np.int64(0))]
+        count = [] if exact else [_count(first, last, stride, bound)]
         return scan(
             *count,
             *consts,

@@ -18,6 +18,7 @@ import numpy as np
 
 from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
+from tensmith.frontend.graph import MAX_RANK, Node, Var
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.lengths import true_positions
 from tensmith.frontend.ops.manipulation import moveaxis
@@ -43,7 +44,7 @@ from tensmith.frontend.ops.slices import (
 from tensmith.frontend.ops.value_checks import cheaply_known
 from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
-from tensmith.frontend.primitives.effects import fail_if
+from tensmith.frontend.primitives.effects import check_p, fail_if
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer, Value, concrete
 
@@ -54,6 +55,7 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "min": e.minimum,
     "max": e.maximum,
 }
+_OUT_OF_RANGE = "index {{}} is out of range for axis {}, of size {{}}"
 _raising = contextvars.ContextVar("raising", default=False)
 
 
@@ -103,8 +105,16 @@ def _is_within(index: Value, low: Size, high: Size) -> bool:
 def _raise_unless_in_range(index: Value, size: Size, axis: int) -> None:
     if not _is_within(index, -size, size - 1):
         outside = e.logical_or(e.less(index, -size), e.greater_equal(index, size))
-        message = f"index {{}} is out of range for axis {axis}, of size {{}}"
+        message = _OUT_OF_RANGE.format(axis)
         fail_if(outside, IndexingError, message, index, stretch(as_index(size), shape_of(index)))
+
+
+def checked_index(node: Node) -> tuple[Var, Var] | None:
+    """Return the index and the size of the axis, if a node raises where that is out of range."""
+    is_check = node.primitive is check_p and node.operands[0].type.shape == ()
+    if is_check and node.params["format"] in map(_OUT_OF_RANGE.format, range(MAX_RANK)):
+        return node.operands[1], node.operands[2]
+    return None
 
 
 def wrapped_indices(index: Value, size: Size, axis: int, *, checked: bool = True) -> Value:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,18 +68,29 @@ class Sum:
         """Tell whether `self == other` is certain."""
         return self.at_most(other) and other.at_most(self)
 
-    def _upper_limits(self) -> Iterator[Size]:
-        if not self.terms:
-            yield self.constant
+    @property
+    def is_unknown(self) -> bool:
+        """Whether this is one unknown, and nothing more."""
+        return self.constant == 0 and [factor for _, factor in self.terms] == [1]
+
+    def upper_sums(self, kept: Container[Unknown] = ()) -> Iterator[Sum]:
+        """Yield sums that this never exceeds, and that hold no unknowns but the `kept` ones."""
+        place = max((i for i, term in enumerate(self.terms) if term[0] not in kept), default=None)
+        if place is None:
+            yield self
             return
-        rest, (unknown, factor) = Sum(self.constant, self.terms[:-1]), self.terms[-1]
+        unknown, factor = self.terms[place]
+        rest = Sum(self.constant, self.terms[:place] + self.terms[place + 1 :])
         for limit in unknown.highs if factor > 0 else unknown.lows:
-            yield from (rest + limit * factor)._upper_limits()
+            yield from (rest + limit * factor).upper_sums(kept)
+
+    def _upper_limits(self) -> list[Size]:
+        return [own.constant for own in itertools.islice(self.upper_sums(), _MOST_LIMITS)]
 
     @property
     def high(self) -> Size | None:
         """A size that this never exceeds, if there is one."""
-        limits = list(itertools.islice(self._upper_limits(), _MOST_LIMITS))
+        limits = self._upper_limits()
         return functools.reduce(sizes.minimum, limits) if limits else None
 
     @property
@@ -91,8 +102,7 @@ class Sum:
     def at_most(self, other: Sum | Size) -> bool:
         """Tell whether `self <= other` is certain."""
         excess = self - (other if isinstance(other, Sum) else Sum(other))
-        limits = itertools.islice(excess._upper_limits(), _MOST_LIMITS)
-        return any(sizes.known(limit, 0) for limit in limits)
+        return any(sizes.known(limit, 0) for limit in excess._upper_limits())
 
     def at_least(self, other: Sum | Size) -> bool:
         """Tell whether `self >= other` is certain."""
@@ -202,10 +212,12 @@ def _count_or_position(node: Node) -> Sum | None:
 
 def derive(node: Node, sums: Mapping[Var, Sum]) -> Sum | None:
     """Return what a node's meaning tells about its integer result, given its integer operands."""
+    if node.primitive.multiple:
+        return None
     name, dtype = node.primitive.name, node.results[0].type.dtype
     if name in ("constant", "size"):
         return Sum(node.params["size"] if name == "size" else int(node.params["value"]))
-    if node.primitive.multiple or dtype not in (np.int64, np.bool_):
+    if dtype not in (np.int64, np.bool_):
         return None
     if not all(map(is_integer, node.operands)):
         return _count_or_position(node) if dtype == np.int64 else None

@@ -21,6 +21,7 @@ from tensmith.frontend.control.sized import sized_p
 from tensmith.frontend.control.while_loop import while_p
 from tensmith.frontend.graph import Graph, Node, Source, Type, Var, ancestors
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives.effects import check_p
 from tensmith.frontend.primitives.shape import broadcast_p, iota_p, reshape_p
 from tensmith.frontend.tracing import Primitive, constant_p, find_primitive, size_p
 from tensmith.frontend.transforms import extents
@@ -125,6 +126,11 @@ class _Simplifier:
         enabled = rewrites.splat(operands[0])
         if enabled is not None and not enabled and not node.results:
             return []
+        if node.primitive is check_p:
+            # If an earlier check of the same condition had failed, the call would have ended.
+            if any((check_p, operands[0]) in block.seen for block in self.blocks):
+                return []
+            self.blocks[-1].seen[check_p, operands[0]] = ()
         return self.place(node.primitive, operands, node.params, [v.type for v in node.results])
 
     def emit(self, name: str, /, *operands: Var, **params: Any) -> Var:

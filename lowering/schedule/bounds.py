@@ -116,6 +116,8 @@ class _Ranges:
         for number, item in body.expressions.items():
             if isinstance(item, Position):
                 self.known[number] = self.of_index(item.offset, {})
+            elif isinstance(item, Apply) and item.name == "within":
+                self.known[number] = Interval(0, self.of(item.operands[1]).high)
             elif isinstance(item, Apply) and item.name in ("min", "max") and item.dtype == INDEX:
                 a, b = map(self.of, item.operands)
                 pick = min if item.name == "min" else max

@@ -50,6 +50,16 @@ def window_of(node: Node) -> Shape | None:
     return node.operands[1].type.shape if is_update(node) else None
 
 
+def indices_of(node: Node) -> dict[int, Size]:
+    """Map the place of each scalar index among a node's operands to its highest value in range."""
+    window = window_of(node) if node.operands and "starts" not in node.params else None
+    if window is None:
+        return {}
+    places = range(1 + is_update(node), len(node.operands))
+    sides = zip(places, node.operands[0].type.shape, window, strict=False)
+    return {place: size - length for place, size, length in sides}
+
+
 def _box(node: Node, window: Shape, facts: Facts) -> Box:
     if "starts" in node.params:
         starts = [facts.of_size(start) for start in node.params["starts"]]

@@ -36,9 +36,15 @@ from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.frontend.transforms.costs import elements, estimated_size, graph_cost
 from tensmith.frontend.transforms.lists import cut
 from tensmith.frontend.transforms.subgraphs import call, dependents
+from tensmith.lowering.passes.element_loops.cells import indices_of
 from tensmith.lowering.passes.element_loops.facts import Facts, stepping
 from tensmith.lowering.passes.element_loops.flow import Entangled
-from tensmith.lowering.passes.element_loops.independent import Independent, Runner, make_independent
+from tensmith.lowering.passes.element_loops.independent import (
+    Independent,
+    Runner,
+    Slot,
+    make_independent,
+)
 from tensmith.lowering.passes.loop_analysis import Replacement
 from tensmith.lowering.passes.rewrites import made_by
 from tensmith.lowering.passes.simplify import simplify
@@ -51,6 +57,8 @@ _THREADED_COST = 1 << 16
 # For threads, a step's results are stored and then copied or folded: what that costs for each.
 _COPY_COST = 4
 _MOST_STORED_TERMS = 1 << 22
+# A short row that looks its elements up needs this much other work in each step to gain by lanes.
+_LOOKUP_COST = 30
 # A longer loop with no array of its length is done in strips, so that it needs no such array.
 _LONG, _STRIP = 1 << 18, 1 << 13
 
@@ -90,10 +98,30 @@ def _widest_stored(graph: Graph, folded: Sequence[Var]) -> int:
     return max(own + inner, default=0)
 
 
+def _is_stored_singly(slot: Slot) -> bool:
+    """Tell whether a step writes one element of an array, which is not next to the one before."""
+    is_last = slot.cell is not None and slot.cell.axis == slot.type.ndim - 1
+    return slot.is_written and slot.type.size == 1 and not is_last
+
+
+def _is_quicker_one_by_one(work: Independent) -> bool:
+    """Tell whether lanes would lose more on moving single elements than they gain."""
+    step = work.step
+    varying = dependents(step, [i >= work.num_fixed for i in range(len(step.inputs))])
+    steered = [node for node in step.nodes if not varying.isdisjoint(node.operands[1:])]
+    if any(map(indices_of, steered)) and graph_cost(step) < _LOOKUP_COST:
+        return work.loop.counted
+    # A branch that is seldom taken would store in every step.
+    branches = any(node.primitive is cond_p and node.operands[0] in varying for node in step.nodes)
+    return branches and any(map(_is_stored_singly, work.moving))
+
+
 def _suits_lanes(work: Independent) -> bool:
     """Tell whether all steps at once need little more memory than their inputs and results."""
     step = work.step
     if not _is_uniform(step, [i >= work.num_fixed for i in range(len(step.inputs))]):
+        return False
+    if _is_quicker_one_by_one(work):
         return False
     factors = [var for term in work.terms for var in term.factors]
     rows = [*step.outputs[len(factors) :], *step.inputs[work.num_fixed :]]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tensmith.frontend import sizes
 from tensmith.frontend.control.scan import Loop, counters, scan_p
 from tensmith.frontend.control.sized import sized_p
+from tensmith.frontend.control.while_loop import while_p
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.sizes import Atom, Dim, Size
 from tensmith.frontend.transforms import extents
@@ -26,28 +27,44 @@ from tensmith.lowering.passes.rewrites import made_by, splat
 
 # Stands for the number of steps, where others have the position of an operand.
 STEPS = -1
+_LARGEST = 2**63 - 1
 
 
 class Facts:
-    """The `sums` of a graph's integers, and the value of each extent that is defined around it."""
+    """The `sums` of a graph's integers, and the value of each extent that is defined around it.
+
+    Each sum is the very value: one that `may_wrap` in int64 is replaced by a new unknown. Without
+    that the facts are only good for guesses.
+    """
 
     def __init__(
         self,
         graph: Graph,
         inputs: Sequence[Sum | None] = (),
         lengths: Mapping[str, Sum] | None = None,
+        *,
+        may_wrap: bool = True,
     ) -> None:
-        self.lengths = lengths or {}
-        self.sums = {var: own for var, own in zip(graph.inputs, inputs, strict=False) if own}
+        self.lengths, self.may_wrap = lengths or {}, may_wrap
+        given = zip(graph.inputs, inputs, strict=False)
+        self.sums = {var: own for var, own in given if own and self._is_exact(own)}
         self._sizes: dict[Size, Sum] = {}
         self._fill_in(graph.inputs)
         for node in graph.nodes:
             if node.primitive.name == "size":
                 self.sums[node.results[0]] = self.of_size(node.params["size"])
             elif node.results and is_integer(node.results[0]):
-                if (derived := derive(node, self.sums)) is not None:
+                if (derived := derive(node, self.sums)) and self._is_exact(derived):
                     self.sums[node.results[0]] = derived
             self._fill_in(node.results)
+
+    def _is_exact(self, total: Sum) -> bool:
+        if not self.may_wrap or total.is_unknown:
+            return True
+        ends = total.low, total.high
+        if any(end is None for end in ends):
+            return False
+        return all(isinstance(end, Dim) or abs(end or 0) <= _LARGEST for end in ends)
 
     def _fill_in(self, variables: Sequence[Var]) -> None:
         for var in variables:
@@ -78,11 +95,40 @@ class Facts:
         """Return the facts of one of a node's bodies."""
         if node.primitive is scan_p:
             return stepping(Loop(**{**node.params, "body": body}), node.operands, self).facts
-        control, consts, _, _ = layout_of(node).operands(node.operands)
+        control, consts, carry, _ = layout_of(node).operands(node.operands)
         lengths = dict(self.lengths)
         if node.primitive is sized_p:
             lengths[node.params["extent"]] = self.sums[control[0]]
-        return Facts(body, [self.sums.get(var) for var in consts], lengths)
+        inputs = [self.sums.get(var) for var in consts] + [None] * len(carry)
+        if body is node.params.get("body") and (counting := counting_of(node)) is not None:
+            first, limit = (self.sums[node.operands[i]] for i in (counting.place, counting.limit))
+            ends = ([first], [limit - Sum(counting.stride)])[:: counting.stride]
+            inputs[counting.place] = between(*ends)
+        return Facts(body, inputs, lengths, may_wrap=self.may_wrap)
+
+
+class Counting(NamedTuple):
+    """A `while` that adds `stride`, 1 or -1, to the operand at `place`, until it is at `limit`."""
+
+    place: int
+    limit: int
+    stride: int
+
+
+def counting_of(node: Node) -> Counting | None:
+    """Recognise a `while` that does nothing but count to decide when it ends."""
+    if node.primitive is not while_p or node.params["cond"].has_effect:
+        return None
+    test, body, num_consts = (node.params[key] for key in ("cond", "body", "num_consts"))
+    less = made_by(test.outputs[0], "lt")
+    if less is None or not all(var.node is None for var in less.operands):
+        return None
+    strides = counters(Loop(body, 0, False, num_consts, len(body.outputs), counted=False))
+    small, large = map(test.inputs.index, less.operands)
+    for place, limit, stride in (small, large, 1), (large, small, -1):
+        if limit < num_consts and strides.get(place - num_consts) == stride:
+            return Counting(place, limit, stride)
+    return None
 
 
 class Stepping(NamedTuple):
@@ -133,4 +179,5 @@ def stepping(loop: Loop, operands: Sequence[Var], outer: Facts) -> Stepping:
         inputs.append(None if start is None else start + step * strides[i])
     row = steps - Sum(1) - step if loop.reverse else step
     inputs += [row if made_by(var, "iota") else None for var in xs]
-    return Stepping(Facts(loop.body, inputs, outer.lengths), step.terms[0][0], given)
+    facts = Facts(loop.body, inputs, outer.lengths, may_wrap=outer.may_wrap)
+    return Stepping(facts, step.terms[0][0], given)
