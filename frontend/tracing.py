@@ -93,6 +93,10 @@ class Primitive:
         at these places, given which are used.
     planes(*pairs, **params) -> pair or plane. An elementwise primitive on complex operands, in
         real arithmetic; see `primitives.planes`.
+    keeps_zeros. A zero cotangent stays zero, whatever the operands are. That is taken for granted
+        of an elementwise primitive. Without `reach`, it also says that a linear one only copies.
+    reach(*masks, **params) -> mask. For a linear use, which elements of the result are made from
+        the elements that are set in booleans, given in place of the inexact operands.
     cost. The work for each element, where an addition is 1 and a view 0, or else a function from
         a node to all of its work. Without it, as much as an elementary function.
 
@@ -123,6 +127,8 @@ class Primitive:
     expansion: Callable[[Node], Graph] | None = None
     narrow: Callable[..., tuple[Sequence[int], Mapping[str, Any]] | None] | None = None
     planes: Callable[..., Any] | None = None
+    keeps_zeros: bool = False
+    reach: Callable[..., Any] | None = None
     cost: float | Callable[[Node], float] | None = None
     effect: bool = False
     runs_bodies: bool = True

@@ -31,10 +31,10 @@ from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.source import call_user, operation
-from tensmith.frontend.tracing import Tracer, Value, stage, trace, type_of
-from tensmith.frontend.transforms.forward import is_inexact, or_zeros, push_forward
-from tensmith.frontend.transforms.lists import chosen, cut, spread
-from tensmith.frontend.transforms.reverse import vjp_graphs
+from tensmith.frontend.tracing import Tracer, Value, trace, type_of
+from tensmith.frontend.transforms.derivatives import forward_graph, vjp_graphs
+from tensmith.frontend.transforms.forward import is_inexact, or_zeros
+from tensmith.frontend.transforms.lists import chosen, cut, present, spread
 from tensmith.frontend.transforms.subgraphs import call
 
 P = ParamSpec("P")
@@ -53,10 +53,12 @@ class _Traced(NamedTuple):
 
     def forward(self, tangents: Sequence[Value | None]) -> tuple[list[Value], list[Value]]:
         """Return all results, and the tangents of the outputs."""
-        primals = [stage(x) for x in self.captured + self.inputs.values]
-        given = [None if t is None else stage(t) for t in [None] * len(self.captured) + [*tangents]]
-        results, outs = push_forward(self.graph, primals, given)
-        return results, list(map(or_zeros, outs, self.outputs.types))
+        wrt = [False] * len(self.captured) + present(tangents)
+        wanted = [True] * len(self.outputs.values) + [False] * len(self.aux.values)
+        arguments = self.captured + self.inputs.values + chosen(tangents, present(tangents))
+        values = call(forward_graph(self.graph, wrt, wanted), arguments)
+        results, outs = cut(values, len(self.graph.outputs))
+        return results, outs
 
     def reverse(self) -> tuple[list[Value], Callable[[Sequence[Value]], list[Value]]]:
         """Return all results, and the map from the outputs' cotangents to the inputs'."""

@@ -15,9 +15,9 @@ import numpy as np
 
 from tensmith.errors import DTypeError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Type, Var
+from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives.definition import ANY, define, identity
+from tensmith.frontend.primitives.definition import ANY, define, first_operand
 from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.primitives.reduction import argreduce, reduce
 from tensmith.frontend.primitives.shape import (
@@ -54,19 +54,13 @@ from tensmith.frontend.transforms.reverse import (
 from tensmith.frontend.transforms.subgraphs import call, extract
 
 Branches = tuple[Graph, ...]
-# With the elementwise primitives, these send a zero cotangent to zero whatever the primals are.
-_KEEP_ZEROS = frozenset(
-    "constant size iota broadcast reshape transpose slice update_slice concatenate dynamic_slice "
-    "dynamic_update_slice gather scatter reduce argreduce cumulative argsort sort searchsorted "
-    "cond scan checkpoint map".split()
-)
 # About eight elementary functions.
 _LIGHT_COST = 250
 
 # The identity on values that only fill idle lanes. Unlike `stop_gradient` it can be transposed, to
 # zero, since the operands of a branch may themselves be tangents.
 filler_p = define(
-    "filler", lambda x: x, ANY, None, lambda cotangent, x: [None], expansion=identity, cost=0
+    "filler", lambda x: x, ANY, None, lambda cotangent, x: [None], expansion=first_operand, cost=0
 )
 
 
@@ -193,16 +187,31 @@ def padded_lanes(x: Value) -> Value:
     return concatenate([x, full((1, *type.shape[1:]), 0, type.dtype)], 0)
 
 
+def may_not_end(graph: Graph) -> bool:
+    """Tell whether a graph has a loop that runs until a condition fails."""
+    return any("cond" in node.params for node in graph.walk())
+
+
+def keeps_zeros(graph: Graph) -> bool:
+    """Tell whether a graph ends, and sends a zero cotangent to zero, whatever its inputs are."""
+
+    def keeps(node: Node) -> bool:
+        primitive = node.primitive
+        inexact = (any(is_inexact(v.type) for v in side) for side in (node.operands, node.results))
+        return primitive.elementwise or primitive.keeps_zeros or not all(inexact)
+
+    steps = (node for node in graph.walk() if not node.primitive.split)
+    return not may_not_end(graph) and all(map(keeps, steps))
+
+
 def is_light(branch: Graph) -> bool:
     """Tell whether it is better to run a branch for all lanes than to ask if any takes it."""
-    endless = any(node.primitive.name == "while" for node in branch.walk())
-    return not endless and graph_cost(branch) <= _LIGHT_COST
+    return not may_not_end(branch) and graph_cost(branch) <= _LIGHT_COST
 
 
 def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -> list[Value]:
     """Run a branch on the whole batch, for the sake of the lanes in `mask`."""
     size = type_of(mask).shape[0]
-    names = {node.primitive.name for node in branch.walk() if not node.primitive.elementwise}
 
     def run(mask: Value, *arguments: Value) -> list[Value]:
         if branch.has_effect:
@@ -221,11 +230,11 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
         pairs = zip(arguments, batched, strict=True)
         return run(mask, *[guard(x) if has else x for x, has in pairs])
 
-    if names <= _KEEP_ZEROS or not may_be_reversed.get() and is_light(branch):
+    if keeps_zeros(branch) or not may_be_reversed.get() and is_light(branch):
         return run(mask, *operands)
     read = {var for node in branch.nodes for var in node.operands}
     shared = [var for var in others(branch.inputs, batched) if var in read]
-    if "while" not in names and not any(is_inexact(var.type) for var in shared):
+    if not may_not_end(branch) and not any(is_inexact(var.type) for var in shared):
         return guarded(mask, operands, None)
 
     # A shared operand's cotangent is a sum over all lanes, which no mask can mend afterwards. So

@@ -19,7 +19,9 @@ from tensmith.frontend import sizes
 from tensmith.frontend.control.branch import check_types
 from tensmith.frontend.control.checkpoint_map import whole_batch
 from tensmith.frontend.graph import Graph, Node, Type
+from tensmith.frontend.primitives.definition import first_operand
 from tensmith.frontend.primitives.elementwise import add_tangents
+from tensmith.frontend.primitives.links import doubt_p
 from tensmith.frontend.primitives.shape import Flags, Operands, batch_size
 from tensmith.frontend.sizes import Shape
 from tensmith.frontend.tracing import Primitive, Value, evaluate, specialise
@@ -161,6 +163,8 @@ def custom_jvp(operands: Sequence[Value], body: Graph, rule: Rule, num_consts: i
 
 def _forward(backward: Graph, num_residuals: int) -> Graph:
     linear = [i >= num_residuals for i in range(len(backward.inputs))]
+    # A rule that calls `vjp` tests its cotangents for zeros, but only to report NaN.
+    backward = expand(backward, lambda n: first_operand(n) if n.primitive is doubt_p else None)
     try:
         return transpose_graph(backward, linear, force=linear)[0]
     except NonlinearError:

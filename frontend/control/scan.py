@@ -15,7 +15,7 @@ import numpy as np
 
 from tensmith.errors import LimitError
 from tensmith.frontend import sizes
-from tensmith.frontend.control.branch import check_types, cond, padded_lanes
+from tensmith.frontend.control.branch import check_types, cond, keeps_zeros, padded_lanes
 from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.reduction import reduce
@@ -37,6 +37,7 @@ from tensmith.frontend.tracing import (
     Value,
     constant_p,
     evaluate,
+    size_value,
     trace_closed,
 )
 from tensmith.frontend.transforms.batching import add_batch, stacked, vectorise
@@ -222,6 +223,18 @@ def _numbered(loop: Loop, strides: dict[int, int]) -> Loop:
     return loop._replace(body=body, num_consts=loop.num_consts + len(strides))
 
 
+def _hoisted(loop: Loop, count: Operands, graph: Graph, consts: Operands) -> list[Value]:
+    """Run a part of the body before the loop, but not if it could harm a loop of no steps.
+
+    It might never end, or turn the zero cotangent of such a loop into NaN.
+    """
+    if (not count and sizes.known(1, loop.length)) or keeps_zeros(graph):
+        return call(graph, consts)
+    steps = count[0] if count else size_value(loop.length)
+    skipped = trace_closed(lambda *_: list(map(zeros, graph.output_types)), graph.input_types)
+    return cond(steps, *consts, branches=(skipped, graph))
+
+
 def split_scan(
     operands: Operands, unknown: list[bool], prices: list[float], **params: Any
 ) -> tuple[list[Value], list[bool]]:
@@ -277,7 +290,8 @@ def _split(
     fixed = others(consts, in_consts)
     known_carry, rows = loop.run(known, count, fixed, others(carry, in_carry), others(xs, in_xs))
     known_ys, tape = cut(rows, in_ys.count(False))
-    invariants = call(extract(body, others(const_vars, in_consts), hoisted, effects=False), fixed)
+    outside = extract(body, others(const_vars, in_consts), hoisted, effects=False)
+    invariants = _hoisted(loop, count, outside, fixed)
 
     inputs = hoisted + chosen(const_vars + carry_vars, in_consts + in_carry)
     inputs += taped + chosen(x_vars, x_read)
@@ -307,7 +321,7 @@ def _lifting(loop: Loop, lifted: list[Var], operands: Operands) -> Graph:
 
     def function(*arguments: Value) -> list[Value]:
         count, consts, carry, xs = loop.operands(arguments)
-        consts += call(extract(body, inputs, lifted), consts)
+        consts += _hoisted(loop, count, extract(body, inputs, lifted), consts)
         return sum(
             loop.run(extract(body, inputs + lifted + rest, body.outputs), count, consts, carry, xs),
             [],

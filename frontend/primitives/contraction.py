@@ -17,7 +17,9 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Type
 from tensmith.frontend.primitives import elementwise
 from tensmith.frontend.primitives.costs import estimated_size
-from tensmith.frontend.tracing import Linear, Primitive, Value
+from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.primitives.shape import broadcast, transpose
+from tensmith.frontend.tracing import Linear, Primitive, Value, type_of
 
 Labels: TypeAlias = tuple[int, ...]
 
@@ -112,6 +114,19 @@ def _batch(
     return dot(a, b, new * batched[0] + a_axes, new * batched[1] + b_axes, new + out_axes)
 
 
+def _reach(a: Value, b: Value, *, a_axes: Labels, b_axes: Labels, out_axes: Labels) -> Value:
+    extent = dict(zip(a_axes + b_axes, type_of(a).shape + type_of(b).shape, strict=True))
+
+    def spread(mask: Value, axes: Labels) -> Value:
+        kept = [label for label in axes if label in out_axes]
+        mask = reduce(mask, "max", [i for i, label in enumerate(axes) if label not in kept])
+        mask = transpose(mask, [kept.index(label) for label in out_axes if label in kept])
+        places = [i for i, label in enumerate(out_axes) if label in kept]
+        return broadcast(mask, [extent[label] for label in out_axes], places)
+
+    return elementwise.or_(spread(a, a_axes), spread(b, b_axes))
+
+
 def _cost(node: Node) -> float:
     a, b = (var.type.shape for var in node.operands)
     extents = dict(zip(node.params["a_axes"] + node.params["b_axes"], a + b, strict=True))
@@ -119,7 +134,15 @@ def _cost(node: Node) -> float:
 
 
 dot_p = Primitive(
-    "dot", _type, _numpy, _jvp, _transpose, _batch, is_linear=elementwise.in_one_factor, cost=_cost
+    "dot",
+    _type,
+    _numpy,
+    _jvp,
+    _transpose,
+    _batch,
+    is_linear=elementwise.in_one_factor,
+    cost=_cost,
+    reach=_reach,
 )
 
 

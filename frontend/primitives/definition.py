@@ -14,7 +14,7 @@ from tensmith.frontend.primitives.shape import (
     same_dtype,
     with_batch,
 )
-from tensmith.frontend.tracing import Primitive, Value, type_of
+from tensmith.frontend.tracing import Primitive, Value, reopened, trace_closed, type_of
 
 Rule = Callable[..., Any]
 # The dtypes that a primitive takes, as NumPy's kind codes.
@@ -40,10 +40,10 @@ def same_shape(types: Sequence[Type]) -> sizes.Shape:
     return shape
 
 
-def identity(node: Node) -> Graph:
-    """The `expansion` of a primitive that only marks its operand for the transforms."""
-    var = Var(node.operands[0].type)
-    return Graph([var], [], [var])
+def first_operand(node: Node) -> Graph:
+    """The `expansion` of a primitive that only marks its first operand for the transforms."""
+    inputs = [Var(var.type) for var in node.operands]
+    return Graph(inputs, [], inputs[:1])
 
 
 def register(
@@ -52,12 +52,17 @@ def register(
     numpy_rule: Rule,
     tangent: Rule | None,
     transpose: Rule | None,
+    *,
+    differentiated: Rule | None = None,
     **rules: Any,
 ) -> Primitive:
-    """Do what `define` does, for a primitive that has a type rule of its own."""
+    """Do what `define` does, for a primitive that has a type rule of its own.
+
+    `differentiated` takes the place of the primitive itself in the result of its jvp rule.
+    """
 
     def jvp(primals: Sequence[Value], tangents: Sequence[Value], **params: Any) -> tuple[Any, Any]:
-        result = primitive.bind(*primals, **params)
+        result = (differentiated or primitive.bind)(*primals, **params)
         if tangent is None or type_of(result).dtype.kind not in INEXACT:
             return result, None
         return result, tangent(*tangents, *primals, result, **params)
@@ -79,6 +84,7 @@ def define(
     transpose: Rule | None = None,
     *,
     result: Callable[[np.dtype[Any]], Any] | None = None,
+    type_rule: Rule | None = None,
     **rules: Any,
 ) -> Primitive:
     """Define an elementwise primitive whose operands share a dtype of one of `kinds`.
@@ -88,7 +94,7 @@ def define(
     further fields of `Primitive`.
     """
 
-    def type_rule(*types: Type, **params: Any) -> Type:
+    def one_dtype(*types: Type, **params: Any) -> Type:
         first = types[0]
         check_kind(name, first.dtype, kinds)
         if result is None and types[-1] == first:
@@ -96,4 +102,21 @@ def define(
         dtype = same_dtype(*types)
         return Type(same_shape(types), dtype if result is None else result(dtype))
 
-    return register(name, type_rule, numpy_rule, tangent, transpose, **rules)
+    return register(name, type_rule or one_dtype, numpy_rule, tangent, transpose, **rules)
+
+
+def composite(name: str, formula: Rule, kinds: str, *rules: Rule | None, **more: Any) -> Primitive:
+    """Do what `define` does, for a formula of strict functions that has rules of its own.
+
+    It needs no kernel and no StableHLO form, since lowering puts the formula in its place.
+    """
+
+    def numpy_rule(*arrays: Value, **params: Any) -> Value:
+        with reopened(None):
+            return formula(*arrays, **params)
+
+    def expansion(node: Node) -> Graph:
+        types = [var.type for var in node.operands]
+        return trace_closed(lambda *xs: [formula(*xs, **node.params)], types)
+
+    return define(name, numpy_rule, kinds, *rules, expansion=expansion, **more)

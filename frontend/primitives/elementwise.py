@@ -1,8 +1,7 @@
 """Primitives that map operands of one shape and dtype to a result of that shape.
 
-Tangent rules multiply with `scale`, which is 0 where either factor is, so a zero tangent or
-cotangent never meets an infinite or undefined slope. Transposes are adjoints under
-`real(vdot(a, b))`.
+Tangent rules multiply by their slopes with `link`. `scale` is the product that is 0 where either
+factor is, for a zero that holds nearby too. Transposes are adjoints under `real(vdot(a, b))`.
 """
 
 from __future__ import annotations
@@ -29,10 +28,12 @@ from tensmith.frontend.primitives.definition import (
     REAL,
     Rule,
     check_kind,
+    composite,
     define,
     register,
     same_shape,
 )
+from tensmith.frontend.primitives.links import FACTOR, POLE, ROOT, SLOPE, kink_p, link, share
 from tensmith.frontend.primitives.planes import Pair
 from tensmith.frontend.primitives.shape import (
     full_like,
@@ -78,20 +79,25 @@ def is_complex(x: Value) -> bool:
 
 
 def define_unary(
-    name: str, numpy_rule: Rule, slope: Rule, kinds: str = FLOAT, **rules: Any
+    name: str, numpy_rule: Rule, slope: Rule, kinds: str = FLOAT, *, kind: str = SLOPE, **rules: Any
 ) -> Primitive:
-    """Define a function of one operand, whose derivative is `slope(x, result, **params)`."""
-    return define(
-        name, numpy_rule, kinds, lambda t, x, y, **ps: scale(t, slope(x, y, **ps)), **rules
-    )
+    """Define a function of one operand, whose derivative is `slope(x, result, **params)`.
+
+    Its `kind` is `ROOT` or `POLE` if that slope is infinite somewhere; see `links`.
+    """
+
+    def tangent(t: Value, x: Value, y: Value, **params: Any) -> Value:
+        return link(t, slope(x, y, **params), kind, None if kind == SLOPE else y)
+
+    return define(name, numpy_rule, kinds, tangent, **rules)
 
 
-def _slopes(*slopes: Rule) -> Rule:
+def _slopes(*slopes: Rule, product: Rule = link) -> Rule:
     """Make the tangent rule of `z = f(x, y)` from its two partial derivatives at `(x, y, z)`."""
 
     def tangent(tx: Value, ty: Value, *point: Value) -> Value:
         pairs = zip((tx, ty), slopes, strict=True)
-        return add_tangents(*(scale(t, slope(*point)) for t, slope in pairs if t is not None))
+        return add_tangents(*(product(t, slope(*point)) for t, slope in pairs if t is not None))
 
     return tangent
 
@@ -157,11 +163,13 @@ def _scale_numpy(a: Any, b: Any) -> Any:
 
 
 def _div_tangent(tx: Value, ty: Value, x: Value, y: Value, z: Value) -> Value:
+    if ty is None:
+        return link(tx, _over(1, y), FACTOR)
     # (tx - ty z) / y never forms y squared, which could overflow.
-    return scale(_sub_tangents(tx, None if ty is None else scale(ty, z)), _over(1, y))
+    return link(_sub_tangents(tx, link(ty, z, FACTOR, x)), _over(1, y), POLE, z)
 
 
-_product_tangent = _slopes(lambda x, y, z: y, lambda x, y, z: x)
+_OTHER_FACTORS = lambda x, y, z: y, lambda x, y, z: x
 
 add_p = define(
     "add",
@@ -185,7 +193,7 @@ mul_p = define(
     "mul",
     np.multiply,
     NUMBER,
-    _product_tangent,
+    _slopes(*_OTHER_FACTORS, product=lambda t, slope: link(t, slope, FACTOR)),
     _product_transpose,
     is_linear=in_one_factor,
     planes=formulas.multiply,
@@ -195,7 +203,7 @@ scale_p = define(
     "scale",
     _scale_numpy,
     NUMBER,
-    _product_tangent,
+    _slopes(*_OTHER_FACTORS, product=lambda t, slope: scale(t, slope)),
     _product_transpose,
     is_linear=in_one_factor,
     planes=formulas.scale,
@@ -245,19 +253,17 @@ def _integer_pow_numpy(x: Any, *, exponent: int) -> Any:
 def _integer_pow_tangent(t: Value, x: Value, y: Value, *, exponent: int) -> Value | None:
     if exponent in (0, 1):
         return t if exponent else None
-    return scale(t, times(x if exponent == 2 else integer_pow(x, exponent - 1), float(exponent)))
+    slope = times(x if exponent == 2 else integer_pow(x, exponent - 1), float(exponent))
+    return link(t, slope, FACTOR) if exponent > 0 else link(t, slope, POLE, y)
 
 
-pow_p = define(
-    "pow",
-    _pow_numpy,
-    NUMBER,
-    _slopes(
-        lambda x, y, z: scale(y, pow_(x, _plus(y, -1))),
-        lambda x, y, z: scale(z, log(one_for_zero(x))),
-    ),
-    planes=formulas.power,
-)
+def _pow_tangent(tx: Value, ty: Value, x: Value, y: Value, z: Value) -> Value:
+    by_base = None if tx is None else link(tx, scale(y, pow_(x, _plus(y, -1))), ROOT, z)
+    by_exponent = None if ty is None else link(ty, scale(z, log(one_for_zero(x))))
+    return add_tangents(by_base, by_exponent)
+
+
+pow_p = define("pow", _pow_numpy, NUMBER, _pow_tangent, planes=formulas.power)
 integer_pow_p = define(
     "integer_pow",
     _integer_pow_numpy,
@@ -268,40 +274,50 @@ integer_pow_p = define(
 )
 
 
-def _share(loser: Value, winner: Value) -> Value:
-    """Return 1 where `loser < winner`, a half at a tie, and 0 elsewhere."""
-    tie = masked(eq(loser, winner), full_like(loser, 0.5))
-    return select(lt(loser, winner), full_like(loser, 1), tie)
+def _extreme(name: str, numpy_rule: Rule, *shares: Rule) -> Primitive:
+    """Define `max` or `min`. The losing operand's slope is a zero that holds nearby."""
+    tangent = _slopes(*shares, product=lambda t, slope: scale(t, slope))
+    marked = functools.partial(kink_p.bind, part=name)
+    return define(name, numpy_rule, ORDERED, tangent, differentiated=marked, cost=2)
 
 
-max_p = define(
-    "max",
-    np.maximum,
-    ORDERED,
-    _slopes(lambda x, y, z: _share(y, x), lambda x, y, z: _share(x, y)),
-    cost=2,
-)
-min_p = define(
-    "min",
-    np.minimum,
-    ORDERED,
-    _slopes(lambda x, y, z: _share(x, y), lambda x, y, z: _share(y, x)),
-    cost=2,
-)
+max_p = _extreme("max", np.maximum, lambda x, y, z: share(y, x), lambda x, y, z: share(x, y))
+min_p = _extreme("min", np.minimum, lambda x, y, z: share(x, y), lambda x, y, z: share(y, x))
 
-_hypot_tangent = _slopes(
-    lambda x, y, z: div(x, one_for_zero(z)), lambda x, y, z: div(y, one_for_zero(z))
-)
+
+def length_tangent(radial: Value, length: Value) -> Value:
+    """Return the tangent of a Euclidean length, from the change along `x / one_for_zero(length)`.
+
+    At 0 that direction is 0 too. The slope there is made infinite, as for the root of a sum of
+    squares, so that the first derivative is 0 and no finite second one is made up.
+    """
+    at_zero = eq(length, full_like(length, 0))
+    slope = select(at_zero, full_like(length, math.inf), full_like(length, 1))
+    return link(radial, slope, ROOT, length)
+
+
+_radial = _slopes(lambda x, y, z: div(x, one_for_zero(z)), lambda x, y, z: div(y, one_for_zero(z)))
+
+
+def _hypot_tangent(tx: Value, ty: Value, x: Value, y: Value, z: Value) -> Value:
+    return length_tangent(_radial(tx, ty, x, y, z), z)
 
 
 def _abs_tangent(t: Value, x: Value, y: Value) -> Value:
     if is_complex(x):
         return _hypot_tangent(real(t), imag(t), real(x), imag(x), y)
-    return scale(t, sign(x))
+    return link(t, kink_p.bind(x, part="sign"))
 
 
-abs_p = define(
-    "abs", np.abs, NUMBER, _abs_tangent, result=real_dtype, planes=formulas.absolute, cost=1
+abs_p: Primitive = define(
+    "abs",
+    np.abs,
+    NUMBER,
+    _abs_tangent,
+    result=real_dtype,
+    differentiated=lambda x: abs_p.bind(x) if is_complex(x) else kink_p.bind(x, part="abs"),
+    planes=formulas.absolute,
+    cost=1,
 )
 sign_p = define("sign", np.sign, REAL, cost=3)
 copysign_p = define(
@@ -350,39 +366,78 @@ def _atan_slope(x: Value, y: Value) -> Value:
     return _atanh_slope(times(x, 1j), y) if is_complex(x) else _over(1, _plus(mul(x, x), 1))
 
 
+def _sech_squared(x: Value, tanh_x: Value) -> Value:
+    # 1 - tanh(x)**2 would lose the tails, and cosh(x) would overflow in them.
+    decay = exp(times(select(lt(real(x), full_like(real(x), 0)), x, neg(x)), 2))
+    return div(times(decay, 4), integer_pow(_plus(decay, 1), 2))
+
+
+# The slope of `tanh`. It takes `tanh(x)` too, with which its own slope has no cancellation.
+sech_squared_p = composite(
+    "sech_squared",
+    _sech_squared,
+    INEXACT,
+    lambda t, _, x, tanh_x, y: None if t is None else link(t, times(mul(tanh_x, y), -2)),
+)
+
+
+def _tan_slope(x: Value, y: Value) -> Value:
+    if is_complex(x):
+        return sech_squared_p.bind(times(x, 1j), times(y, 1j))
+    return _plus(mul(y, y), 1)
+
+
 def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
     radius = hypot(x, y)
     return div(div(numerator, radius), radius)
 
 
 sqrt_p = define_unary(
-    "sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT, planes=formulas.sqrt, cost=8
+    "sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT, planes=formulas.sqrt, cost=8, kind=ROOT
 )
-cbrt_p = define_unary("cbrt", np.cbrt, lambda x, y: _over(1 / 3, mul(y, y)))
+cbrt_p = define_unary("cbrt", np.cbrt, lambda x, y: _over(1 / 3, mul(y, y)), kind=ROOT)
 exp_p = define_unary("exp", np.exp, lambda x, y: y, INEXACT, planes=formulas.exp)
 exp2_p = define_unary(
     "exp2", np.exp2, lambda x, y: times(y, math.log(2)), INEXACT, planes=formulas.exp2
 )
 expm1_p = define_unary("expm1", np.expm1, lambda x, y: exp(x), INEXACT, planes=formulas.expm1)
-log_p = define_unary("log", np.log, lambda x, y: _over(1, x), INEXACT, planes=formulas.log)
+log_p = define_unary(
+    "log", np.log, lambda x, y: _over(1, x), INEXACT, planes=formulas.log, kind=POLE
+)
 log2_p = define_unary(
-    "log2", np.log2, lambda x, y: _over(math.log2(math.e), x), INEXACT, planes=formulas.log2
+    "log2",
+    np.log2,
+    lambda x, y: _over(math.log2(math.e), x),
+    INEXACT,
+    planes=formulas.log2,
+    kind=POLE,
 )
 log10_p = define_unary(
-    "log10", np.log10, lambda x, y: _over(math.log10(math.e), x), INEXACT, planes=formulas.log10
+    "log10",
+    np.log10,
+    lambda x, y: _over(math.log10(math.e), x),
+    INEXACT,
+    planes=formulas.log10,
+    kind=POLE,
 )
 log1p_p = define_unary(
-    "log1p", _log1p_numpy, lambda x, y: _over(1, _plus(x, 1)), INEXACT, planes=formulas.log1p
+    "log1p",
+    _log1p_numpy,
+    lambda x, y: _over(1, _plus(x, 1)),
+    INEXACT,
+    planes=formulas.log1p,
+    kind=POLE,
 )
 sin_p = define_unary("sin", np.sin, lambda x, y: cos(x), INEXACT, planes=formulas.sin)
 cos_p = define_unary("cos", np.cos, lambda x, y: neg(sin(x)), INEXACT, planes=formulas.cos)
-tan_p = define_unary("tan", np.tan, lambda x, y: _plus(mul(y, y), 1), INEXACT, planes=formulas.tan)
+tan_p = define_unary("tan", np.tan, _tan_slope, INEXACT, planes=formulas.tan)
 asin_p = define_unary(
     "asin",
     np.arcsin,
     lambda x, y: _over(1, _root_of_one_minus_square(x)),
     INEXACT,
     planes=formulas.asin,
+    kind=ROOT,
 )
 acos_p = define_unary(
     "acos",
@@ -390,12 +445,13 @@ acos_p = define_unary(
     lambda x, y: _over(-1, _root_of_one_minus_square(x)),
     INEXACT,
     planes=formulas.acos,
+    kind=ROOT,
 )
 atan_p = define_unary("atan", np.arctan, _atan_slope, INEXACT, planes=formulas.atan)
 sinh_p = define_unary("sinh", np.sinh, lambda x, y: cosh(x), INEXACT, planes=formulas.sinh)
 cosh_p = define_unary("cosh", np.cosh, lambda x, y: sinh(x), INEXACT, planes=formulas.cosh)
 tanh_p = define_unary(
-    "tanh", np.tanh, lambda x, y: _one_minus(mul(y, y)), INEXACT, planes=formulas.tanh
+    "tanh", np.tanh, lambda x, y: sech_squared_p.bind(x, y), INEXACT, planes=formulas.tanh
 )
 asinh_p = define_unary("asinh", np.arcsinh, _asinh_slope, INEXACT, planes=formulas.asinh)
 acosh_p = define_unary(
@@ -404,8 +460,9 @@ acosh_p = define_unary(
     lambda x, y: _over(1, mul(sqrt(_plus(x, -1)), sqrt(_plus(x, 1)))),
     INEXACT,
     planes=formulas.acosh,
+    kind=ROOT,
 )
-atanh_p = define_unary("atanh", np.arctanh, _atanh_slope, INEXACT, planes=formulas.atanh)
+atanh_p = define_unary("atanh", np.arctanh, _atanh_slope, INEXACT, planes=formulas.atanh, kind=POLE)
 atan2_p = define(
     "atan2",
     np.arctan2,

@@ -17,6 +17,7 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.costs import one_pass
 from tensmith.frontend.primitives.definition import ANY, NUMBER, ORDERED, check_kind
+from tensmith.frontend.primitives.links import FACTOR, link
 from tensmith.frontend.primitives.reduction import UFUNCS, delayed, mean_of_ties, recurrence
 from tensmith.frontend.primitives.shape import (
     Flags,
@@ -138,6 +139,7 @@ dynamic_slice_p: Primitive = Primitive(
     ],
     _dynamic_slice_batch,
     cost=1,
+    keeps_zeros=True,
 )
 
 
@@ -191,6 +193,7 @@ dynamic_update_slice_p: Primitive = Primitive(
     _dynamic_update_slice_transpose,
     _dynamic_update_slice_batch,
     cost=one_pass,
+    keeps_zeros=True,
 )
 
 
@@ -247,6 +250,7 @@ gather_p: Primitive = Primitive(
     _gather_transpose,
     _gather_batch,
     cost=6,
+    keeps_zeros=True,
 )
 
 
@@ -327,10 +331,10 @@ def _scatter_jvp(primals: Operands, tangents: Operands, *, mode: str) -> tuple[V
         return y, scatter(or_zeros(tx, x), or_zeros(tu, updates), *indices, mode=mode)
     if mode == "mul":
         if tx is not None:
-            tx = e.scale(tx, scatter(full_like(x, 1), updates, *indices, mode="mul"))
+            tx = link(tx, scatter(full_like(x, 1), updates, *indices, mode="mul"), FACTOR)
         if tu is None:
             return y, tx
-        terms = e.scale(tu, _other_factors(x, updates, indices))
+        terms = link(tu, _other_factors(x, updates, indices), FACTOR)
         return y, scatter(or_zeros(tx, x), terms, *indices, mode="add")
     hits = [e.eq(x, y), e.eq(updates, gather(y, *indices))]
     count = scatter(*[e.convert(hit, type.dtype) for hit in hits], *indices, mode="add")
@@ -384,6 +388,8 @@ scatter_p = Primitive(
     _scatter_batch,
     is_linear=lambda _, *, mode: mode in ("set", "add"),
     cost=one_pass,
+    keeps_zeros=True,
+    reach=lambda *masks, mode: scatter(*masks, mode="set" if mode == "set" else "max"),
 )
 
 

@@ -38,6 +38,7 @@ padded_p: Primitive = Primitive(
     lambda cotangent, x, *, shape: [prefix(cotangent, x.type.shape)],
     lambda xs, batched, *, shape: padded(xs[0], (shapes.batch_size(xs, batched), *shape)),
     cost=1,
+    keeps_zeros=True,
 )
 
 

@@ -17,6 +17,7 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.costs import one_pass
 from tensmith.frontend.primitives.definition import INEXACT, NUMBER, ORDERED, check_kind
+from tensmith.frontend.primitives.links import FACTOR, link
 from tensmith.frontend.primitives.shape import (
     Operands,
     broadcast,
@@ -125,7 +126,7 @@ def _reduce_jvp(
     if op == "sum":
         return y, reduce(t, "sum", axes)
     if op == "prod":
-        return y, reduce(e.scale(t, _product_of_others(x, axes)), "sum", axes)
+        return y, reduce(link(t, _product_of_others(x, axes), FACTOR), "sum", axes)
     hit = e.eq(x, broadcast(y, type.shape, other_axes(type.ndim, axes)))
     count = reduce(e.convert(hit, type.dtype), "sum", axes)
     return y, mean_of_ties(reduce(e.masked(hit, t), "sum", axes), count)
@@ -148,6 +149,8 @@ reduce_p = Primitive(
     lambda xs, batched, *, op, axes: reduce(xs[0], op, shifted(axes)),
     is_linear=_is_sum,
     cost=one_pass,
+    keeps_zeros=True,
+    reach=lambda mask, *, op, axes: reduce(mask, "max", axes),
 )
 
 
@@ -225,7 +228,7 @@ def _cumulative_jvp(
         return y, cumulative(t, op, axis, reverse)
     previous = delayed(y, axis, reverse, 1)
     if op == "prod":
-        return y, recurrence(x, e.scale(t, previous), axis, reverse)
+        return y, recurrence(x, link(t, previous, FACTOR), axis, reverse)
     hit, still = e.eq(x, y), e.convert(e.eq(y, previous), dtype)
     count = recurrence(still, e.convert(hit, dtype), axis, reverse)
     return y, mean_of_ties(recurrence(still, e.masked(hit, t), axis, reverse), count)
@@ -246,6 +249,8 @@ cumulative_p = Primitive(
     lambda xs, batched, *, op, axis, reverse: cumulative(xs[0], op, axis + 1, reverse),
     is_linear=_is_sum,
     cost=one_pass,
+    keeps_zeros=True,
+    reach=lambda mask, *, op, axis, reverse: cumulative(mask, "max", axis, reverse),
 )
 
 

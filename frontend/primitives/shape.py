@@ -190,6 +190,7 @@ broadcast_p: Primitive = Primitive(
         xs[0], (batch_size(xs, batched), *shape), (0, *shifted(axes))
     ),
     cost=0,
+    keeps_zeros=True,
 )
 
 
@@ -220,6 +221,7 @@ reshape_p: Primitive = Primitive(
     lambda cotangent, x, *, shape: [reshape(cotangent, x.type.shape)],
     lambda xs, batched, *, shape: reshape(xs[0], (batch_size(xs, batched), *shape)),
     cost=0,
+    keeps_zeros=True,
 )
 
 
@@ -248,6 +250,7 @@ transpose_p: Primitive = Primitive(
     lambda cotangent, x, *, permutation: [transpose(cotangent, inverse_permutation(permutation))],
     lambda xs, batched, *, permutation: transpose(xs[0], (0, *shifted(permutation))),
     cost=0,
+    keeps_zeros=True,
 )
 
 
@@ -306,6 +309,7 @@ slice_p: Primitive = Primitive(
         xs[0], (0, *starts), (batch_size(xs, batched), *shape), (1, *steps)
     ),
     cost=0,
+    keeps_zeros=True,
 )
 
 
@@ -372,6 +376,7 @@ update_slice_p: Primitive = Primitive(
     _update_slice_transpose,
     _update_slice_batch,
     cost=1,
+    keeps_zeros=True,
 )
 
 
@@ -422,6 +427,7 @@ concatenate_p: Primitive = Primitive(
     _concatenate_transpose,
     lambda xs, batched, *, axis: concatenate(with_batch(xs, batched), axis + 1),
     cost=1,
+    keeps_zeros=True,
 )
 
 

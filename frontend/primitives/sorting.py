@@ -69,6 +69,7 @@ sort_p = Primitive(
     _sort_numpy,
     jvp=_sort_jvp,
     batch=_batch_rows(sort),
+    keeps_zeros=True,
 )
 
 

@@ -27,6 +27,7 @@ from tensmith.frontend.primitives.elementwise import (
     sub,
     times,
 )
+from tensmith.frontend.primitives.links import POLE, SLOPE
 from tensmith.frontend.primitives.shape import full_like
 from tensmith.frontend.tracing import Primitive, Value
 
@@ -51,7 +52,7 @@ def bernoulli_numbers(count: int) -> tuple[Fraction, ...]:
     return tuple(numbers[2::2])
 
 
-def _special(name: str, slope: Callable[..., Value]) -> Primitive:
+def _special(name: str, slope: Callable[..., Value], kind: str = SLOPE) -> Primitive:
     """Define SciPy's function `name`, whose derivative is `slope(x, result, **params)`."""
 
     def numpy_rule(x: Any, **params: Any) -> Any:
@@ -60,7 +61,7 @@ def _special(name: str, slope: Callable[..., Value]) -> Primitive:
         function = getattr(scipy.special, name)
         return np.asarray(function(*params.values(), x.astype(np.float64)), x.dtype)
 
-    return define_unary(name, numpy_rule, slope)
+    return define_unary(name, numpy_rule, slope, kind=kind)
 
 
 def _gaussian(x: Value, height: float, rate: float) -> Value:
@@ -102,10 +103,10 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 erf_p = _special("erf", lambda x, _: _gaussian(x, _ERF_SLOPE, -1.0))
 erfc_p = _special("erfc", lambda x, _: _gaussian(x, -_ERF_SLOPE, -1.0))
-erfinv_p = _special("erfinv", lambda _, y: _gaussian(y, 1 / _ERF_SLOPE, 1.0))
-gammaln_p = _special("gammaln", lambda x, _: digamma(x))
-digamma_p = _special("digamma", lambda x, _: polygamma(x, 1))
-polygamma_p = _special("polygamma", lambda x, _, *, order: polygamma(x, order + 1))
+erfinv_p = _special("erfinv", lambda _, y: _gaussian(y, 1 / _ERF_SLOPE, 1.0), POLE)
+gammaln_p = _special("gammaln", lambda x, _: digamma(x), POLE)
+digamma_p = _special("digamma", lambda x, _: polygamma(x, 1), POLE)
+polygamma_p = _special("polygamma", lambda x, _, *, order: polygamma(x, order + 1), POLE)
 log_ndtr_p = _special("log_ndtr", _log_ndtr_slope)
 
 erf, erfinv, gammaln, log_ndtr = erf_p.bind, erfinv_p.bind, gammaln_p.bind, log_ndtr_p.bind

@@ -15,10 +15,10 @@ from tensmith.frontend.tracing import Linear, Value, replay, trace_closed
 from tensmith.frontend.transforms.accumulate import accumulate
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.effects import silenced
-from tensmith.frontend.transforms.forward import is_inexact, jvp_graph, or_zeros
+from tensmith.frontend.transforms.forward import is_inexact, or_zeros
 from tensmith.frontend.transforms.lists import chosen, cut, either, merge, others, present, spread
-from tensmith.frontend.transforms.partial_eval import separate, split
-from tensmith.frontend.transforms.subgraphs import call, dependents
+from tensmith.frontend.transforms.partial_eval import separate
+from tensmith.frontend.transforms.subgraphs import dependents
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -74,10 +74,12 @@ def _transpose(
 ) -> Sequence[Value | None]:
     primitive = node.primitive
     rule = primitive.is_linear
+    # A body may only pass such an operand on. If it reads it, the node that does so is refused.
+    reads_linear_integer = any(isinstance(x, Linear) and not is_inexact(x.type) for x in operands)
     if (
         primitive.transpose is None
         or (rule is not None and not rule(is_linear(operands), **node.params))
-        or any(isinstance(x, Linear) and not is_inexact(x.type) for x in operands)
+        or (reads_linear_integer and not primitive.split)
     ):
         raise nonlinear_use(node.source.operation or primitive.name)
     cotangent = cotangents if primitive.multiple else cotangents[0]
@@ -159,40 +161,3 @@ def transpose_graph(
 
     inputs = others(types, linear) + chosen(graph.output_types, seeded) + chosen(types, running)
     return trace_closed(function, inputs).pruned(), flags
-
-
-def vjp_graphs(
-    graph: Graph, wrt: Sequence[bool], seeded: Sequence[bool] | None = None
-) -> tuple[Graph, Graph]:
-    """Return the two passes of reverse mode with respect to the inputs flagged in `wrt`.
-
-    The first is `inputs -> (*outputs, *residuals)`. The second takes the residuals and a cotangent
-    for each output flagged in `seeded`, by default all, and returns one for each input in `wrt`.
-    """
-    count = len(graph.outputs)
-    seeded = [True] * count if seeded is None else seeded
-    dual, nonzero = jvp_graph(graph, wrt, seeded)
-    outputs, tangents = cut(dual.outputs, count)
-    dual = Graph(dual.inputs, dual.nodes, outputs + chosen(tangents, chosen(seeded, nonzero)))
-    unknown = [False] * len(wrt) + [True] * sum(wrt)
-    forward, linear, flags = split(dual, unknown, [False] * count + [True] * sum(seeded))
-    if any(flags[:count]):
-        raise TraceError(
-            "a result depends on a tangent; the first result of a ts.custom_jvp rule "
-            "must be computed from the primals alone"
-        )
-    is_tangent = [False] * (len(forward.outputs) - count) + [True] * sum(wrt)
-    return forward, transpose_graph(linear, is_tangent, force=is_tangent)[0]
-
-
-def vjp_graph(graph: Graph, wrt: Sequence[bool], seeded: Sequence[bool] | None = None) -> Graph:
-    """Return both passes as one: `(*inputs, *cotangents) -> (*outputs, *input cotangents)`."""
-    forward, backward = vjp_graphs(graph, wrt, seeded)
-
-    def function(*arguments: Value) -> list[Value]:
-        primals, seeds = cut(arguments, len(wrt))
-        outputs, residuals = cut(call(forward, primals), len(graph.outputs))
-        return outputs + call(backward, residuals + seeds)
-
-    seeds = graph.output_types if seeded is None else chosen(graph.output_types, seeded)
-    return trace_closed(function, graph.input_types + seeds)

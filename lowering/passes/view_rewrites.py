@@ -220,6 +220,16 @@ def _reduce(b: Builder, result: Type, x: Var, *, op: str, axes: Any) -> Var | No
     return b.emit("reshape", x, shape=result.shape) if count == 1 else None
 
 
+@rewrite_rule("reduce")
+def _any_of_one_flag(b: Builder, result: Type, x: Var, *, op: str, axes: Any) -> Var | None:
+    node = made_by(x, "broadcast")
+    if node is None or node.params["axes"] or result.dtype.kind != "b" or op != "max":
+        return None
+    if splat(x) == 0 or all(sizes.known(1, x.type.shape[axis]) for axis in axes):
+        return broadcast(b, node.operands[0], result.shape, ())
+    return None
+
+
 @rewrite_rule("argreduce")
 def _argreduce(b: Builder, result: Type, x: Var, *, op: str, axis: int) -> Var | None:
     return full(b, result, 0) if x.type.shape[axis] == 1 else None

@@ -26,8 +26,8 @@ from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.frontend.serialise import size_to_json
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Tracer, Value, interpret, type_of
-from tensmith.frontend.transforms.forward import is_inexact, jvp_graph
-from tensmith.frontend.transforms.reverse import vjp_graph
+from tensmith.frontend.transforms.derivatives import forward_graph, vjp_graph
+from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.trees import TreeDef
 from tensmith.runtime import nesting
 from tensmith.runtime.binding import Runner, remember
@@ -359,7 +359,7 @@ class Program(Function):
         self._check_free([tangent.name for tangent in tangents], "pass another prefix")
         count, results = len(types), self._treedef.num_leaves
         varied = [i in positions for i in range(count)]
-        graph = jvp_graph(self._results, varied, [True] * results)[0]
+        graph = forward_graph(self._results, varied, [True] * results)
         given = dict(zip(sorted(positions), graph.inputs[count:], strict=True))
         inputs = [*graph.inputs[:count], *(given[i] for i in positions)]
         graph = Graph(inputs, graph.nodes, graph.outputs[results:])

@@ -11,7 +11,7 @@ import pytest
 import tensmith as ts
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.tracing import evaluate, specialise
-from tensmith.frontend.transforms.reverse import vjp_graph
+from tensmith.frontend.transforms.derivatives import vjp_graph
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.simplify import simplify
 from tests.support.derivative_checks import assert_trees_close, check_derivatives

@@ -8,7 +8,7 @@ import pytest
 
 import tensmith as ts
 from tensmith.frontend.tracing import evaluate, specialise
-from tensmith.frontend.transforms.reverse import vjp_graph
+from tensmith.frontend.transforms.derivatives import vjp_graph
 from tests.support.derivative_checks import assert_trees_close, check_derivatives, looped
 
 X = np.array([0.3, -1.2, 2.0])

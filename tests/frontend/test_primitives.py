@@ -12,9 +12,9 @@ from tensmith.frontend.primitives import shape as s
 from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
 from tensmith.frontend.tracing import evaluate, specialise, trace_closed, type_of
 from tensmith.frontend.transforms.batching import vectorise
+from tensmith.frontend.transforms.derivatives import vjp_graph
 from tensmith.frontend.transforms.forward import jvp_graph
 from tensmith.frontend.transforms.lists import chosen, merge, others
-from tensmith.frontend.transforms.reverse import vjp_graph
 from tests.support.derivative_checks import check_derivatives
 from tests.support.primitive_cases import CASES, Case, index
 

@@ -18,7 +18,7 @@ from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.linalg import linear_solve
 from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
 from tensmith.frontend.tracing import PRIMITIVES, evaluate, interpret, trace_closed, type_of
-from tensmith.frontend.transforms.reverse import vjp_graph
+from tensmith.frontend.transforms.derivatives import vjp_graph
 from tensmith.lowering.stablehlo.write.module import write_module
 from tests.support.primitive_cases import CASES, Case, complex_, index, real
 from tests.support.stablehlo import run_on_xla

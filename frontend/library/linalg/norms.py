@@ -26,6 +26,7 @@ from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.squares import mark_norm
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape
+from tensmith.frontend.primitives.links import link
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.tracing import Tracer, Value
 
@@ -76,8 +77,8 @@ def _euclidean(x: Value, axes: Sequence[int]) -> Value:
         result = length(x)
         divisor = _spread(ew.one_for_zero(result), x, axes)
         parts = (ew.real, ew.imag) if ew.is_complex(x) else (ew.real,)
-        along = (ew.scale(ew.div(part(x), divisor), part(dx)) for part in parts)
-        return result, reduce(ew.add_tangents(*along), "sum", axes)
+        along = (link(part(dx), ew.div(part(x), divisor)) for part in parts)
+        return result, ew.length_tangent(reduce(ew.add_tangents(*along), "sum", axes), result)
 
     return mark_norm(length(x), axes)
 

@@ -1,0 +1,155 @@
+"""The products of the chain rule, and the marks that derivatives leave for later derivatives.
+
+A tangent rule multiplies by a slope with `link`, which says what kind of slope it is. Only the
+whole derivative shows what `0 * inf` means there, so `transforms/singular.py` picks the product.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives.definition import (
+    FLOAT,
+    INEXACT,
+    Rule,
+    composite,
+    first_operand,
+    register,
+)
+from tensmith.frontend.primitives.shape import full_like
+from tensmith.frontend.tracing import Linear, Value, find_primitive
+
+# The kinds of link that rules make. Each has a third operand, its witness.
+# The slope is not finite only where the result is not. It is 0 where the witness is.
+FACTOR = "factor"
+# The slope is any function of the operands. There is no use for the witness.
+SLOPE = "slope"
+# The slope is infinite at some points, where the result, its witness, is finite or is infinite.
+ROOT, POLE = "root", "pole"
+# The kinds that survive transposition. Behind a WEAK link, a zero cotangent may be one half of
+# `0 * inf`, unless the witness is 0. A STEEP link is where the infinity would be.
+WEAK, STEEP = "weak", "steep"
+
+
+def _strict(name: str) -> Callable[..., Value]:
+    """Return a primitive of `elementwise`, whose rules are written with this module."""
+    return lambda *operands: find_primitive(name).bind(*operands)
+
+
+_add, _eq, _lt, _mul, _scale, _select = map(_strict, "add eq lt mul scale select".split())
+
+
+def _conj(x: Value) -> Value:
+    return find_primitive("conj").bind(x) if x.dtype.kind == "c" else x
+
+
+def _sum(a: Value | None, b: Value | None) -> Value | None:
+    return b if a is None else a if b is None else _add(a, b)
+
+
+def _link_tangent(dt: Value, ds: Value, _: Value, t: Value, s: Value, *__: Any, kind: str) -> Any:
+    return _sum(None if dt is None else _scale(dt, s), None if ds is None else _scale(ds, t))
+
+
+def _link_transpose(cotangent: Value, t: Linear, s: Value, witness: Value, *, kind: str) -> Any:
+    if kind in (WEAK, STEEP):
+        return [link(cotangent, _conj(s), kind, witness), None, None]
+    return [_scale(cotangent, _conj(s)), None, None]
+
+
+link_p = composite(
+    "link",
+    lambda t, slope, witness, *, kind: _scale(t, slope),
+    INEXACT,
+    _link_tangent,
+    _link_transpose,
+    is_linear=lambda linear, *, kind: not any(linear[1:]),
+    cost=2,
+)
+
+
+def link(t: Value, slope: Value, kind: str = SLOPE, witness: Value | None = None) -> Value:
+    """Multiply a tangent by a slope of some kind. The witness is by default the slope."""
+    return link_p.bind(t, slope, slope if witness is None else witness, kind=kind)
+
+
+def _gate_tangent(da: Value, db: Value, a: Value, b: Value, result: Value) -> Value:
+    return _sum(None if da is None else gate(da, b), None if db is None else gate(a, db))
+
+
+# `a * b`, but 0 wherever `a` is.
+gate_p = composite(
+    "gate",
+    lambda a, b: _select(_eq(a, full_like(a, 0)), full_like(a, 0), _mul(a, b)),
+    INEXACT,
+    _gate_tangent,
+    lambda c, a, b: (
+        [_scale(c, _conj(b)), None] if isinstance(a, Linear) else [None, _scale(c, _conj(a))]
+    ),
+    is_linear=lambda linear: not all(linear),
+    cost=2,
+)
+gate: Rule = gate_p.bind
+
+
+def _doubted(x: Value, mask: Value) -> Value:
+    return _select(mask, full_like(x, math.nan), x)
+
+
+# `x`, but NaN where the mask is set. Its tangent is that of `x`, so that no 0 comes of the NaN.
+doubt_p = composite(
+    "doubt", _doubted, INEXACT, lambda t, *_: t, type_rule=lambda x, mask: x, cost=1
+)
+
+
+def _borrow_type(value: Type, surrogate: Type) -> Type:
+    assert (value.ndim, value.dtype) == (surrogate.ndim, surrogate.dtype), (value, surrogate)
+    return value
+
+
+borrow_p = register(
+    "borrow",
+    _borrow_type,
+    lambda value, surrogate: value,
+    lambda _, t, *__: t,
+    None,
+    expansion=first_operand,
+    cost=0,
+)
+
+
+def borrow(value: Value, surrogate: Value) -> Value:
+    """Return `value`, with the derivatives of `surrogate`, which compiled code never computes."""
+    return borrow_p.bind(find_primitive("stop_gradient").bind(value), surrogate)
+
+
+def _share(loser: Value, winner: Value) -> Value:
+    tie = _select(_eq(loser, winner), full_like(loser, 0.5), full_like(loser, 0))
+    return _select(_lt(loser, winner), full_like(loser, 1), tie)
+
+
+def share(loser: Value, winner: Value) -> Value:
+    """Return the slope of `max` or `min`: 1 where `loser < winner`, a half at a tie, or else 0."""
+    return kink_p.bind(loser, winner, part="share")
+
+
+def kink_formula(*operands: Value, part: str) -> Value:
+    """Return what a `kink` node computes."""
+    return _share(*operands) if part == "share" else find_primitive(part).bind(*operands)
+
+
+def _kink_tangent(*arguments: Value, part: str) -> Value | None:
+    if part in ("share", "sign"):
+        return None
+    count = len(arguments) // 2
+    rule = find_primitive(part).jvp
+    assert rule is not None
+    return rule(arguments[count:-1], arguments[:count])[1]
+
+
+# A real "abs", "max" or "min" that has been differentiated, or its slope, "sign" or "share". A
+# further derivative takes all of these from one side of a tie; see `transforms/kinks.py`.
+kink_p = composite("kink", kink_formula, FLOAT, _kink_tangent, cost=2)

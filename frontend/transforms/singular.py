@@ -1,0 +1,225 @@
+"""Deciding what `0 * inf` means at each link of the chain rule.
+
+A slope is infinite at a singular point of a root or a pole. On a path through it, a zero is one of:
+
+- A zero that holds nearby too: a mask, an unused element, a seed. The path adds nothing.
+- A slope before the singular operation, or a smooth factor beside it, as in `x * sqrt(x)`. The
+  path adds nothing either.
+- A slope that is computed from the singular result, as in `cos(sqrt(x))`. It is called weak here.
+  The product could be anything, so it is NaN.
+
+Forward mode meets the infinity first, and a plain product with a weak zero is NaN by itself.
+Reverse mode meets the zero first. So a mask goes beside the cotangent, from each weak slope back to
+the singular operations, and says where a zero cotangent is not to be trusted.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensmith.frontend.graph import Graph, Node
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import links
+from tensmith.frontend.primitives.links import gate, link, link_p
+from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.primitives.shape import broadcast, full, full_like
+from tensmith.frontend.tracing import Value, replay, type_of
+from tensmith.frontend.transforms.forward import is_inexact
+from tensmith.frontend.transforms.notes import Noted, Rewriter, all_bits, replay_noted
+
+# A tangent that has passed a slope which may be infinite.
+_STEEP = 1
+# A primal that may be infinite because of a pole. Where it is finite, it is smooth.
+_UNBOUNDED = 2
+# A primal that may be finite where its derivative is not.
+_ROUGH = 4
+# A cotangent that may be nonzero where its mask is not set.
+_UNMASKED = 1
+
+
+def _is_zero(x: Value) -> Value:
+    return e.eq(x, full_like(x, 0))
+
+
+def _is_finite(x: Value) -> Value:
+    return _is_zero(e.sub(x, x))
+
+
+def _is_infinite(x: Value) -> Value:
+    parts = [e.real(x), e.imag(x)] if e.is_complex(x) else [x]
+    return functools.reduce(e.or_, [e.eq(e.abs_(p), full_like(p, math.inf)) for p in parts])
+
+
+def _is_singular(graph: Graph) -> bool:
+    kinds = links.ROOT, links.POLE, links.STEEP
+    return any(node.primitive is link_p and node.params["kind"] in kinds for node in graph.walk())
+
+
+class _Links(Rewriter):
+    """Follows what is singular through the primals and tangents of a jvp graph."""
+
+    def step(self, node: Node, operands: list[Noted]) -> list[Noted]:
+        if node.primitive is not link_p:
+            return self.other(node, operands)
+        (t, slope, witness), kind = operands, node.params["kind"]
+        result = self.product(t, slope, witness, kind)
+        result.bits = t.bits
+        if kind in (links.ROOT, links.POLE):
+            witness.bits |= _ROUGH if kind == links.ROOT else _UNBOUNDED
+            result.bits = _STEEP
+        return [result]
+
+    def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
+        """Return what takes the place of a link."""
+        raise NotImplementedError
+
+    def other(self, node: Node, operands: list[Noted]) -> list[Noted]:
+        """Apply any other node."""
+        primitive, bits = node.primitive, all_bits(operands)
+        # Such a function can bring an infinity back to a finite value, as in `exp(log(x))`.
+        saturates = primitive.transpose is None or (primitive is e.div_p and operands[1].bits)
+        if bits & _UNBOUNDED and saturates:
+            bits |= _ROUGH
+        if primitive is e.stop_gradient_p:
+            bits = 0
+        return replay_noted(node, operands, _STEEP if bits & _STEEP else bits)
+
+
+class _ForwardLinks(_Links):
+    """Guards only the products that need it.
+
+    A tangent may also be infinite because a function such as `exp` overflowed, and then a zero
+    slope does mean 0, as in `1 / (1 + exp(x))`. Its companion says where nothing worse happened.
+    """
+
+    companions_enter_bodies = False
+
+    def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
+        a, b = t.value, slope.value
+        if kind == links.FACTOR:
+            if not t.bits or witness.bits & _ROUGH:
+                return Noted(e.mul(a, b), companion=t.companion)
+            guarded = e.scale(a, b)
+            if witness is not slope:
+                guarded = e.select(_is_zero(witness.value), guarded, e.mul(a, b))
+            return Noted(guarded, companion=t.companion)
+        if not t.bits:
+            return Noted(e.scale(a, b))
+        if t.companion is None:
+            return Noted(gate(a, b), companion=_is_finite(a) if kind == links.SLOPE else None)
+        value = e.select(t.companion, e.scale(a, b), gate(a, b))
+        harmless = t.companion if kind == links.SLOPE else e.and_(t.companion, _is_finite(b))
+        return Noted(value, companion=harmless)
+
+    def other(self, node: Node, operands: list[Noted]) -> list[Noted]:
+        results = super().other(node, operands)
+        if node.primitive.elementwise and any(x.companion is not None for x in operands):
+            tangents = [x for x in operands if x.bits & _STEEP]
+            masks = [_is_finite(x.value) if x.companion is None else x.companion for x in tangents]
+            results[0].companion = functools.reduce(e.and_, masks)
+        return results
+
+
+def _weak(t: Value, slope: Value | None = None) -> Value:
+    ones = full_like(t, 1)
+    return link(t, ones if slope is None else slope, links.WEAK, ones)
+
+
+class _ReverseLinks(_Links):
+    """Leaves the links that are weak or steep, for `_Masks` to find once they are transposed."""
+
+    def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
+        a, b = t.value, slope.value
+        if kind in (links.ROOT, links.POLE):
+            steep = link(a, b, links.STEEP)
+            return Noted(_weak(steep) if t.bits else steep)
+        is_smooth_factor = kind == links.FACTOR and not witness.bits & _ROUGH
+        if not t.bits or (is_smooth_factor and witness is slope):
+            return Noted(e.scale(a, b))
+        return Noted(link(a, b, links.WEAK, witness.value) if is_smooth_factor else _weak(a, b))
+
+    def other(self, node: Node, operands: list[Noted]) -> list[Noted]:
+        # Matrix products, solves and users' rules multiply by slopes without a link.
+        has_rough_slope = all_bits(operands) & _STEEP and all_bits(operands) & _ROUGH
+        if not has_rough_slope or node.primitive is e.scale_p:
+            return super().other(node, operands)
+        if node.primitive is e.mul_p:
+            t, slope = operands if operands[0].bits & _STEEP else operands[::-1]
+            return [Noted(_weak(t.value, slope.value), _STEEP)]
+        results = super().other(node, operands)
+        return [Noted(_weak(x.value), x.bits) if x.bits else x for x in results]
+
+
+class _Masks(Rewriter):
+    """Runs over a backward pass. A cotangent's companion says where it has met a weak slope."""
+
+    companion_dtype = np.dtype(np.bool_)
+
+    def blank(self, value: Value) -> Value:
+        return full(type_of(value).shape, False, np.bool_)
+
+    def step(self, node: Node, operands: list[Noted]) -> list[Noted]:
+        if node.primitive is link_p:
+            return [self._link(*operands, **node.params)]
+        results = replay_noted(node, operands, all_bits(operands))
+        if any(x.companion is not None for x in operands):
+            for result in results:
+                if is_inexact(type_of(result.value)):
+                    result.companion = self._reach(node, operands, result.value)
+        return results
+
+    def _link(self, c: Noted, slope: Noted, witness: Noted, *, kind: str) -> Noted:
+        value, mask = c.value, c.companion
+        if kind == links.WEAK:
+            if c.bits or mask is None:
+                nonzero = e.not_(_is_zero(value))
+                mask = nonzero if mask is None else e.or_(mask, nonzero)
+            mask = e.and_(mask, e.not_(_is_zero(witness.value)))
+            return Noted(e.scale(value, slope.value), 0, mask)
+        if mask is not None:
+            indeterminate = e.and_(_is_zero(value), _is_infinite(slope.value))
+            value = links.doubt_p.bind(value, e.and_(mask, indeterminate))
+        return Noted(e.scale(value, slope.value), c.bits, mask)
+
+    def _reach(self, node: Node, operands: list[Noted], result: Value) -> Value:
+        """Return the elements of a result that the masked elements of the operands go into."""
+        primitive = node.primitive
+        masks = [x.companion for x in operands if x.companion is not None]
+        if primitive is e.scale_p:
+            factors = [e.not_(_is_zero(x.value)) for x in operands if x.companion is None]
+            return functools.reduce(e.and_, masks + factors)
+        if primitive.elementwise and primitive is not e.select_p:
+            return functools.reduce(e.or_, masks)
+        if primitive.reach or primitive.keeps_zeros or primitive is e.select_p:
+            given = list(map(self._as_mask, operands))
+            if primitive.reach:
+                return primitive.reach(*given, **node.params)
+            return replay(node, given)[0]
+        anywhere = [reduce(mask, "max", range(type_of(mask).ndim)) for mask in masks]
+        return broadcast(functools.reduce(e.or_, anywhere), type_of(result).shape, ())
+
+    def _as_mask(self, x: Noted) -> Value:
+        if x.companion is not None:
+            return x.companion
+        return self.blank(x.value) if is_inexact(type_of(x.value)) else x.value
+
+
+def for_forward_mode(dual: Graph) -> Graph:
+    """Return a jvp graph with a product in place of each link."""
+    return _ForwardLinks().rewritten(dual, [0] * len(dual.inputs))
+
+
+def for_reverse_mode(dual: Graph) -> Graph:
+    """Return a jvp graph that is ready to be transposed, and then to go through `with_masks`."""
+    return _ReverseLinks().rewritten(dual, [0] * len(dual.inputs)) if _is_singular(dual) else dual
+
+
+def with_masks(backward: Graph, is_cotangent: Sequence[bool]) -> Graph:
+    """Return a backward pass that gives NaN where a weak zero meets an infinite slope."""
+    if not any(node.primitive is link_p for node in backward.walk()):
+        return backward
+    return _Masks().rewritten(backward, [_UNMASKED * flag for flag in is_cotangent])
