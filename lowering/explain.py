@@ -19,6 +19,7 @@ from tensmith.lowering.schedule.ir import (
     Sized,
     Step,
     TakeOver,
+    TileLoop,
     bodies_of,
     nests_of,
 )
@@ -60,6 +61,8 @@ def _describe(step: Step, *, threaded: bool) -> str:
         return f"branch with {len(step.cases)} ways, fused{origin}"
     if isinstance(step, Sized):
         return f"block in which {step.extent} is a run-time length{origin}"
+    if isinstance(step, TileLoop):
+        return f"loop over {step.length} rows in tiles of {step.rows}, {threads}{origin}"
     length = f" of {step.length} steps" if isinstance(step, ScanLoop) else ""
     return f"{name} loop{length}, fused into the dispatch, {threads}{origin}"
 

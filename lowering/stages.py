@@ -19,6 +19,7 @@ from tensmith.lowering.passes.lift_extents import lift_extents
 from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.schedule.row_tiles import tile_rows
 from tensmith.lowering.target import Target
 
 
@@ -53,6 +54,7 @@ STAGES = (
     Stage("simplify_planes", _for_any_target(simplify), required=True),
     Stage("late_updates", _for_any_target(delay_updates)),
     Stage("branch_updates", _for_any_target(update_in_branches)),
+    Stage("row_tiles", tile_rows),
 )
 
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.graph import Var
 from tensmith.lowering.codegen import host
 from tensmith.lowering.codegen.builder import BYTE, Buffer, Builder, Index, Pointer, Value
 from tensmith.lowering.codegen.rules import kernel_rules
+from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.emit.nests import emit_nest
 from tensmith.lowering.emit.timers import timed
 from tensmith.lowering.kernels.ranges import task_count
@@ -22,6 +24,7 @@ from tensmith.lowering.schedule.ir import (
     Kernel,
     Memory,
     Nest,
+    Pace,
     Part,
     Pass,
     ScanLoop,
@@ -29,6 +32,7 @@ from tensmith.lowering.schedule.ir import (
     Sized,
     Step,
     TakeOver,
+    TileLoop,
     View,
     WhileLoop,
     nests_of,
@@ -153,6 +157,8 @@ class _Emitter:
                     self._while(step)
                 case ScanLoop():
                     self._scan(step)
+                case TileLoop():
+                    self._tiles(step)
         if k.regions > regions:
             self.threaded.add(step)
 
@@ -214,24 +220,26 @@ class _Emitter:
             pairs = zip(arrays, variables[len(variables) - len(arrays) :], strict=True)
             return [array + i * k.size(row.type.size) for array, row in pairs]
 
-        with self._carrying(loop.carries) as carries, self._steps(loop, length) as i:
+        with self._carrying(loop.carries) as carries, _paced_loop(k, loop.pace, length) as i:
             i = length - 1 - i if loop.is_reversed else i
             x_rows, y_rows = rows(xs, graph.inputs, i), rows(ys, graph.outputs, i)
             self._loop_step(loop.body, consts, carries, x_rows, y_rows)
 
-    @contextlib.contextmanager
-    def _steps(self, loop: ScanLoop, length: Index) -> Iterator[Value]:
-        """Loop over a scan's rows, as one loop or as a loop in each task."""
-        k = self.k
-        if loop.tasks == 1:
-            with _watched_loop(k, 0, length, loop.look_period) as i:
-                yield i
-            return
-        tasks = loop.tasks or k.minimum(task_count(k, length * loop.step_cycles), length)
-        with k.parallel(tasks) as task:
-            start, stop = task * length // tasks, (task + 1) * length // tasks
-            with _watched_loop(k, start, stop, loop.look_period) as i:
-                yield i
+    def _tiles(self, loop: TileLoop) -> None:
+        k, operands = self.k, self._pointers(loop.operands)
+        results = [(self._home(var), var.type.shape[1:]) for var in loop.node.results]
+        length = k.size(loop.length)
+        tiles = (length + loop.rows - 1) // loop.rows
+        # The last two tiles write some rows twice, so one task does both.
+        with _paced_loop(k, loop.pace, tiles, k.maximum(length // loop.rows, 1)) as number:
+            first = k.local(INDEX).pointer
+            first[0] = number * loop.rows
+            start = k.maximum(k.minimum(number * loop.rows, length - loop.rows), 0)
+            outputs = [
+                result + (number if is_partial else start) * k.size(sizes.product(row))
+                for (result, row), is_partial in zip(results, loop.partial, strict=True)
+            ]
+            self._body(loop.body, [first, *operands], outputs)
 
     # Carries
 
@@ -278,6 +286,28 @@ class _Carried:
             return self.arrays
         swapped, (first, second) = self.swapped.value, self.arrays
         return self.k.select(swapped, second, first), self.k.select(swapped, first, second)
+
+
+@contextlib.contextmanager
+def _paced_loop(
+    k: Builder, pace: Pace, steps: Index, shared: Index | None = None
+) -> Iterator[Value]:
+    """Loop over `steps`, as one loop or as a loop in each task.
+
+    If only the first so many are `shared`, the last task does the rest as well.
+    """
+    if pace.tasks == 1:
+        with _watched_loop(k, 0, steps, pace.look_period) as i:
+            yield i
+        return
+    count = steps if shared is None else shared
+    tasks = pace.tasks or k.minimum(task_count(k, count * pace.step_cycles), count)
+    with k.parallel(tasks) as task:
+        start, stop = task * count // tasks, (task + 1) * count // tasks
+        if shared is not None:
+            stop = k.select(stop == shared, steps, stop)
+        with _watched_loop(k, start, stop, pace.look_period) as i:
+            yield i
 
 
 @contextlib.contextmanager

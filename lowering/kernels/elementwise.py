@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.frontend.tracing import find_primitive
+from tensmith.frontend.transforms.costs import element_cost
 from tensmith.lowering.codegen.accumulators import extreme, multiply
 from tensmith.lowering.codegen.builder import Builder, Number, Value, kernel
 from tensmith.lowering.codegen.interleaved import join
 from tensmith.lowering.kernels.elementary import FUNCTIONS
 
+# What a long function takes for one vector. It is less than the graph's cost model says, because
+# the steps of neighbouring vectors overlap.
 COSTLY = 16
 
 
@@ -96,16 +100,16 @@ _ON_INTEGERS: dict[str, Callable[..., Number]] = {
     "remainder": lambda k, a, b: _divmod(k, a, b)[1],
     "pow": lambda k, a, b: _whole_power(k, *k.match(a, b)),
 }
-_COSTS = {"div": 5, "sqrt": 8, "scale": 2, "max": 2, "min": 2, "sign": 3, "integer_pow": 2}
 
 
 def is_elementwise(name: str) -> bool:
     return name in OPERATIONS or name in _ON_INTEGERS or name in FUNCTIONS
 
 
-def cost(name: str) -> int:
+@functools.cache
+def cost(name: str) -> float:
     """Return about how many cycles one vector takes."""
-    return _COSTS.get(name, 1) if name in OPERATIONS else COSTLY
+    return 1 if name == "fma" else min(element_cost(find_primitive(name)), COSTLY)
 
 
 def apply(k: Builder, name: str, operands: Sequence[Value], params: Mapping[str, Any]) -> Number:
@@ -127,4 +131,5 @@ def apply(k: Builder, name: str, operands: Sequence[Value], params: Mapping[str,
 
 
 def is_costly(name: str) -> bool:
-    return name in FUNCTIONS
+    """Tell whether an operation is a long function."""
+    return name in FUNCTIONS and cost(name) > 1

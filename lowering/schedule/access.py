@@ -6,18 +6,16 @@ import itertools
 from collections.abc import Mapping
 
 from tensmith.frontend.sizes import Size
+from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.expressions import (
     Apply,
     Body,
     Load,
-    Position,
     Reduce,
     Store,
-    inputs_of,
 )
-from tensmith.lowering.schedule.heuristics import estimated_size
 from tensmith.lowering.schedule.indices import Affine
 
 
@@ -31,19 +29,10 @@ class Access:
 
     def __init__(self, body: Body, axis: int | None, width: int) -> None:
         self.body, self.axis, self.width = body, axis, width
-        self.varying = self._varying()
+        self.varying = body.varying_with({axis})
         stores = {n: out for n, out in enumerate(body.outputs) if isinstance(out, Store)}
         self.load_bundles = self._bundles(body.loads())
         self.store_bundles = self._bundles(stores)
-
-    def _varying(self) -> set[int]:
-        """Return the expressions that differ from lane to lane."""
-        found: set[int] = set()
-        for number, item in self.body.expressions.items():
-            moves = isinstance(item, (Load, Position)) and self.stride(item.offset) != 0
-            if moves or not found.isdisjoint(inputs_of(item)):
-                found.add(number)
-        return found
 
     def _bundles(self, accesses: Mapping[int, Load | Store]) -> list[list[int]]:
         families: dict[object, dict[int, int]] = {}
@@ -79,8 +68,10 @@ class Access:
         lanes = min(length, self.width)
         load_bundle = {n: len(bundle) for bundle in self.load_bundles for n in bundle}
         store_bundle = {n: len(bundle) for bundle in self.store_bundles for n in bundle}
-        # What each vector costs, and what is paid once for the whole axis.
+        # What each vector costs, and what is paid once for the whole axis. LLVM takes what never
+        # changes out of the loops.
         each, once = heuristics.LOOP_CYCLES, 0.0
+        changing = body.varying_with(body.extents)
         for number, item in body.expressions.items():
             cost = 0.0
             if isinstance(item, Load):
@@ -91,7 +82,7 @@ class Access:
                 )
             if number in self.varying or axis is None:
                 each += cost
-            else:
+            elif number in changing:
                 once += cost
         for number, out in enumerate(body.outputs):
             if isinstance(out, Reduce):

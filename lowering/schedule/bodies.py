@@ -10,7 +10,6 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.values import BOOL, INDEX
 from tensmith.lowering.schedule import indices
 from tensmith.lowering.schedule.expressions import (
@@ -44,10 +43,6 @@ class _TooDeep(Exception):
     """The outermost call is to find this element first, so that no chain fills Python's stack."""
 
 
-def _offset(var: Var, point: Point) -> Affine:
-    return indices.combine(zip(point, row_major(var.type.shape), strict=True))
-
-
 def _is_modest(index: Affine) -> bool:
     numbers = [index.constant, *(scale for _, scale in (*index.terms, *index.indirect))]
     return all(abs(sizes.estimate(number)) < _MODEST for number in numbers)
@@ -60,6 +55,8 @@ class _Expressions:
         self.extents = extents
         self.items: list[Expression] = []
         self._numbers: dict[Expression, int] = {}
+        # The most that each clamped expression can be.
+        self._highest: dict[int, Size] = {}
 
     def add(self, expression: Expression) -> int:
         if expression not in self._numbers:
@@ -106,7 +103,7 @@ class _Expressions:
         return None
 
     def _is_always_at_most(self, low: Affine, high: Affine) -> bool:
-        gap = indices.combine([(high, 1), (low, -1)]).limits(self.extents)
+        gap = indices.combine([(high, 1), (low, -1)]).limits(self.extents, self._highest)
         return gap is not None and sizes.known(0, gap[0])
 
     def index_within(self, number: int, highest: Size) -> Affine | None:
@@ -114,9 +111,18 @@ class _Expressions:
         item = self.items[number]
         if not isinstance(item, Position):
             return None
-        limits = item.offset.limits(self.extents)
+        limits = item.offset.limits(self.extents, self._highest)
         is_safe = limits and sizes.known(0, limits[0]) and sizes.known(limits[1], highest)
         return item.offset if is_safe else None
+
+    def clamped(self, number: int, highest: Size) -> Affine:
+        """Return an expression, held from 0 to `highest`, as an index."""
+        if (index := self.index_within(number, highest)) is not None:
+            return index
+        for name, limit in ("max", 0), ("min", highest):
+            number = self.apply(name, INDEX, number, self.position(Affine(limit)))
+        self._highest[number] = highest
+        return indices.looked_up(number)
 
     def needed_by(self, outputs: Sequence[Output]) -> dict[int, Expression]:
         live = {number for out in outputs for number in inputs_of(out)}
@@ -160,7 +166,7 @@ class _Follower:
             return self._element_of_constant(var, node.params["value"], point)
         in_memory = var in self.fusion.stored and var not in self.group.computes
         if node is None or in_memory or indices.merges_axes(node):
-            return expressions.add(Load(var, _offset(var, point)))
+            return expressions.add(Load(var, self._offset(var, point)))
         name = node.primitive.name
         if name in VIEWS or name == "gather":
             return self.element(node.operands[0], indices.source_point(node, point, self._clamp))
@@ -177,8 +183,11 @@ class _Follower:
         operands = [self.element(operand, point) for operand in node.operands]
         return expressions.apply(name, var.type.dtype, *operands, **node.params)
 
+    def _offset(self, var: Var, point: Point) -> Affine:
+        return indices.combine(zip(point, self.fusion.strides(var), strict=True))
+
     def _element_of_constant(self, var: Var, value: np.ndarray[Any, Any], point: Point) -> int:
-        offset = Affine() if value.size == 1 else _offset(var, point)
+        offset = Affine() if value.size == 1 else self._offset(var, point)
         if offset.is_fixed and isinstance(offset.constant, int):
             return self.expressions.constant(value.flat[offset.constant])
         return self.expressions.add(Load(var, offset))
@@ -194,12 +203,7 @@ class _Follower:
         return piece
 
     def _clamp(self, var: Var, point: Point, highest: Size) -> Affine:
-        expressions, number = self.expressions, self.element(var, point)
-        if (index := expressions.index_within(number, highest)) is not None:
-            return index
-        for name, limit in ("max", 0), ("min", highest):
-            number = expressions.apply(name, INDEX, number, expressions.position(Affine(limit)))
-        return indices.looked_up(number)
+        return self.expressions.clamped(self.element(var, point), highest)
 
     def _lone_product(self, var: Var) -> Node | None:
         """Return the node of a float product that only one operation reads."""
@@ -242,12 +246,12 @@ class _Follower:
             return self._scatter(node, point, value)
         else:
             return self._reduce(node, point, value)
-        return Store(target, _offset(target, point), value)
+        return Store(target, self._offset(target, point), value)
 
     def _reduce(self, node: Node, point: Point, value: int) -> Reduce:
         target, op = node.results[0], node.params["op"]
         kept = tuple(index for axis, index in enumerate(point) if axis not in reduced_axes(node))
-        offset = _offset(target, kept)
+        offset = self._offset(target, kept)
         if node.primitive.name == "argreduce":
             position = self.expressions.position(point[node.params["axis"]])
             return Reduce(target, offset, value, f"arg{op}", position)
@@ -270,7 +274,7 @@ class _Follower:
             in_range = expressions.apply("lt", BOOL, *unsigned)
             within = expressions.apply("and", BOOL, within, in_range)
             place.append(indices.looked_up(number))
-        offset = _offset(target, (*place, *point[rank:]))
+        offset = self._offset(target, (*place, *point[rank:]))
         return Scatter(target, offset, value, node.params["mode"], within)
 
 

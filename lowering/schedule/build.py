@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
 from tensmith.frontend.graph import Graph, Node, Source, Var
@@ -19,7 +18,7 @@ from tensmith.lowering.schedule.bodies import trace_body
 from tensmith.lowering.schedule.expressions import Body, Expression, Load, Store
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.groups import Group, Region, Single, Unit
-from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.indices import Affine, Point
 from tensmith.lowering.schedule.ir import (
     Address,
@@ -28,6 +27,7 @@ from tensmith.lowering.schedule.ir import (
     Home,
     Kernel,
     Memory,
+    Pace,
     Part,
     Pass,
     ScanLoop,
@@ -36,6 +36,7 @@ from tensmith.lowering.schedule.ir import (
     Start,
     Step,
     TakeOver,
+    TileLoop,
     Tiling,
     TwoStages,
     View,
@@ -63,14 +64,17 @@ def build_schedule(
     *,
     overwritten: Mapping[int, int] | None = None,
     without: frozenset[str] = frozenset(),
+    rows_last: Mapping[Var, int] | None = None,
 ) -> Schedule:
     """Decide how a graph that has been through the passes runs.
 
-    `overwritten` maps an input to the output that is to be left in its memory.
+    `overwritten` maps an input to the output that is to be left in its memory. `rows_last` is
+    for the body of a tile: see `Fusion`.
     """
     setting = Setting(target, threaded="threads" not in without, in_loop=False)
     carries = {output: input for input, output in (overwritten or {}).items()}
-    return _Scheduler(graph, carries, without, writes_back=True).build(setting, Stack())
+    scheduler = _Scheduler(graph, carries, without, writes_back=True, rows_last=rows_last)
+    return scheduler.build(setting, Stack())
 
 
 class _Scheduler:
@@ -86,9 +90,10 @@ class _Scheduler:
         without: frozenset[str],
         *,
         writes_back: bool = False,
+        rows_last: Mapping[Var, int] | None = None,
     ) -> None:
         self.graph, self.without = graph, without
-        self.fusion = Fusion(graph, fuses="fusion" not in without)
+        self.fusion = Fusion(graph, fuses="fusion" not in without, rows_last=rows_last)
         units = self.fusion.units if "merging" in without else merge_groups(self.fusion)
         self.storage = Storage(
             self.fusion, units, carries, reuses="storage" not in without, writes_back=writes_back
@@ -188,6 +193,8 @@ class _Scheduler:
             return self._branch(unit.node, operands)
         if name == "sized":
             return self._sized(unit.node, operands)
+        if name == "tiles":
+            return self._tiles(unit.node, operands)
         if name == "while":
             return self._while(unit.node, operands)
         return self._scan(unit.node, operands)
@@ -246,11 +253,13 @@ class _Scheduler:
     def _scan(self, node: Node, operands: list[Address]) -> ScanLoop:
         layout, graph = layout_of(node), node.params["body"]
         control, consts, _, xs = layout._replace(num_carry=0).operands(operands)
-        step_cycles = min(_cycles(graph), heuristics.MOST_STEP_CYCLES)
-        tasks = self._scan_tasks(node, step_cycles)
-        inside = Setting(self.setting.target, self.setting.threaded and tasks == 1, in_loop=True)
+        effects = {own.primitive.name for own in graph.walk() if own.primitive.effect}
+        # A failed check may come from any step, but what is printed must come in order.
+        is_ordered = bool(layout.num_carry or effects - {"check"})
+        pace = self._pace(graph, node.params["length"], is_ordered=is_ordered)
+        if control and pace.tasks != 1:
+            pace = pace._replace(tasks=None)
         carries, scheduler = self._loop_body(node)
-        look_period = steps_between_looks(graph_cost(graph))
         return ScanLoop(
             node,
             length=node.params["length"],
@@ -260,22 +269,37 @@ class _Scheduler:
             carries=carries,
             xs=xs,
             ys=layout.results(node.results)[1],
-            body=scheduler.build(inside, self.stack if tasks == 1 else Stack()),
-            tasks=tasks,
-            step_cycles=step_cycles,
-            look_period=None if is_at_most(node.params["length"], look_period) else look_period,
+            body=self._inside(scheduler, pace),
+            pace=pace,
         )
 
-    def _scan_tasks(self, node: Node, step_cycles: int) -> int | None:
-        """Share a scan's rows among tasks if no carry links them, and none prints or calls back."""
-        layout, length = layout_of(node), node.params["length"]
-        effects = {own.primitive.name for own in node.params["body"].walk() if own.primitive.effect}
-        is_ordered = layout.num_carry or effects - {"check"}
-        if is_ordered or not self.setting.threaded or is_at_most(length, 1):
-            return 1
-        if layout.num_control or not isinstance(length, int):
-            return None
-        return min(known_task_count(length * step_cycles), length)
+    def _tiles(self, node: Node, operands: list[Address]) -> TileLoop:
+        graph, length, rows = (node.params[key] for key in ("body", "length", "rows"))
+        values = list(graph.numbering())
+        rows_last = {values[number]: axis for number, axis in node.params["rows_last"]}
+        pace = self._pace(graph, length // rows, is_ordered=False)
+        body = self._inside(_Scheduler(graph, {}, self.without, rows_last=rows_last), pace)
+        return TileLoop(node, length, rows, operands, node.params["partial"], body, pace)
+
+    def _pace(self, body: Graph, steps: Size, *, is_ordered: bool) -> Pace:
+        """Share a loop's steps among tasks, unless they must keep their order."""
+        cost = graph_cost(body)
+        step_cycles = min(
+            int(cost / heuristics.OPERATIONS_PER_CYCLE) + 1, heuristics.MOST_STEP_CYCLES
+        )
+        tasks: int | None = None
+        if is_ordered or not self.setting.threaded or is_at_most(steps, 1):
+            tasks = 1
+        elif isinstance(steps, int):
+            tasks = min(known_task_count(steps * step_cycles), steps)
+        look_period = steps_between_looks(cost)
+        return Pace(tasks, step_cycles, None if is_at_most(steps, look_period) else look_period)
+
+    def _inside(self, body: _Scheduler, pace: Pace) -> Schedule:
+        """Finish the body of a loop. A task is a function of its own, and has no threads to use."""
+        if pace.tasks == 1:
+            return body.build(self.setting._replace(in_loop=True), self.stack)
+        return body.build(self.setting._replace(threaded=False, in_loop=True), Stack())
 
     def _loop_body(self, loop: Node) -> tuple[list[Carry], _Scheduler]:
         """Begin on a loop's body, and place the carries, which have first claim on the stack."""
@@ -316,18 +340,3 @@ class _Scheduler:
         loads: dict[int, Expression] = {n: Load(source, at) for n, at in enumerate(offsets)}
         stores = [Store(target, at, n) for n, at in enumerate(offsets)]
         return self._part(tile(Body(extents, frozenset(), loads, stores), setting.target), setting)
-
-
-def _cycles(graph: Graph) -> int:
-    """Guess how long a graph takes, to decide on threads."""
-    total = 0
-    for node in graph.nodes:
-        size = max(
-            (estimated_size(x.type.size) for x in (*node.operands, *node.results)), default=1
-        )
-        inner = sum(map(_cycles, node.bodies()))
-        repeats = {"scan": estimated_size(node.params.get("length", 0)), "while": 100}
-        is_kernel = node.primitive.name in kernel_rules()
-        own = size * math.isqrt(size) if is_kernel else size // 2 + 1
-        total += inner * repeats.get(node.primitive.name, 1) if inner else own
-    return total

@@ -7,7 +7,7 @@ a dense array.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -143,6 +143,15 @@ class Body:
         """List every index, those that are used as numbers too."""
         positions = [item for item in self.expressions.values() if isinstance(item, Position)]
         return [item.offset for item in (*positions, *self.accesses())]
+
+    def varying_with(self, axes: Container[int | None]) -> set[int]:
+        """Return the expressions that change along any of the `axes`."""
+        found: set[int] = set()
+        for number, item in self.expressions.items():
+            terms = item.offset.terms if isinstance(item, (Load, Position)) else ()
+            if any(axis in axes for axis, _ in terms) or not found.isdisjoint(inputs_of(item)):
+                found.add(number)
+        return found
 
     def with_offsets(self, change: Callable[[Affine], Affine]) -> Body:
         """Return the body with `change` applied to every index."""

@@ -9,20 +9,22 @@ from __future__ import annotations
 import collections
 import enum
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from tensmith.errors import CompileError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var
-from tensmith.frontend.sizes import Size
+from tensmith.frontend.sizes import Shape, Size
+from tensmith.frontend.transforms.costs import estimated_size
+from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.passes.rewrites import UPDATES
 from tensmith.lowering.schedule import heuristics, indices
 from tensmith.lowering.schedule.groups import Group, Root, Single, Unit
-from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.indices import PIECEWISE, VIEWS, Affine, Point
 from tensmith.lowering.schedule.survey import GENERATORS, Survey
 
@@ -100,10 +102,13 @@ def _cuts_at_edges(index: Affine, ends: list[Size], group: Group) -> dict[int, s
 class Fusion:
     """The units of a graph, in order. A value is `stored` in memory of its own, a view, or fused.
 
-    Unless it `fuses`, every value but a view is stored.
+    Unless it `fuses`, every value but a view is stored. Each value in `rows_last` is stored with
+    that axis last, unless something other than a group needs its memory.
     """
 
-    def __init__(self, graph: Graph, *, fuses: bool = True) -> None:
+    def __init__(
+        self, graph: Graph, *, fuses: bool = True, rows_last: Mapping[Var, int] | None = None
+    ) -> None:
         self.graph = graph
         self.units: list[Unit] = []
         self.stored: set[Var] = set(graph.inputs)
@@ -111,6 +116,7 @@ class Fusion:
         self.consumers = collections.Counter(v for node in graph.nodes for v in node.operands)
         self.consumers.update(graph.outputs)
         self._fuses = fuses
+        self._rows_last = dict(rows_last or {})
         self._survey = Survey(graph)
         self._uses: dict[Var, Uses] = collections.defaultdict(dict)
         # The position of the last kernel, loop or branch that reads each value, or a view of it.
@@ -126,6 +132,14 @@ class Fusion:
         for var in list(self._uses):
             self._load(var)
         self.units.sort(key=lambda unit: unit.position)
+
+    def strides(self, var: Var) -> Shape:
+        """Return the strides of a value that is in memory."""
+        shape, axis = var.type.shape, self._rows_last.get(var)
+        if axis is None or var in self.needs or var not in self.stored:
+            return row_major(shape)
+        *others, last = row_major([*shape[:axis], *shape[axis + 1 :], shape[axis]])
+        return (*others[:axis], last, *others[axis:])
 
     def sources(self, var: Var, *, strided: bool = False) -> list[Var]:
         """List the stored values through which `var` is found in memory, its own storage first."""
@@ -226,6 +240,9 @@ class Fusion:
     def _seed(self, position: int, var: Var, start: Var) -> None:
         """Copy `start` into `var` just before the node at `position` changes it."""
         self._keep(var)
+        # One may take over the memory of the other, so they must agree on its layout.
+        self._rows_last.pop(var, None)
+        self._rows_last.pop(self._survey.base(start), None)
         self._new_group(position - 0.5, Root(var, start)).is_seed = True
 
     def _may_fuse(self, node: Node) -> bool:
@@ -295,13 +312,28 @@ class Fusion:
         is_whole = node.primitive.name in ("reshape", "barrier")
         shares_memory = _is_contiguous(node) and (is_whole or need == Need.DENSE)
         is_too_deep = self._depth[var] >= 2 * heuristics.MOST_FUSED_DEPTH
-        if self._would_pin(node) or is_too_deep or (need > Need.STRIDED and not shares_memory):
+        is_better_copied = self._would_pin(node) or self._is_better_turned(node)
+        if is_better_copied or is_too_deep or (need > Need.STRIDED and not shares_memory):
             self._store(position, var)
         elif need > Need.STRIDED:
             self.needs[operand].add(need)
         if Need.STRIDED in needs:
             self.needs[operand].add(Need.STRIDED)
         self._fuse(node)
+
+    def _is_better_turned(self, node: Node) -> bool:
+        """Tell whether a tile of an input is read so often that a copy with its rows last pays."""
+        var = node.results[0]
+        axis = self._rows_last.get(var)
+        if axis is None or node.operands[0].node is not None or var in self.needs:
+            return False
+        reads = sum(self._uses[var].values()) / max(estimated_size(var.type.size), 1)
+        is_sliced = node.primitive.name == "dynamic_slice"
+        return (
+            is_sliced
+            and row_major(var.type.shape)[axis] != 1
+            and reads > heuristics.TURNED_COPY_READS
+        )
 
     def _place_update(self, position: int, node: Node) -> None:
         _, update, *places = node.operands
@@ -378,13 +410,14 @@ class Fusion:
 
     def _place_single(self, position: int, node: Node) -> None:
         name, operands = node.primitive.name, list(node.operands)
-        if name not in ("cond", "sized", "while", "scan") and name not in kernel_rules():
+        if name not in ("cond", "sized", "while", "scan", "tiles") and name not in kernel_rules():
             error = CompileError(f"the operation {name} has no compiled form")
             error.locate(node.source.operation, "compiling", node.source.location)
             raise error
         results = [self._survey.planes(var) for var in node.results]
         for var in itertools.chain(*results):
             self._keep(var)
+            self._rows_last.pop(var, None)
         seeded = overwritten(node) if node.primitive.layout else {}
         for result, place in seeded.items():
             self._seed(position, node.results[result], operands[place])

@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeAlias
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Source, Var
 from tensmith.frontend.sizes import Shape
+from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.schedule import heuristics
-from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.indices import Affine, Point, counter
 
 # A box between a group's cuts: its span on each axis that is cut.

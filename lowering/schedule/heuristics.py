@@ -6,24 +6,16 @@ differently. Prices are in cycles, and were fitted on AVX2 cores.
 
 from __future__ import annotations
 
-from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 
 # Sizes
 
-# A size that is known only at run time is taken to be large enough for vectors and threads.
-RUN_TIME_SIZE = 256
 # An array of up to so many elements can live in registers, one scalar in each.
 TINY_ARRAY = 12
 # An axis of up to this length costs less as copies of the loop's body than as a loop.
 SHORT_AXIS = 4
 # The lanes of the narrowest vector that is worth making of a tiny array.
 SHORT_VECTOR = 4
-
-
-def estimated_size(size: Size) -> int:
-    """Return a size for cost models."""
-    return sizes.estimate(size, RUN_TIME_SIZE)
 
 
 def is_at_most(size: Size, limit: int) -> bool:
@@ -94,6 +86,48 @@ PADDING_LINES = 5
 SECTION_OPERATIONS = 800
 STEP_OPERATIONS = 4
 CALL_OPERATIONS = 4
+
+# Tiles of rows
+
+# A smaller array is in the first cache or near it, and is not worth a search for its chain.
+LEAST_TILED_BYTES = 64 << 10
+# The numbers of rows that are tried. The larger are odd multiples of the widest vector, so that the
+# columns of a turned tile do not meet in the same cache sets. One may shrink to this share.
+TILE_ROWS = (1, 2, 4, 8, 16, 32, 96, 160, 288, 544, 1056, 2080, 4128, 8224)
+LEAST_EVEN_SHARE = 0.7
+# Tiles are what threads share, so there must be enough of them.
+LEAST_TILES = 16
+# A total over the rows joins a chain only if each tile's part of it is as small as so many rows.
+MOST_PARTIAL_ROWS = 32
+# Tiles must save this share of a chain's work, which is about the model's own error.
+LEAST_TILING_GAIN = 0.1
+# The share of the second cache that a tile can count on, and what a byte costs from further away.
+CACHE_SHARE = 0.5
+LAST_CACHE_CYCLES_PER_BYTE = 1 / 32
+MEMORY_CYCLES_PER_BYTE = 1 / 6
+# A target gives the last cache of a small machine, and most have more. Whole passes also have the
+# second caches of several threads.
+LAST_CACHE_FACTOR = 2
+USUAL_THREADS = 2
+# What each tile pays: for a step, more for a kernel, and for each byte that it copies.
+TILE_STEP_CYCLES = 40
+TILE_KERNEL_CYCLES = 400
+COPY_CYCLES_PER_BYTE = 1 / 16
+# Scratch memory of this size is worth saving even if that gains no time.
+BURDENSOME_BYTES = 64 << 20
+# Kernels keep two vector units busy.
+KERNEL_OPERATIONS_PER_CYCLE = 8
+# A number of rows that is known only at run time is taken to be this, and its tiles to have at
+# least so many, since short tiles would be slow if the rows turn out to be short too.
+RUN_TIME_ROWS = 1 << 14
+LEAST_RUN_TIME_TILE = 32
+# Where rows are no longer than this, a tile's arrays are tried turned: with the rows last, and so
+# in the vector lanes. That takes a vector's worth of rows, and must cut the cost to this share.
+SHORT_ROW = 64
+LEAST_ROWS_IN_LANES = 8
+TURNED_SHARE = 0.9
+# A turned tile makes a turned copy of an input that it reads more often than this.
+TURNED_COPY_READS = 4
 
 # The price of one iteration
 
@@ -171,7 +205,7 @@ CHUNK_ELEMENTS = 4096
 # A reduction with fewer vectors of results than this has too few to share among threads, so its
 # reduced axis is cut into chunks as well.
 LEAST_SHARED_RESULTS = 16
-# A loop that stops by itself is taken to make so many steps.
-WHILE_STEPS = 100
+# What a loop's body gets done, counted as the graph's cost model counts: some of it is scalar.
+OPERATIONS_PER_CYCLE = 2
 # A step of this price is worth a task by itself. The cap keeps run-time products within 64 bits.
 MOST_STEP_CYCLES = 1 << 20

@@ -40,16 +40,23 @@ class Affine(NamedTuple):
     def shifted(self, amount: Size) -> Affine:
         return Affine(self.constant + amount, self.terms, self.indirect)
 
-    def limits(self, extents: Mapping[int, Size]) -> tuple[Size, Size] | None:
-        """Return the least and the greatest value, if the loop counters alone decide them."""
-        if self.indirect:
-            return None
+    def limits(
+        self, extents: Mapping[int, Size], highest: Mapping[int, Size] | None = None
+    ) -> tuple[Size, Size] | None:
+        """Return the least and the greatest value, or None if they are not known.
+
+        `highest` has, for some expressions, a value that they do not pass. Those are not negative.
+        """
+        moves = [(scale, extents[axis] - 1) for axis, scale in self.terms]
+        for source, scale in self.indirect:
+            if highest is None or source not in highest:
+                return None
+            moves.append((scale, highest[source]))
         low = high = self.constant
-        for axis, scale in self.terms:
+        for scale, most in moves:
             if not isinstance(scale, int):
                 return None
-            reach = scale * (extents[axis] - 1)
-            low, high = (low, high + reach) if scale > 0 else (low + reach, high)
+            low, high = (low, high + scale * most) if scale > 0 else (low + scale * most, high)
         return low, high
 
 

@@ -254,13 +254,21 @@ class WhileLoop:
     look_period: int
 
 
+class Pace(NamedTuple):
+    """How a counted loop goes through its steps.
+
+    They are shared among so many `tasks`. None leaves that to run time, and to `step_cycles`. A
+    loop that is known to be short has no `look_period`.
+    """
+
+    tasks: int | None
+    step_cycles: int
+    look_period: int | None
+
+
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class ScanLoop:
-    """Runs `body` for each row of `xs` and `ys`: `length` of them, or only `count` if it is given.
-
-    The rows are shared among so many `tasks`. None leaves that to run time, and to `step_cycles`.
-    A loop that is known to be short has no `look_period`.
-    """
+    """Runs `body` for each row of `xs` and `ys`: `length` of them, or `count` if it is given."""
 
     node: Node
     length: Size
@@ -271,12 +279,27 @@ class ScanLoop:
     xs: Sequence[Address]
     ys: Sequence[Var]
     body: Schedule
-    tasks: int | None
-    step_cycles: int
-    look_period: int | None
+    pace: Pace
 
 
-Step: TypeAlias = Pass | TakeOver | Kernel | Branch | Sized | WhileLoop | ScanLoop
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class TileLoop:
+    """Runs `body` on the number of a tile's first row, and on all of the `operands`.
+
+    Tiles have `rows` of the `length`, and the last steps back to end with it. Each output of the
+    body is those rows of a result, or if it is `partial` one row.
+    """
+
+    node: Node
+    length: Size
+    rows: int
+    operands: Sequence[Address]
+    partial: Sequence[bool]
+    body: Schedule
+    pace: Pace
+
+
+Step: TypeAlias = Pass | TakeOver | Kernel | Branch | Sized | WhileLoop | ScanLoop | TileLoop
 
 
 def writes_of(step: Step) -> Sequence[Var]:
@@ -293,7 +316,7 @@ def bodies_of(step: Step) -> Sequence[Schedule]:
         return step.cases
     if isinstance(step, WhileLoop):
         return step.condition, step.body
-    return [step.body] if isinstance(step, (Sized, ScanLoop)) else []
+    return [step.body] if isinstance(step, (Sized, ScanLoop, TileLoop)) else []
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)

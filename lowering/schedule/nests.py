@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
+from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.frontend.transforms.extents import ceiling
 from tensmith.lowering.codegen.accumulators import RUN
 from tensmith.lowering.codegen.memory import row_major
@@ -27,7 +28,7 @@ from tensmith.lowering.schedule.expressions import (
     Output,
     Reduce,
 )
-from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.indices import Affine
 from tensmith.lowering.schedule.ir import Chunks, Nest, Part, Split, Tasks, Tiling, TwoStages
 from tensmith.lowering.schedule.tiling import tile
@@ -168,8 +169,7 @@ def _chunk_length(tiling: Tiling, setting: Setting) -> int:
     results = _places(tiling, [axis for axis in tiling.order if axis not in reduced])
     inner = max(_places(tiling, reduced[1:]), 1)
     down_columns = tiling.vector not in reduced
-    # Each float64 column is walked from top to bottom, and half of the cache is for other things.
-    misses_cache = 8 * results * estimated_size(rows) * inner > setting.target.l2_bytes // 2
+    misses_cache = _walked_bytes(tiling, reduced) > heuristics.CACHE_SHARE * setting.target.l2_bytes
     shared_results = heuristics.LEAST_SHARED_RESULTS * (tiling.lanes if down_columns else 1)
     if down_columns and misses_cache:
         length = -(-max(RUN, heuristics.CHUNK_ELEMENTS // max(results, 1)) // inner)
@@ -183,6 +183,18 @@ def _chunk_length(tiling: Tiling, setting: Setting) -> int:
     if reduced[0] == tiling.vector:
         length = -(-length // tiling.lanes) * tiling.lanes
     return 0 if is_at_most(ceiling(rows), 2 * length - 1) else max(length, 2)
+
+
+def _walked_bytes(tiling: Tiling, reduced: Sequence[int]) -> int:
+    """Return the size of the largest array that a reduction walks down, a few columns at a time."""
+    largest = 0
+    for load in tiling.body.loads().values():
+        axes = {axis for axis, _ in load.offset.terms}
+        if tiling.vector in axes and (load.offset.indirect or not axes.isdisjoint(reduced)):
+            # Windows overlap, so fewer elements may be read than there are places.
+            places, size = _places(tiling, [*axes.union(reduced)]), load.array.type.size
+            largest = max(largest, min(places, estimated_size(size)) * load.dtype.itemsize)
+    return largest
 
 
 def _in_two_stages(tiling: Tiling, setting: Setting, length: int) -> TwoStages:

@@ -31,6 +31,7 @@ from tensmith.lowering.schedule.ir import (
     Sized,
     Step,
     TakeOver,
+    TileLoop,
     View,
     WhileLoop,
     nests_of,
@@ -89,6 +90,10 @@ def _index(index: Affine, numbers: dict[int, int]) -> str:
     if index.constant != 0 or not terms:
         terms.append(str(index.constant))
     return " + ".join(terms).replace("+ -", "- ")
+
+
+def _tasks(count: int | None) -> str:
+    return "" if count == 1 else f" in {count or 'some'} tasks"
 
 
 def _loop(nest: Nest, axis: int) -> str:
@@ -199,11 +204,14 @@ class _Printer:
                 yield from self.carries(step.carries)
                 inputs = [*step.consts, *(Address(carry.current) for carry in step.carries)]
                 yield from self.body(self.scan_steps(step), [*inputs, *step.xs], step.body)
+            case TileLoop():
+                label = f"{step.length} rows, {step.rows} at a time{_tasks(step.pace.tasks)}"
+                yield f"{label}, on (the first row, {self.addresses(step.operands)}):"
+                yield from _indented(_Printer(step.body).lines())
 
     def scan_steps(self, scan: ScanLoop) -> str:
         count = f"min({self.address(scan.count)}, {scan.length})" if scan.count else scan.length
-        tasks = "" if scan.tasks == 1 else f" in {scan.tasks or 'some'} tasks"
-        return f"{count} steps{' backwards' * scan.is_reversed}{tasks}"
+        return f"{count} steps{' backwards' * scan.is_reversed}{_tasks(scan.pace.tasks)}"
 
     def body(self, label: str, inputs: Sequence[Address], body: Schedule) -> Iterator[str]:
         yield f"{label}, on ({self.addresses(inputs)}):"

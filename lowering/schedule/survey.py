@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.codegen.values import INDEX, real_dtype
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.schedule import heuristics
-from tensmith.lowering.schedule.heuristics import estimated_size
 from tensmith.lowering.schedule.indices import VIEWS
 
 # These read nothing: an element follows from its index.
@@ -19,7 +19,7 @@ GENERATORS = frozenset(["size", "iota"])
 class _Recipe(NamedTuple):
     """What it takes to compute an element again, and from which values."""
 
-    cycles: int
+    cycles: float
     ingredients: frozenset[Var]
 
 
@@ -65,6 +65,9 @@ class Survey:
             parts = list(self._planes[node.operands[0]])
             parts[name == "imag"] = node.results[0]
             self._planes[node.operands[0]] = tuple(parts)
+        elif name == "dynamic_slice" and node.operands[0] not in self._recipes:
+            # Reading it again costs its own size, however large the array that it is part of.
+            self._recipes[node.results[0]] = _Recipe(0, frozenset(node.results))
         elif name in GENERATORS or name in VIEWS or is_window:
             self._note_recipe(node, 0)
         elif elementwise.is_elementwise(name):
@@ -75,7 +78,7 @@ class Survey:
                     plane = Type(result.type.shape, real_dtype(result.type.dtype))
                     self._planes[result] = Var(plane), Var(plane)
 
-    def _note_recipe(self, node: Node, cycles: int) -> None:
+    def _note_recipe(self, node: Node, cycles: float) -> None:
         ingredients: frozenset[Var] = frozenset()
         for operand in node.operands:
             recipe = self._recipes.get(operand) or _Recipe(0, frozenset([operand]))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 
 from tensmith.frontend import sizes
+from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.access import Access
@@ -15,14 +17,13 @@ from tensmith.lowering.schedule.bodies import Straddles, trace_body
 from tensmith.lowering.schedule.expressions import (
     Apply,
     Body,
-    Expression,
     Output,
     Position,
     Scatter,
 )
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.groups import Group, Region
-from tensmith.lowering.schedule.heuristics import estimated_size, is_at_most
+from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.indices import Affine, Indirect
 from tensmith.lowering.schedule.ir import Tiling
 from tensmith.lowering.target import Target
@@ -43,7 +44,7 @@ def tile_region(fusion: Fusion, group: Group, region: Region, target: Target) ->
         looped = tile(trace_body(fusion, group, region, []), target)
     except Straddles:
         return unrolled
-    return min(looped, unrolled, key=total_cycles)
+    return min(looped, unrolled, key=nest_cycles)
 
 
 def untiled(body: Body) -> Tiling:
@@ -52,7 +53,7 @@ def untiled(body: Body) -> Tiling:
     return Tiling(body, order, None, 1, Access(body, None, 1).cycles())
 
 
-def total_cycles(tiling: Tiling) -> float:
+def nest_cycles(tiling: Tiling) -> float:
     return tiling.cycles * math.prod(map(estimated_size, tiling.body.extents.values()))
 
 
@@ -145,11 +146,20 @@ def _distance(offset: Affine, axis: int) -> int:
 
 
 def _loop_order(body: Body, vector: int, offsets: Sequence[Affine]) -> list[int]:
-    """Put the reduced axes inside the others; among each kind, the smallest steps innermost."""
+    """Put the reduced axes inside the others; among each kind, the smallest steps innermost.
 
-    def depth(axis: int) -> tuple[bool, bool, int]:
+    The vector axis is the innermost of its kind. But where a reduction loads the same vectors all
+    along another axis, as a table of all pairs does, that goes inside, and finds them in the cache.
+    """
+    vector_loads = [x.offset for x in body.loads().values() if x.offset.coefficient(vector) != 0]
+    may_reuse = bool(body.reduced and vector_loads) and vector not in body.reduced
+
+    def depth(axis: int) -> tuple[bool, bool, bool, int]:
+        is_reduced = axis in body.reduced
+        is_constant = all(x.coefficient(axis) == 0 and not x.indirect for x in vector_loads)
+        reuses = may_reuse and not is_reduced and is_constant
         distances = [distance for offset in offsets if (distance := _distance(offset, axis))]
-        return axis in body.reduced, axis == vector, -min(distances, default=0)
+        return is_reduced, reuses, axis == vector, -min(distances, default=0)
 
     return sorted(body.extents, key=depth)
 
@@ -184,21 +194,24 @@ def _tile_transpose(plain: Tiling) -> Tiling:
 
 def _repeated(body: Body, axis: int, copies: int) -> Body:
     """Make one iteration of a body that only stores do `copies` neighbouring places on `axis`."""
-    expressions: dict[int, Expression] = {}
-    outputs: list[Output] = []
-    for copy in range(copies):
-        first = copy * (max(body.expressions) + 1)
+    expressions, outputs = dict(body.expressions), list(body.outputs)
+    varying, span = body.varying_with({axis}), max(body.expressions) + 1
 
-        def moved(offset: Affine, copy: int = copy, first: int = first) -> Affine:
-            indirect = tuple(Indirect(first + source, scale) for source, scale in offset.indirect)
-            return offset.shifted(copy * offset.coefficient(axis))._replace(indirect=indirect)
+    def renumbered(number: int, copy: int) -> int:
+        return number + copy * span if number in varying else number
 
-        own = body.with_offsets(moved)
-        for number, item in own.expressions.items():
+    def moved(offset: Affine, copy: int) -> Affine:
+        indirect = tuple(Indirect(renumbered(n, copy), scale) for n, scale in offset.indirect)
+        return offset.shifted(copy * offset.coefficient(axis))._replace(indirect=indirect)
+
+    for copy in range(1, copies):
+        own = body.with_offsets(functools.partial(moved, copy=copy))
+        for number in sorted(varying):
+            item = own.expressions[number]
             if isinstance(item, Apply):
-                item = item._replace(operands=tuple(first + n for n in item.operands))
-            expressions[first + number] = item
-        outputs += [out._replace(value=first + out.value) for out in own.outputs]
+                item = item._replace(operands=tuple(renumbered(n, copy) for n in item.operands))
+            expressions[renumbered(number, copy)] = item
+        outputs += [out._replace(value=renumbered(out.value, copy)) for out in own.outputs]
     return Body(body.extents, body.reduced, expressions, outputs)
 
 

@@ -33,6 +33,7 @@ from tensmith.lowering.schedule.ir import (
     Sized,
     Step,
     TakeOver,
+    TileLoop,
     WhileLoop,
     nests_of,
     writes_of,
@@ -232,6 +233,8 @@ class _Walk:
                 self._body(step.body, [*step.consts, *carried.values()], carried)
             case ScanLoop():
                 self._scan(step)
+            case TileLoop():
+                self._tiles(step)
 
     def _take_over(self, step: TakeOver) -> None:
         self._read([step.source])
@@ -297,10 +300,27 @@ class _Walk:
     def _scan(self, scan: ScanLoop) -> None:
         if scan.count is not None:
             self._read_dense(scan.count, 1)
-        require(scan.tasks == 1 or not scan.carries, "threads", "a carry is shared among tasks")
+        require(
+            scan.pace.tasks == 1 or not scan.carries, "threads", "a carry is shared among tasks"
+        )
         carried = self._carries(scan.carries, scan.body, len(scan.consts))
         rows = layout_of(scan.node).inputs(scan.body.graph.inputs)[2]
         for address, row in zip(scan.xs, rows, strict=True):
             self._read_dense(address, scan.length * row.type.size)
         self._body(scan.body, [*scan.consts, *carried.values()], carried)
         self._complete(scan.ys)
+
+    def _tiles(self, loop: TileLoop) -> None:
+        graph, extent = loop.body.graph, sizes.minimum(loop.length, loop.rows)
+        for address, var in zip(loop.operands, graph.inputs[1:], strict=True):
+            self._read_dense(address, var.type.size)
+        _Walk(loop.body, self.values, ()).check()
+        count = (loop.length + loop.rows - 1) // loop.rows
+        for tile, result, is_partial in zip(
+            graph.outputs, loop.node.results, loop.partial, strict=True
+        ):
+            rows, *row = result.type.shape
+            wanted = (count, (*row,)) if is_partial else (loop.length, (extent, *row))
+            message = f"tiles {tile.type} do not make up {result.type}"
+            require((rows, tile.type.shape) == wanted, "row_tiles", message)
+        self._complete(loop.node.results)
