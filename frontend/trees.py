@@ -2,7 +2,8 @@
 
 `None` is a node with no leaves. A dict's leaves come in the order of its sorted keys, and a
 rebuilt dict has the order of the original. A dataclass needs no registration; a field with
-`metadata={"static": True}` is part of the structure and no leaf.
+`metadata={"static": True}` is part of the structure and no leaf. A sparse matrix holds its three
+arrays.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import numpy as np
 
 from tensmith.errors import ArgumentError
 from tensmith.frontend import source
+from tensmith.providers import provider
 
 _NAMESPACE = "tensmith"
 _registered: set[type] = set()
@@ -161,6 +163,13 @@ def _register_node(
             _registered.add(cls)
 
 
+@functools.lru_cache(1024)
+def is_sparse_class(cls: type) -> bool:
+    """Tell a class of sparse matrices, SciPy's or ours, without importing either."""
+    homes = "scipy.sparse.", "tensmith.frontend.library.sparse."
+    return hasattr(cls, "tocoo") and any(base.__module__.startswith(homes) for base in cls.__mro__)
+
+
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
     """Return the leaves of `tree` and its structure."""
     key_orders = []
@@ -171,6 +180,8 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
         cls = type(node)
         if cls is dict:
             key_orders.append(exact_key(tuple(node)))
+        elif is_sparse_class(cls) and cls not in _registered:
+            _register_node(cls, *provider("sparse nodes"))
         elif hasattr(cls, "__dataclass_fields__"):
             if cls not in _registered:
                 _register(cls)

@@ -19,7 +19,8 @@ from tensmith.errors import ArgumentError, InputError
 
 def is_container(value: Any) -> bool:
     """Tell whether `value` is something that a skeleton can look into."""
-    return isinstance(value, (Mapping, tuple, list)) or dataclasses.is_dataclass(value)
+    is_sparse = hasattr(value, "tocoo")
+    return is_sparse or isinstance(value, (Mapping, tuple, list)) or dataclasses.is_dataclass(value)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -77,12 +78,20 @@ def nester(
     return general or functools.partial(fill, skeleton)
 
 
+def _sparse_fields(matrix: Any, skeleton: dict[Any, Any], name: str) -> dict[Any, Any]:
+    """Return what a sparse matrix of SciPy's has under the keys of `skeleton`."""
+    match(skeleton.get("format", ...), matrix.format, f"{name}.format", [])
+    return {key: getattr(matrix, str(key), None) for key in skeleton}
+
+
 def match(skeleton: Any, value: Any, name: str, found: list[tuple[int, Any]]) -> None:
     """Append each array of the argument `name` to `found`, with its position."""
     if isinstance(skeleton, int):
         found.append((skeleton, value))
     elif isinstance(skeleton, dict):
         items = _fields(value) if dataclasses.is_dataclass(value) else value
+        if hasattr(items, "tocoo"):
+            items = _sparse_fields(items, skeleton, name)
         if not isinstance(items, Mapping) or items.keys() != skeleton.keys():
             came = f"the keys {list(items)}" if isinstance(items, Mapping) else _kind(value)
             raise InputError(f"the input {name!r} must have the keys {list(skeleton)}; got {came}")

@@ -13,6 +13,7 @@ from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.aliasing import Writable
 from tensmith.frontend.capture import indexed
+from tensmith.frontend.capture.sparse_operands import is_asked_by_sparse_operator, with_sparse
 from tensmith.frontend.graph import ancestors
 from tensmith.frontend.ops import creation, indexing, manipulation, reductions
 from tensmith.frontend.ops import elementwise as e
@@ -70,7 +71,7 @@ def _operator(symbol: str, function: Method, *, reflected: bool = False) -> Meth
     @operation(symbol if symbol.isidentifier() else f"operator {symbol}")
     def method(*xs: Any) -> Any:
         if not all(map(_is_operand, xs)):
-            return NotImplemented
+            return with_sparse(symbol, xs, reflected)
         xs = xs[::-1] if reflected else xs
         if not all(map(is_weak, xs)):
             return function(*xs)
@@ -338,6 +339,8 @@ class Array(Writable):
 
     @operation("conversion to NumPy")
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if is_asked_by_sparse_operator():
+            return np.empty((), object)
         as_size = self.weak and self.dtype.kind == "i"
         raise TraceError(
             f"a traced {self.type} has no values to put in a NumPy array; write ts.array([x, y]) "

@@ -23,7 +23,7 @@ MODULES = {
     "numpy.lib.stride_tricks": "tensmith.frontend.library.namespace",
     "numpy.linalg": "tensmith.frontend.library.linalg.namespace",
     "numpy.fft": "tensmith.frontend.library.fourier",
-    "scipy.fft": "tensmith.frontend.library.fourier",
+    "scipy.fft": "tensmith.fft",
     "scipy.integrate": "tensmith.frontend.library.namespace",
     "scipy.linalg": "tensmith.frontend.library.linalg.namespace",
     "scipy.ndimage": "tensmith.signal",

@@ -57,7 +57,7 @@ Lengths: TypeAlias = Sequence[Size] | None
 Norm: TypeAlias = str | None
 
 
-def _resized(x: Value, axis: int, size: Size) -> Value:
+def resized(x: Value, axis: int, size: Size) -> Value:
     """Cut an axis to `size`, or pad it with zeros."""
     kept = sizes.minimum(shape_of(x)[axis], size)
     return shape.zero_padded(shape.slice_axis(x, axis, 0, kept), with_size(shape_of(x), axis, size))
@@ -101,7 +101,7 @@ def _transform(x: ArrayLike, s: Any, axes: Any, norm: Norm, kind: str, *, invers
         y = cast(y, ew.complex_dtype(dtype_of(y)))
     steps = _plan(y, s, axes, kind)
     for step, axis, length in steps:
-        y = _resized(y, axis, length // 2 + 1 if step == "hermitian" else length)
+        y = resized(y, axis, length // 2 + 1 if step == "hermitian" else length)
         y = fourier.fft(y, step, axis, length)
     if norm != "ortho" and inverse == (norm == "forward"):
         return y

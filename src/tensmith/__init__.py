@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tensmith import nn as nn
     from tensmith import random as random
     from tensmith import runtime as runtime
+    from tensmith import signal as signal
+    from tensmith import sparse as sparse
     from tensmith import special as special
     from tensmith import stats as stats
     from tensmith.arguments import Spec as Spec
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from tensmith.frontend.api.loops import while_loop as while_loop
     from tensmith.frontend.api.vmap import vmap as vmap
     from tensmith.frontend.capture.array import Array as Array
+    from tensmith.frontend.library.custom_root import custom_root as custom_root
     from tensmith.frontend.library.namespace import *  # noqa: F403
     from tensmith.frontend.trees import tree_leaves as tree_leaves
     from tensmith.frontend.trees import tree_map as tree_map
@@ -63,10 +66,23 @@ _register("tracer class", "tensmith.frontend.capture.array:Array")
 _register("ufunc dispatch", "tensmith.frontend.capture.dispatch:array_ufunc")
 _register("extent sealer", "tensmith.frontend.control.sealing:seal")
 _register("length check", "tensmith.frontend.control.sealing:check_when_called")
+_register("sparse nodes", "tensmith.frontend.library.sparse.scipy_nodes:NODE")
 _register("primitive loader", "tensmith.frontend.library.all_primitives:load")
 _register("artifact recompiler", "tensmith.exporting:recompile")
 
-_SUBMODULES = ("debug", "errors", "fft", "linalg", "nn", "random", "runtime", "special", "stats")
+_SUBMODULES = (
+    "debug",
+    "errors",
+    "fft",
+    "linalg",
+    "nn",
+    "random",
+    "runtime",
+    "signal",
+    "sparse",
+    "special",
+    "stats",
+)
 # Every other public name is an array function, and comes from the namespace.
 _NAMESPACE = "frontend.library.namespace"
 _NAMES = {
@@ -83,6 +99,7 @@ _NAMES = {
     "frontend.api.effects": "callback",
     "frontend.api.loops": "fori_loop scan while_loop",
     "frontend.api.vmap": "vmap",
+    "frontend.library.custom_root": "custom_root",
     "frontend.trees": "tree_leaves tree_map",
     "importing": "from_stablehlo",
     "jax_import": "from_jax",

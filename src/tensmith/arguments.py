@@ -24,6 +24,8 @@ from tensmith.frontend.ops.foreign_arrays import warn_if_meaning_changes
 from tensmith.frontend.ops.promotion import as_dtype
 from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer
+from tensmith.frontend.trees import is_sparse_class
+from tensmith.providers import provider
 from tensmith.runtime.binding import gather
 from tensmith.runtime.signature import Array, as_array, convert
 
@@ -167,6 +169,10 @@ def gather_other(value: Any, key: list[Any], arrays: list[Array]) -> None:
         key += kind, value.key
     elif kind is str or value is None:
         key += kind, value
+    elif is_sparse_class(kind):
+        parts, structure, _ = provider("sparse nodes")[0](value)
+        key += kind, structure
+        gather(parts, key, arrays, gather_other)
     else:
         names = _traced_fields(kind)
         if len(getattr(value, "__dict__", ())) > len(names) and trees.hidden_attributes(value):

@@ -9,6 +9,7 @@ import tensmith as ts
 from samples import kalman_filter
 from tensmith import linalg as la
 from tensmith import runtime
+from tests.support.library_cases import LINALG
 from tests.support.linalg_cases import (
     CASES,
     COMPOSITE,
@@ -33,7 +34,9 @@ def together(cases):
 
 
 def test_every_public_function_has_a_case():
-    assert {case.function for case in CASES} == set(la.__all__)
+    names = {case.name.partition("-")[0] for case in [*CASES, *LINALG]}
+    # The iterative solvers have their cases in test_implicit.py.
+    assert names | {"cg", "gmres"} == set(la.__all__)
 
 
 @each_case

@@ -2,8 +2,11 @@
 
 from tensmith.frontend.library.linalg.determinant import det, slogdet
 from tensmith.frontend.library.linalg.exponential import expm
+from tensmith.frontend.library.linalg.iterative import cg, gmres
 from tensmith.frontend.library.linalg.norms import matrix_norm, norm, vector_norm
 from tensmith.frontend.library.linalg.parts import cross, diagonal, outer, trace
+from tensmith.frontend.library.linalg.pivoting import lu_complete, qr, qr_append
+from tensmith.frontend.library.linalg.schur import schur, solve_sylvester, sqrtm
 from tensmith.frontend.library.linalg.solves import (
     cho_factor,
     cho_solve,
@@ -13,7 +16,6 @@ from tensmith.frontend.library.linalg.solves import (
     lu_factor,
     lu_solve,
     matrix_power,
-    qr,
     solve,
     solve_triangular,
 )
@@ -30,10 +32,13 @@ from tensmith.frontend.library.linalg.spectral import (
     svd_truncated,
     svdvals,
 )
+from tensmith.frontend.library.linalg.structured import block_diag, solve_banded, toeplitz
 from tensmith.frontend.ops.manipulation import matrix_transpose
 from tensmith.frontend.ops.products import matmul, tensordot, vecdot
 
 __all__ = [
+    "block_diag",
+    "cg",
     "cho_factor",
     "cho_solve",
     "cholesky",
@@ -46,9 +51,11 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "expm",
+    "gmres",
     "inv",
     "lstsq",
     "lu",
+    "lu_complete",
     "lu_factor",
     "lu_solve",
     "matmul",
@@ -60,13 +67,19 @@ __all__ = [
     "outer",
     "pinv",
     "qr",
+    "qr_append",
+    "schur",
     "slogdet",
     "solve",
+    "solve_banded",
+    "solve_sylvester",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "svd_truncated",
     "svdvals",
     "tensordot",
+    "toeplitz",
     "trace",
     "vecdot",
     "vector_norm",

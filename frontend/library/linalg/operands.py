@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
-from tensmith.frontend.ops.promotion import ArrayLike, as_value, promote_inexact, shape_of
+from tensmith.frontend.api.vmap import vmap
+from tensmith.frontend.ops.promotion import (
+    ArrayLike,
+    as_value,
+    common_shape,
+    promote_inexact,
+    shape_of,
+    stretch,
+)
 from tensmith.frontend.primitives import elementwise, shape
 from tensmith.frontend.primitives.linalg.matrices import adjoint, hermitian_part, in_triangle
 from tensmith.frontend.tracing import Value
@@ -37,3 +47,12 @@ def mirror(a: Value, lower: bool) -> Value:
     """Return the Hermitian matrices that one triangle of `a` stands for."""
     whole = elementwise.select(in_triangle(shape_of(a), lower=lower), a, adjoint(a))
     return hermitian_part(whole) if elementwise.is_complex(a) else whole
+
+
+def each_matrix(function: Callable[..., Value], *stacks: Value) -> Value:
+    """Apply a function of single matrices to stacks of them, whose batch axes broadcast."""
+    batch = common_shape(*(shape_of(x)[:-2] for x in stacks))
+    axes = tuple(0 if x.ndim > 2 else None for x in stacks)
+    for _ in batch:
+        function = vmap(function, axes)
+    return function(*(stretch(x, (*batch, *shape_of(x)[-2:])) if x.ndim > 2 else x for x in stacks))

@@ -7,7 +7,7 @@ pivot, or one that is not positive in `cholesky`, gives NaN or inf in that batch
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -55,19 +55,11 @@ __all__ = [
     "lu_factor",
     "lu_solve",
     "matrix_power",
-    "qr",
     "solve",
     "solve_triangular",
 ]
 
 _TRANSPOSITIONS: dict[int | str, int] = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
-
-
-class QRResult(NamedTuple):
-    """The factors of `qr`."""
-
-    Q: Value
-    R: Value
 
 
 @array_function("linalg.cholesky")
@@ -284,22 +276,6 @@ def lu_solve(lu_and_piv: tuple[ArrayLike, ArrayLike], b: ArrayLike, trans: int |
         return put_rows(substitute(packed, y, lower=False, unit_diagonal=True), rows)
 
     return _solve_stacked(solver, [packed, _rows_from_pivots(piv, packed)], rhs)
-
-
-@array_function("linalg.qr")
-def qr(x: ArrayLike, /, mode: str = "reduced") -> Any:
-    """Return `(Q, R)` with orthonormal columns in `Q`, upper triangular `R`, and `x = Q @ R`.
-
-    `Q` has as many columns as the shorter side of `x`, or is square if `mode` is "complete". The
-    mode "r" returns `R` alone. The signs are NumPy's. Derivatives need the leading columns of
-    `x` to be independent.
-
-    >>> ts.linalg.qr([[3.0], [4.0]]).R.tolist()
-    [[-5.0]]
-    """
-    check_option("mode", mode, linear_solve.QR_MODES)
-    factors = linear_solve.qr(matrices(x), mode)
-    return factors[0] if mode == "r" else QRResult(*factors)
 
 
 @array_function("linalg.matrix_power")

@@ -18,6 +18,7 @@ from tensmith.errors import ArgumentError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.library.linalg import matrix_functions, spectral_primitives
 from tensmith.frontend.library.linalg.operands import matrices, mirror, square_matrices
+from tensmith.frontend.library.linalg.solves import cholesky, solve_triangular
 from tensmith.frontend.ops.promotion import (
     as_value,
     common_shape,
@@ -104,7 +105,7 @@ def _hermitian(x: Any, uplo: Any = None) -> Value:
     return mirror(a, lower=uplo.upper() == "L")
 
 
-def _phases(v: Value) -> Value:
+def phases(v: Value) -> Value:
     """Return for each column the factor of modulus 1 that brings it to the convention."""
     shape = type_of(v).shape
     axis, rows = len(shape) - 2, shape[-2]
@@ -124,29 +125,42 @@ def _scale_columns(v: Value, factors: Value) -> Value:
     return ew.mul(v, by_column(ew.convert(factors, type_of(v).dtype), type_of(v).shape[-2]))
 
 
+def _standard_form(x: Any, b: Any, uplo: str | None) -> tuple[Value, Value]:
+    """Return `L^-1 x L^-H` and `L`, where `b = L L^H`."""
+    a, metric = promote_inexact(_hermitian(x, uplo), _hermitian(b, uplo))
+    root = cholesky(metric)
+    half = solve_triangular(root, a, lower=True)
+    return hermitian_part(solve_triangular(root, adjoint(half), lower=True)), root
+
+
 @array_function("linalg.eigh")
-def eigh(x: Any, /, UPLO: str | None = None, *, ties: str = "nan") -> EighResult:
+def eigh(x: Any, /, UPLO: str | None = None, *, b: Any = None, ties: str = "nan") -> EighResult:
     """Return the eigenvalues, ascending, and the eigenvectors of `(x + x^H) / 2`.
 
     With `UPLO` "L" or "U", that triangle alone is read. A derivative that depends on the vectors
     of tied eigenvalues is NaN. `ties="ignore"` asserts that a symmetry keeps them tied.
+    With a positive definite `b`, the problem is `x @ v = b @ v * w`, and `v^H @ b @ v` is 1.
 
     >>> w, v = ts.linalg.eigh([[2.0, 1.0], [1.0, 2.0]])
     >>> w.round(12), v[:, 0].round(3)
     (array([1., 3.]), array([ 0.707, -0.707]))
     """
-    w, v = spectral_primitives.eigh(_hermitian(x, UPLO), True, _check_ties(ties))
-    return EighResult(w, _scale_columns(v, _phases(v)))
+    a, root = (_hermitian(x, UPLO), None) if b is None else _standard_form(x, b, UPLO)
+    w, v = spectral_primitives.eigh(a, True, _check_ties(ties))
+    if root is not None:
+        v = solve_triangular(root, v, lower=True, trans="C")
+    return EighResult(w, _scale_columns(v, phases(v)))
 
 
 @array_function("linalg.eigvalsh")
-def eigvalsh(x: Any, /, UPLO: str | None = None) -> Value:
-    """Return the eigenvalues of `(x + x^H) / 2`, ascending.
+def eigvalsh(x: Any, /, UPLO: str | None = None, *, b: Any = None) -> Value:
+    """Return the eigenvalues of `(x + x^H) / 2`, ascending. `b` is as in `eigh`.
 
     >>> ts.linalg.eigvalsh([[2, 1j], [-1j, 2]]).round(12)
     array([1., 3.])
     """
-    return spectral_primitives.eigh(_hermitian(x, UPLO), False)[0]
+    a = _hermitian(x, UPLO) if b is None else _standard_form(x, b, UPLO)[0]
+    return spectral_primitives.eigh(a, False)[0]
 
 
 @array_function("linalg.eigh_apply")
@@ -174,12 +188,12 @@ def _fixed_svd(a: Value, vectors: str, ties: str, count: Size | None = None) -> 
     if count is not None:
         s, u, v = (leading(x, count) for x in (s, u, v))
     k = type_of(s).shape[-1]
-    phases = _phases(u)
-    following = leading(phases, k)
+    turns = phases(u)
+    following = leading(turns, k)
     if type_of(v).shape[-1] != k:
         rank = type_of(s).ndim
-        following = sh.update_slice(_phases(v), following, (0,) * rank, (1,) * rank)
-    return [_scale_columns(u, phases), s, _scale_columns(v, following)]
+        following = sh.update_slice(phases(v), following, (0,) * rank, (1,) * rank)
+    return [_scale_columns(u, turns), s, _scale_columns(v, following)]
 
 
 @array_function("linalg.svd")
@@ -310,7 +324,7 @@ def eig(x: Any, /) -> EigResult:
     order = _eigenvalue_order(w)
     v = matrix_transpose(take_rows(matrix_transpose(v), order))
     lengths = ew.sqrt(reduce(ew.squared_modulus(v), "sum", (type_of(v).ndim - 2,)))
-    factors = ew.div(_phases(v), ew.convert(lengths, type_of(v).dtype))
+    factors = ew.div(phases(v), ew.convert(lengths, type_of(v).dtype))
     return EigResult(gather(w, *paired_indices(order)), _scale_columns(v, factors))
 
 

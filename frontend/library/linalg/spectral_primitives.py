@@ -1,4 +1,4 @@
-"""The primitives `eigh`, `svd` and `eig`, over the last two axes.
+"""The primitives `eigh`, `svd`, `eig` and `schur`, over the last two axes.
 
 Each vector is of unit length (`eig`: of any length), with a sign or phase that is not specified:
 the namespace fixes it. A matrix with a NaN or an infinity gives NaN in all of its results.
@@ -16,6 +16,7 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.library.linalg.spectral_tangents import (
     eig_tangents,
     eigh_tangents,
+    schur_tangents,
     svd_tangents,
 )
 from tensmith.frontend.primitives import elementwise as ew
@@ -46,6 +47,11 @@ def _eig_type(a: Type, *, vectors: bool) -> list[Type]:
     dtype = ew.complex_dtype(a.dtype)
     values = Type((*batch, n), dtype)
     return [values, Type((*batch, n, n), dtype)] if vectors else [values]
+
+
+def _schur_type(a: Type) -> list[Type]:
+    batch, n, _ = matrix_shape(a, square=True)
+    return [Type((*batch, n, n), a.dtype)] * 2
 
 
 def _where_finite(factorise: Callable[[Any], Sequence[Any]], a: Any) -> list[Any]:
@@ -81,6 +87,18 @@ def _eig_numpy(a: Any, *, vectors: bool) -> list[Any]:
     return _where_finite(factorise, a)
 
 
+def _schur_numpy(a: Any) -> list[Any]:
+    import scipy.linalg
+
+    def factorise(x: Any) -> list[Any]:
+        t, z = np.empty_like(x), np.empty_like(x)
+        for index in np.ndindex(x.shape[:-2]) if x.size else ():
+            t[index], z[index] = scipy.linalg.schur(x[index])
+        return [t, z]
+
+    return _where_finite(factorise, a)
+
+
 def _eigh_jvp(
     primals: Results, tangents: Results, *, vectors: bool, ties: str
 ) -> tuple[Results, Results]:
@@ -102,6 +120,11 @@ def _eig_jvp(primals: Results, tangents: Results, *, vectors: bool) -> tuple[Res
     return results[: 1 + vectors], eig_tangents(tangents[0], *results)[: 1 + vectors]
 
 
+def _schur_jvp(primals: Results, tangents: Results) -> tuple[Results, Results]:
+    t, z = schur(primals[0])
+    return [t, z], schur_tangents(tangents[0], t, z, *eig(t, True))
+
+
 def _primitive(name: str, *rules: Callable[..., Any], no_vectors: bool | str) -> Primitive:
     def batch(operands: Results, batched: Sequence[bool], **params: Any) -> Results:
         return primitive.apply(operands, params)
@@ -119,6 +142,14 @@ def _primitive(name: str, *rules: Callable[..., Any], no_vectors: bool | str) ->
 eigh_p = _primitive("eigh", _eigh_type, _eigh_numpy, _eigh_jvp, no_vectors=False)
 svd_p = _primitive("svd", _svd_type, _svd_numpy, _svd_jvp, no_vectors="none")
 eig_p = _primitive("eig", _eig_type, _eig_numpy, _eig_jvp, no_vectors=False)
+schur_p = Primitive(
+    "schur",
+    _schur_type,
+    _schur_numpy,
+    _schur_jvp,
+    batch=lambda operands, batched: schur(*operands),
+    multiple=True,
+)
 
 
 def eigh(a: Value, vectors: bool, ties: str = "nan") -> Results:
@@ -137,3 +168,8 @@ def svd(a: Value, vectors: str, ties: str = "nan") -> Results:
 def eig(a: Value, vectors: bool) -> Results:
     """Return `[w]` or `[w, v]`, complex, with `a @ v == v * w` and `w` in any order."""
     return eig_p.apply([a], {"vectors": vectors})
+
+
+def schur(a: Value) -> Results:
+    """Return `[t, z]` with `a == z @ t @ z^H`. A real `t` has 2x2 blocks with equal diagonals."""
+    return schur_p.apply([a], {})

@@ -19,7 +19,13 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape as sh
 from tensmith.frontend.primitives.linalg import linear_solve
-from tensmith.frontend.primitives.linalg.matrices import adjoint, identity, matmul, on_diagonal
+from tensmith.frontend.primitives.linalg.matrices import (
+    adjoint,
+    diagonal,
+    identity,
+    matmul,
+    on_diagonal,
+)
 from tensmith.frontend.primitives.linalg.spectral_helpers import (
     by_column,
     by_row,
@@ -218,6 +224,37 @@ def eig_tangents(da: Value, w: Value, v: Value) -> Results:
     defective = ew.and_(largest(tied), ew.lt(bound, condition))
     dw = weigh(fill(defective, np.nan, sh.full_like(condition, 1)), _column_dots(left, image))
     return [dw, matmul(v, ew.scale(_inverse_gaps(w, limit, "nan"), project(left, image)))]
+
+
+def schur_tangents(da: Value, t: Value, z: Value, w: Value, v: Value) -> Results:
+    """Return the tangents of the results of `schur`, given the `eig` of `t`.
+
+    The columns of `z` turn with the invariant subspaces, and those with the eigenvectors.
+    """
+    shape, dtype = type_of(t).shape, type_of(t).dtype
+    change = matmul(adjoint(z), matmul(da, z))
+    inverse = linear_solve.solve(*linear_solve.factor_for_solve(v), identity(shape, w.dtype))
+    rates = matmul(inverse, matmul(ew.convert(change, w.dtype), v))
+    rates = ew.scale(_inverse_gaps(w, resolution(w, shape[-1]), "nan"), rates)
+    flow = matmul(v, matmul(rates, inverse))
+    row, column = sh.positions(shape, -2), sh.positions(shape, -1)
+    below = ew.lt(column, row)
+    in_block = ew.and_(below, ew.ne(t, sh.full_like(t, 0)))
+    outside = ew.and_(below, ew.not_(in_block))
+
+    def turned(lower: Value) -> tuple[Value, Value]:
+        turn = ew.sub(lower, adjoint(lower))
+        return turn, ew.add(change, ew.sub(matmul(t, turn), matmul(turn, t)))
+
+    lower = ew.masked(outside, flow if dtype.kind == "c" else ew.real(flow))
+    if dtype.kind == "f":
+        # Within a block, the columns turn so that its diagonal stays equal.
+        drift = diagonal(turned(lower)[1])
+        apart = ew.sub(by_row(drift, shape[-1]), by_column(drift, shape[-1]))
+        rate = ew.select(in_block, ew.times(ew.add(t, adjoint(t)), 2), sh.full_like(t, 1))
+        lower = ew.select(in_block, ew.div(apart, rate), lower)
+    turn, dt = turned(lower)
+    return [ew.masked(ew.not_(outside), dt), matmul(z, turn)]
 
 
 def _tangents(formula: Callable[..., Results], *operands: Value, ties: str) -> Results:

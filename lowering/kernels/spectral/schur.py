@@ -1,4 +1,4 @@
-"""The kernel of `eig`: balancing, Hessenberg form, Francis's QR steps and back substitution.
+"""`eig` and `schur`: balancing, Hessenberg form, Francis's QR steps and back substitution.
 
 Throughout, the balanced matrix is `w^H @ h @ w` with `w` unitary. A real matrix stays real until
 only 2x2 blocks are left, so its real eigenvalues are exactly real and the others exact conjugates.
@@ -255,6 +255,17 @@ def _iterate(k: Builder, work: _Work) -> Value:
     return converged
 
 
+def _rotate(k: Builder, t: Buffer, basis: Buffer, i: Value, p: Number, q: Number) -> None:
+    """Turn the columns `i` and `i + 1` of `basis`, and `t` with it, so the first is `(p, q)`."""
+    unit = p.abs1() + q.abs1()
+    p, q = p / unit, q / unit
+    p, q = (x / (p.abs2() + q.abs2()).sqrt() for x in (p, q))
+    for view, c, s in ((t, p.conj(), q.conj()), (t.T, p, q), (basis.T, p, q)):
+        with k.loop(t.shape[0]) as j:
+            x, y = view[i, j], view[i + 1, j]
+            view[i, j], view[i + 1, j] = c * x + s * y, c.conj() * y - s.conj() * x
+
+
 def _split_blocks(k: Builder, work: _Work, values: Pointer) -> None:
     """Find the eigenvalues, and if vectors are wanted a triangular `t` with its unitary `z`."""
     h, w, t, z = work.h, work.w, work.t, work.z
@@ -268,13 +279,7 @@ def _split_blocks(k: Builder, work: _Work, values: Pointer) -> None:
         block = [h[i + r, i + c] for r in (0, 1) for c in (0, 1)]
         values[i], values[i + 1], top = _block_eigenvalues(k, *block)
         if t is not None and z is not None:
-            unit = top.abs1() + block[2].abs1()
-            p, q = top / unit, _complex(block[2]) / unit
-            p, q = (x / (p.abs2() + q.abs2()).sqrt() for x in (p, q))
-            for view, c, s in ((t, p.conj(), q.conj()), (t.T, p, q), (z, p, q)):
-                with k.loop(n) as j:
-                    x, y = view[i, j], view[i + 1, j]
-                    view[i, j], view[i + 1, j] = c * x + s * y, c.conj() * y - s.conj() * x
+            _rotate(k, t, z.T, i, top, _complex(block[2]))
 
 
 def _find_vectors(k: Builder, work: _Work, values: Pointer, out: Buffer) -> None:
@@ -316,26 +321,34 @@ def _find_vectors(k: Builder, work: _Work, values: Pointer, out: Buffer) -> None
                 out[r, j + 1] = out[r, j].conj()
 
 
+def _triangularise(k: Builder, a: Pointer, work: _Work, *, balance: bool) -> tuple[Value, Value]:
+    """Bring `a`, over a scale, to blocks of order 1 and 2. Return that, and whether it worked."""
+    h, n = work.h, work.h.shape[0]
+    with k.loop(n) as i:
+        work.places[i], work.factors[i] = i, 1
+        with k.loop(n) as j:
+            h[i, j] = a[i * n + j]
+            if work.w is not None:
+                work.w[i, j] = (i == j).astype(work.factors.dtype)
+    low, high = _isolate(k, h, work.places)
+    if balance:
+        _balance(k, h, low, high, work.factors)
+    largest, finite = survey(k, h.pointer, n * n)
+    scale = power_of_two(k, largest)
+    with k.loop(n * n) as i:
+        h.pointer[i] = h.pointer[i] * (1 / scale)
+    _reduce_to_hessenberg(k, work)
+    return scale, finite & _iterate(k, work)
+
+
 @kernel()
 def _find_eigenpairs(
     k: Builder, a: Pointer, values: Pointer, out: Buffer | None, work: _Work
 ) -> None:
-    h, n = work.h, work.h.shape[0]
+    n = work.h.shape[0]
     good = k.variable(survey(k, a, n * n)[1])
     with k.when(good.value):
-        with k.loop(n) as i:
-            work.places[i], work.factors[i] = i, 1
-            with k.loop(n) as j:
-                h[i, j] = a[i * n + j]
-                if work.w is not None:
-                    work.w[i, j] = (i == j).astype(work.factors.dtype)
-        _balance(k, h, *_isolate(k, h, work.places), work.factors)
-        largest, finite = survey(k, h.pointer, n * n)
-        scale = power_of_two(k, largest)
-        with k.loop(n * n) as i:
-            h.pointer[i] = h.pointer[i] * (1 / scale)
-        _reduce_to_hessenberg(k, work)
-        good.value = finite & _iterate(k, work)
+        scale, good.value = _triangularise(k, a, work, balance=True)
         _split_blocks(k, work, values)
         if out is not None:
             _find_vectors(k, work, values, out)
@@ -348,16 +361,66 @@ def _find_eigenpairs(
                 out[i, j] = not_a_number(k, values.dtype)
 
 
+def _new_work(k: Builder, a: Buffer, matrices: int) -> _Work:
+    """Make room for the first so many of the matrices, and for the vectors."""
+    n, whole = a.sizes[-1], np.result_type(a.dtype, np.complex64)
+    h, w, t, z = (
+        k.scratch(dtype, n, n).dynamic() if i < matrices else None
+        for i, dtype in enumerate((a.dtype, a.dtype, whole, whole))
+    )
+    assert h is not None
+    lines = (a.dtype, whole, a.dtype, real_dtype(whole), np.int64)
+    return _Work(h, w, t, z, *(k.scratch(dtype, 2 * n).pointer for dtype in lines))
+
+
 @kernel_rule("eig")
 def _eig(k: Builder, operands: list[Buffer], results: list[Buffer], *, vectors: bool) -> None:
-    a, whole = operands[0].batched(2), results[0].dtype
-    n = a.sizes[-1]
+    a = operands[0].batched(2)
     for i in one_by_one(k, a):
-        h = k.scratch(a.dtype, n, n).dynamic()
-        w, t, z = (
-            k.scratch(d, n, n).dynamic() if vectors else None for d in (a.dtype, whole, whole)
-        )
-        lines = (a.dtype, whole, a.dtype, real_dtype(whole), np.int64)
-        work = _Work(h, w, t, z, *(k.scratch(dtype, 2 * n).pointer for dtype in lines))
+        work = _new_work(k, a, 4 if vectors else 1)
         out = results[1].batched(2)[i].dynamic() if vectors else None
         _find_eigenpairs(k, a.at(i), results[0].batched(1).at(i), out, work)
+
+
+def _standardise_block(k: Builder, t: Buffer, z: Buffer, i: Value) -> None:
+    """Make a 2x2 block triangular, or if only complex numbers could, make its diagonal equal."""
+
+    def eigenpair() -> tuple[Complex, Complex, Complex]:
+        return _block_eigenvalues(k, *(t[i + r, i + c] for r in (0, 1) for c in (0, 1)))
+
+    is_real = t.dtype.kind == "f"
+    if is_real:
+        apart, across = t[i, i] - t[i + 1, i + 1], t[i, i + 1] + t[i + 1, i]
+        with k.when((eigenpair()[0].imag != 0) & (apart != 0)):
+            cosine = abs(Complex(apart, across)) + abs(across)
+            _rotate(k, t, z, i, cosine, k.select(across < 0, apart, -apart))
+            t[i, i] = t[i + 1, i + 1] = 0.5 * (t[i, i] + t[i + 1, i + 1])
+    value, _, top = eigenpair()
+    with k.when((t[i + 1, i] != 0) & (value.imag == 0 if is_real else True)):
+        _rotate(k, t, z, i, top.real if is_real else top, t[i + 1, i])
+        t[i + 1, i] = 0
+
+
+@kernel()
+def _find_schur_form(k: Builder, a: Pointer, t: Buffer, z: Buffer, work: _Work) -> None:
+    h, w, n = work.h, work.w, work.h.shape[0]
+    assert w is not None
+    good = k.variable(survey(k, a, n * n)[1])
+    with k.when(good.value):
+        scale, good.value = _triangularise(k, a, work, balance=False)
+        with k.loop(n) as i, k.loop(n) as j:
+            z[work.places[j], i] = w[i, j].conj()
+        with k.loop(n - 1) as i, k.when(h[i + 1, i] != 0):
+            _standardise_block(k, h, z, i)
+        with k.loop(n * n) as i:
+            t.pointer[i] = h.pointer[i] * scale
+    with k.when(~good.value), k.loop(n * n) as i:
+        t.pointer[i] = z.pointer[i] = not_a_number(k, t.dtype)
+
+
+@kernel_rule("schur")
+def _schur(k: Builder, operands: list[Buffer], results: list[Buffer]) -> None:
+    a = operands[0].batched(2)
+    for i in one_by_one(k, a):
+        t, z = (result.batched(2)[i].dynamic() for result in results)
+        _find_schur_form(k, a.at(i), t, z, _new_work(k, a, 2))

@@ -228,3 +228,12 @@ def _eig(w: Writer, results: list[Type], a: Tensor, *, vectors: bool) -> list[Te
     *parts, _, right, _ = lapack("geev", [a], types, **options)
     values = parts[0].retype("complex", dtype, parts[1]) if is_real else parts[0]
     return [_unless(failed, x) for x in [values, right][: len(results)]]
+
+
+@decomposition("schur")
+def _schur(w: Writer, results: list[Type], a: Tensor) -> list[Tensor]:
+    a, failed = _finite(a)
+    values = [Type(a.shape[:-1], a.dtype)] * (2 if a.dtype.kind == "f" else 1)
+    types = [a.type, a.type, *values, _info(a), _info(a)]
+    t, z, *_ = lapack("gees", [a], types, mode="V", sort="N")
+    return [_unless(failed, t), _unless(failed, z)]

@@ -11,6 +11,7 @@ from tensmith.lowering.stablehlo.write import (  # noqa: F401
     combining,
     control,
     elementwise,
+    library,
     linalg,
     moving,
     special,

@@ -1,0 +1,135 @@
+"""Matrices with structure: banded systems, block diagonals and Toeplitz matrices."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tensmith.errors import ArgumentError, ShapeError
+from tensmith.frontend import sizes
+from tensmith.frontend.api.loops import scan
+from tensmith.frontend.library.linalg.operands import each_matrix, matrices
+from tensmith.frontend.ops import reductions
+from tensmith.frontend.ops.creation import eye, zeros
+from tensmith.frontend.ops.elementwise import conj, subtract, where
+from tensmith.frontend.ops.indexing import take
+from tensmith.frontend.ops.joining import concat, stack
+from tensmith.frontend.ops.manipulation import atleast_1d, atleast_2d, expand_dims, flip, part
+from tensmith.frontend.ops.padding import pad
+from tensmith.frontend.ops.promotion import (
+    ArrayLike,
+    as_int,
+    as_value,
+    check_rank,
+    common_shape,
+    dtype_of,
+    promote,
+    promote_inexact,
+    shape_of,
+    stretch,
+)
+from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.ops.subscripts import read
+from tensmith.frontend.primitives.shape import full, iota, positions, slice_axis, update_slice
+from tensmith.frontend.tracing import Value
+
+
+def _band_rows(ab: Value, below: int, above: int) -> Value:
+    """Return each row of the matrix, from `below` places left of its diagonal."""
+    width, n = shape_of(ab)
+    padded = pad(ab, ((0, 0), (below, above)))
+    return stack([slice_axis(read(padded, width - 1 - d), 0, d, n) for d in range(width)], 1)
+
+
+def _solve_band(below: int, above: int, ab: Value, b: Value) -> Value:
+    """Gaussian elimination with partial pivoting, on a window that slides down the diagonal.
+
+    The window starts as rows of the identity in front of the matrix, and ends as rows of zeros.
+    """
+    width, dtype = below + above + 1, dtype_of(b)
+    places = np.arange(below + 1)[:, None]
+
+    def eliminate(waiting: tuple[Value, ...], row: tuple[Value, ...]) -> Any:
+        window = [concat([old, new[None]]) for old, new in zip(waiting, row, strict=True)]
+        best = reductions.argmax(abs(window[0][:, 0]))
+        pivot = [reductions.sum(where(places == best, x, 0), 0) for x in window]
+        rest = [where(places[1:] == best, x[0], x[1:]) for x in window]
+        factors = rest[0][:, :1] / pivot[0][0]
+        band, sides = (x - factors * top for x, top in zip(rest, pivot, strict=True))
+        return (pad(band[:, 1:], ((0, 0), (0, 1))), sides), pivot
+
+    def substitute(solved: Value, row: tuple[Value, Value]) -> tuple[Value, Value]:
+        upper, side = row
+        x = (side - reductions.sum(upper[1:, None] * solved, 0)) * (1 / upper[0])
+        return concat([x[None], solved])[:-1], x
+
+    rows = [pad(x, ((0, below), (0, 0))) for x in (_band_rows(ab, below, above), b)]
+    start = eye(below, width, dtype=dtype), zeros((below, shape_of(b)[1]), dtype)
+    triangular = [part(x, 0, below, None) for x in scan(eliminate, start, rows)[1]]
+    solved = zeros((width - 1, shape_of(b)[1]), dtype)
+    return scan(substitute, solved, triangular, reverse=True)[1]
+
+
+@array_function("linalg.solve_banded")
+@np.errstate(all="ignore")
+def solve_banded(l_and_u: tuple[int, int], ab: ArrayLike, b: ArrayLike) -> Value:
+    """Solve `a @ x = b` for a matrix with `l` diagonals below the main one and `u` above.
+
+    `ab[u + i - j, j]` is `a[i, j]`, and the corners of `ab` are not read.
+
+    >>> ts.linalg.solve_banded((1, 0), [[2.0, 4.0], [1.0, 0.0]], [2.0, 9.0]).tolist()
+    [1.0, 2.0]
+    """
+    if not isinstance(l_and_u, (tuple, list)) or len(l_and_u) != 2:
+        raise ArgumentError("the first argument must be the pair (l, u)")
+    below, above = (as_int(count, "a number of diagonals") for count in l_and_u)
+    band, sides = promote_inexact(matrices(ab), as_value(b))
+    check_rank(sides, 1)
+    *_, width, n = shape_of(band)
+    if min(below, above) < 0 or width != below + above + 1:
+        raise ShapeError(f"ab has {width} rows, which is not l + u + 1 for {(below, above)}")
+    columns = expand_dims(sides, -1) if sides.ndim == 1 else sides
+    found = shape_of(columns)[-2]
+    sizes.agree(n, found, lambda: f"ab has {n} columns, and b has {found} rows")
+    x = each_matrix(functools.partial(_solve_band, below, above), band, columns)
+    return read(x, (..., 0)) if sides.ndim == 1 else x
+
+
+@array_function("linalg.block_diag")
+def block_diag(*arrs: ArrayLike) -> Value:
+    """Put matrices along the diagonal of one with zeros elsewhere. A vector counts as a row.
+
+    >>> ts.linalg.block_diag([1, 2], 3)
+    array([[1, 2, 0],
+           [0, 0, 3]])
+    """
+    blocks = promote(*map(atleast_2d, arrs or [[]]))
+    batch = common_shape(*(shape_of(x)[:-2] for x in blocks))
+    rows, columns = (sum(shape_of(x)[axis] for x in blocks) for axis in (-2, -1))
+    result, top, left = full((*batch, rows, columns), 0, dtype_of(blocks[0])), 0, 0
+    for x in blocks:
+        m, n = shape_of(x)[-2:]
+        starts = (*[0] * len(batch), top, left)
+        result = update_slice(result, stretch(x, (*batch, m, n)), starts, (1,) * len(starts))
+        top, left = top + m, left + n
+    return result
+
+
+@array_function("linalg.toeplitz")
+def toeplitz(c: ArrayLike, r: ArrayLike = None) -> Value:
+    """Return the matrix with constant diagonals, whose first column is `c` and first row `r`.
+
+    `r` is `conj(c)` by default, and its first element is not read.
+
+    >>> ts.linalg.toeplitz([1, 2], [0, 3, 4])
+    array([[1, 3, 4],
+           [2, 1, 3]])
+    """
+    column, row = promote(atleast_1d(c), atleast_1d(conj(c) if r is None else r))
+    batch = common_shape(shape_of(column)[:-1], shape_of(row)[:-1])
+    m, n = shape_of(column)[-1], shape_of(row)[-1]
+    parts = flip(column, -1), part(row, row.ndim - 1, 1, None)
+    line = concat([stretch(x, (*batch, shape_of(x)[-1])) for x in parts], -1)
+    return take(line, subtract(iota(n), positions((m, n), 0)) + (m - 1), -1)

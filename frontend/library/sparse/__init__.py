@@ -1,0 +1,1 @@
+"""Sparse matrices, and Jacobians and Hessians that are sparse."""
