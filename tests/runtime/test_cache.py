@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import tensmith as ts
 from tensmith.runtime import cache, disk_cache
-from tests.support.processes import finish, run_python, start_python
+from tests.support.processes import finish, posix_only, run_python, start_python
 
 X = np.arange(3.0)
 
@@ -195,6 +195,7 @@ def test_a_process_killed_while_compiling_blocks_no_other():
     assert finish(waiting) == "14.0 1"
 
 
+@posix_only
 def test_ctrl_c_while_compiling_leaves_the_function_usable():
     code = f"""{STALLED}
 import signal
@@ -210,6 +211,7 @@ except KeyboardInterrupt:
     assert finish(process) == "14.0 1"
 
 
+@posix_only
 def test_a_child_forked_during_a_compile_can_compile():
     code = """
         import threading

@@ -10,14 +10,14 @@ import pytest
 
 import tensmith as ts
 from tensmith.runtime import cpu, limits, memory, threads
-from tests.support.processes import run_python
+from tests.support.processes import posix_only, run_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 QEMU = shutil.which("qemu-x86_64-static")
 GIB = 1 << 30
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@posix_only
 def test_a_forked_child_exits():
     code = """
         import signal

@@ -3,7 +3,6 @@
 import gc
 import os
 import pickle
-import pty
 import sys
 import time
 
@@ -15,7 +14,7 @@ import tensmith as ts
 from tensmith import compiling
 from tensmith.frontend import serialise, tracing
 from tensmith.runtime import binding
-from tests.support.processes import run_python
+from tests.support.processes import posix_only, run_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -60,6 +59,7 @@ def test_results_outlive_their_function():
     assert_array_equal(result, np.arange(100_000.0) + 1.25)
 
 
+@posix_only
 def test_fork_after_use_and_exit_under_a_running_thread_are_clean():
     code = """
         import threading
@@ -142,12 +142,13 @@ def test_a_failure_inside_iree_names_the_line_and_saves_a_reproducer(monkeypatch
     assert caught.value.location == f"{__file__}:{caught.tb.tb_lineno}"
 
 
+@posix_only
 def test_a_long_compile_shows_progress_on_a_terminal_only(monkeypatch, capsys):
     monkeypatch.setattr(compiling, "QUIET_SECONDS", 0)
     with compiling.reported("loss", "host", "a test"):
         time.sleep(0.05)
     assert capsys.readouterr().err == ""
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     with open(terminal, "w") as stream, open(screen, "rb", buffering=0) as shown:
         monkeypatch.setattr(sys, "stderr", stream)
         with compiling.reported("loss", "host", "a test"):

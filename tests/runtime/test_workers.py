@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
+from tests.support.processes import posix_only
 
 X = np.arange(3.0)
 
@@ -35,7 +36,7 @@ def task(function, k):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=posix_only), "spawn"])
 def test_workers_compile_nothing(functions, method):
     ts.cache_clear()
     tasks = [(function, k) for function in functions for k in range(3)]

@@ -5,6 +5,10 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or a terminal")
+
 # What a deployment with only NumPy and iree-base-runtime lacks.
 WITHOUT_COMPILER = """
 import sys
