@@ -6,10 +6,11 @@ write replaces that value. A view is a memory and a path of lenses, and is read 
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -52,10 +53,15 @@ class Link(Protocol):
         """Bring the other memory up to date, after a write to `memory`."""
 
 
-class Unavailable(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Unavailable:
     """Stands where a value cannot be had. It is an error only to use it."""
 
     message: str
+
+
+class UnavailableError(TraceError):
+    """Two ways through the code leave values that no one traced value can stand for."""
 
 
 class Journal:
@@ -102,7 +108,7 @@ class Memory:
     def read(self, path: Path = ()) -> Tracer:
         """Return the present value of a part."""
         if isinstance(self.value, Unavailable):
-            raise TraceError(self.value.message)
+            raise UnavailableError(self.value.message)
         value = self.value
         for lens in path:
             value = lens.get(value)
@@ -174,9 +180,10 @@ class Writable(Tracer):
         """Whether this acts as a number does, which no operator changes in place."""
         return self._memory is None and not self.variable.type.shape
 
-    def attach(self, memory: Memory, path: Path = ()) -> None:
-        """Make this, which holds the present value of a part of `memory`, stand for that part."""
-        self._memory, self._seen, self.path, self.weak = memory, memory.value, path, False
+    def attach(self, memory: Memory, path: Path = (), *, seen: Tracer | None = None) -> None:
+        """Make this stand for a part of `memory`. It is that part now, or else of `seen`."""
+        self._memory, self.path, self.weak = memory, path, False
+        self._seen = memory.value if seen is None else seen
 
     def read(self) -> Var:
         memory = self._memory
@@ -204,14 +211,6 @@ class Writable(Tracer):
             self.memory.guard = None
         value = fresh(value)
         self.variable, self.scope, self._seen = value.variable, value.scope, self.memory.value
-
-
-def view_of(memory: Memory, path: Path = ()) -> Writable:
-    """Return a new array for a part of `memory`."""
-    memory.note_read()
-    view: Writable = fresh(memory.read(path))
-    view.attach(memory, path)
-    return view
 
 
 def mark_view(view: Any, base: Any, lens: Lens) -> None:

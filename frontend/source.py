@@ -5,17 +5,19 @@ The outermost public call wins, so an error inside a composite names what the us
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 from tensmith.errors import TensmithError, TraceError
 from tensmith.frontend.graph import Source
+from tensmith.providers import provider
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,15 +29,28 @@ _LIBRARIES = frozenset(
 _HIDDEN_SIZE = re.compile(r"expected a sequence of integers or a single integer, got 'Array\(")
 
 
+# For a loop and whether it stayed one: why not.
+LoopNotes = dict[tuple[Source, bool], str]
+
+
 class _Current(threading.local):
     source: Source | None = None
     stage = "running uncompiled"
     on_return: list[Callable[[], object]] | None = None
+    # Whether `call_user` converts a function's source.
+    converts = True
+    # Where the Python loops that are traced are recorded, if anywhere.
+    loops: LoopNotes | None = None
 
 
 current = _Current()
 # For each file, the record by which `warnings` shows a line's warning only once.
 _shown: dict[str, dict[Any, Any]] = {}
+
+
+def is_library(frame: FrameType) -> bool:
+    """Tell whether a frame is not the user's."""
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
 def caller(operation: str = "") -> Source:
@@ -85,6 +100,28 @@ def operation(name: str, stage: str = "") -> Callable[[Callable[P, R]], Callable
     return decorate
 
 
+@contextlib.contextmanager
+def operating(where: Source | None) -> Iterator[None]:
+    """Have the nodes that are made in here carry `where`."""
+    saved, current.source = current.source, where
+    try:
+        yield
+    finally:
+        current.source = saved
+
+
+@contextlib.contextmanager
+def converting(converts: bool) -> Iterator[LoopNotes]:
+    """Switch conversion on or off for a trace, and give the record of its loops."""
+    saved = current.converts, current.loops
+    notes: LoopNotes = {} if current.loops is None else current.loops
+    current.converts, current.loops = converts, notes
+    try:
+        yield notes
+    finally:
+        current.converts, current.loops = saved
+
+
 def when_function_returns(action: Callable[[], object]) -> None:
     """Have `action` run once the user's function that `call_user` is calling has returned."""
     if current.on_return is not None:
@@ -102,10 +139,11 @@ def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     if _is_part_of_a_composite(function):
         return function(*args, **kwargs)
     saved = current.source, current.on_return
+    name = current.source.operation if current.source else ""
     actions: list[Callable[[], object]] = []
     current.source, current.on_return = None, actions
     try:
-        result = function(*args, **kwargs)
+        result: R = provider("function caller")(name, function, args, kwargs)
         for action in actions:
             action()
         return result

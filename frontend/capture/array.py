@@ -57,6 +57,10 @@ def _is_operand(x: Any) -> bool:
     return hasattr(x, "__array__") and getattr(x, "__array_ufunc__", True) is not None
 
 
+def _is_python_int(x: Array) -> bool:
+    return x.weak and x.dtype.kind == "i"
+
+
 def _as_python_would(symbol: str, xs: tuple[Any, ...]) -> tuple[Any, ...]:
     """Python counts with its booleans, and gives a float for a negative integer power."""
     kind = common_dtype(*xs).kind
@@ -72,6 +76,8 @@ def _operator(symbol: str, function: Method, *, reflected: bool = False) -> Meth
     def method(*xs: Any) -> Any:
         if not all(map(_is_operand, xs)):
             return with_sparse(symbol, xs, reflected)
+        if symbol == "*" and isinstance(xs[-1], (list, tuple)) and _is_python_int(xs[0]):
+            return xs[-1] * operator.index(xs[0])
         xs = xs[::-1] if reflected else xs
         if not all(map(is_weak, xs)):
             return function(*xs)

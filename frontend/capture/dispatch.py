@@ -31,7 +31,7 @@ from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value
 
 _KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape", "correction": "ddof"}
-_LAYOUT_OPTIONS = frozenset(["subok", "overwrite_input", "casting", "kind", "like"])
+_LAYOUT_OPTIONS = frozenset(["subok", "casting", "kind", "like", "check_finite", "workers"])
 _SYMBOLS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//",
     "remainder": "%", "power": "**", "matmul": "@", "bitwise_and": "&", "bitwise_or": "|",
@@ -210,6 +210,12 @@ def counterpart(module: str, name: str) -> Function:
     return adapter
 
 
+def has_counterpart(module: str, name: str) -> bool:
+    """Tell whether `counterpart` knows of a function."""
+    is_listed = (module, name) in _OWN or (module, name) in spellings.ADAPTERS
+    return is_listed or spellings.namesake(module, name) is not None
+
+
 @functools.lru_cache(1024)
 def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
     try:
@@ -237,7 +243,8 @@ def _translate(
     for name, value in named.items():
         default = declared[name].default if name in declared else None
         usual = value is default or isinstance(value, (str, int)) and value == default
-        layout = name in _LAYOUT_OPTIONS or name == "order" and value in ("C", "F", "A", "K")
+        layout = name in _LAYOUT_OPTIONS or name.startswith("overwrite_")
+        layout = layout or name == "order" and value in ("C", "F", "A", "K")
         name = name if name in accepted else _KEYWORDS.get(name, name)
         if value is not vars(np)["_NoValue"] and (name in accepted or not (usual or layout)):
             options[name] = value
@@ -257,7 +264,11 @@ def _call(spelling: str, ours: Function, args: Any, options: Mapping[str, Any]) 
 
 def array_function(self: Any, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
     """Run a function such as `np.concatenate` or `np.linalg.solve` on traced arguments."""
-    module, name = function.__module__, function.__name__
+    return call_counterpart(function, function.__module__, function.__name__, args, kwargs)
+
+
+def call_counterpart(function: Function, module: str, name: str, args: Any, kwargs: Any) -> Any:
+    """Run ours for `function`, whose public name is given, on the arguments that it takes."""
     ours = counterpart(module, name)
     positional, options = _translate(function, ours, args, kwargs)
     out = options.pop("out", None)

@@ -149,6 +149,12 @@ class _Rearranged:
         return whole
 
 
+def lens_of(rearrange: Callable[[Value], Value], example: Tracer) -> aliasing.Lens:
+    """Return the lens of a function that only reshapes and transposes arrays like `example`."""
+    whole = aliasing.fresh(example)
+    return _Rearranged("rearranging", rearrange, whole.variable, rearrange(whole).variable)
+
+
 def _is_copied(name: str, base: Writable, lens: _Rearranged) -> bool:
     """Tell whether the strides of `base` make NumPy's `reshape` or `ravel` copy it."""
     try:

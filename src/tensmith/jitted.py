@@ -30,6 +30,7 @@ from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value, current_scope, type_of
 from tensmith.frontend.trees import TreeDef
+from tensmith.loop_notes import log_unrolled_loops
 from tensmith.number_checks import with_number_checks
 from tensmith.runtime import nesting
 from tensmith.runtime.binding import (
@@ -73,6 +74,7 @@ class _Trace(NamedTuple):
     treedef: TreeDef
     writes: Writes | None
     needs_c_order: Source | None
+    loops: source.LoopNotes
 
     def graph_to_compile(self) -> Graph:
         return mark_overwrites(self.graph, self.writes.outputs) if self.writes else self.graph
@@ -256,7 +258,9 @@ class Jitted(ArgumentBinder, Generic[P]):
             found.append((treedef, writes, line_that_needs_c_order()))
             return outputs
 
-        return _Trace(*tracing.trace(run, [_type_of(leaves[i]) for i in traced]), *found[0])
+        with source.converting(self._convert) as loops:
+            graph, captured = tracing.trace(run, [_type_of(leaves[i]) for i in traced])
+        return _Trace(graph, captured, *found[0], loops)
 
     def _inline(self, call: _FlatCall) -> Any:
         leaves = [
@@ -281,6 +285,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         else:
             kinds = {name: _describe(given, leaf) for name, given, leaf in arguments}
             last, self._last = self._last, kinds
+            log_unrolled_loops(self.__name__, graph, trace.loops)
             run = Executable(trace.graph_to_compile(), self.__name__, _reason(last, kinds)).run
         traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
         numbers = {i: name for i, (name, given) in enumerate(traced) if type(given) in (int, float)}

@@ -159,8 +159,8 @@ def test_static_arguments_may_come_by_position_or_by_name():
         (lambda: ts.jit(lambda x: x)(ts.Spec(3)), ts.DTypeError, r"\.trace"),
         (lambda: ts.jit(lambda x: (x, object()))(1.0), ts.DTypeError, r"result of <lambda>\[1\]"),
         (lambda: ts.jit(lambda n: ts.zeros(n))(3), ts.TraceError, "static_argnums"),
-        (lambda: ts.jit(lambda x: x if x > 0 else -x)(1.0), ts.TraceError, "cond"),
-        (lambda: ts.grad(ts.jit(lambda x: x if x > 0 else -x))(1.0), ts.TraceError, "cond"),
+        (lambda: ts.jit(lambda x: x or 1, convert=False)(1.0), ts.TraceError, "cond"),
+        (lambda: ts.grad(ts.jit(lambda x: x or 1, convert=False))(1.0), ts.TraceError, "cond"),
     ],
 )
 def test_mistakes_are_named(call, error, words):

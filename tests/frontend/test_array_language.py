@@ -212,8 +212,10 @@ def test_constants_have_values_in_a_trace():
 
 
 def test_a_derivative_is_never_lost_to_a_python_float():
+    gradient = ts.grad(lambda x: x * math.sin(x))
+    assert gradient(1.0) == pytest.approx(math.sin(1) + math.cos(1))
     with pytest.raises(ts.TraceError, match="rather than math"):
-        ts.grad(lambda x: x * math.sin(x))(1.0)
+        ts.jit(gradient, convert=False)(1.0)
 
 
 def test_the_standards_hooks():

@@ -1,0 +1,277 @@
+"""Loading and storing variables, items and attributes in converted code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontend import source
+from tensmith.frontend.aliasing import Unavailable, UnavailableError, recording
+from tensmith.frontend.capture import calls, indexed, purity, shadows
+from tensmith.frontend.capture.flow import facts, joins, regions
+from tensmith.frontend.capture.flow.joins import Perhaps
+from tensmith.frontend.capture.flow.regions import Facts, Place
+from tensmith.frontend.ops import subscripts
+from tensmith.frontend.ops.promotion import as_value, is_symbolic
+from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.effects import fail_if
+from tensmith.frontend.tracing import Tracer, stage
+
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_IN_PLACE = {name: getattr(operator, f"i{name}") for name in _OPERATORS}
+
+
+@source.operation("reading a variable")
+def _if_bound(value: Perhaps) -> Any:
+    message = "a variable is read that no statement has assigned on the way here"
+    fail_if(e.not_(value.is_bound), UnboundLocalError, message)
+    return value.value
+
+
+def load(value: Any) -> Any:
+    """Return what converted code is to see for a value that it has fetched."""
+    kind = type(value)
+    if kind in purity.SIMPLE_TYPES:
+        return value
+    if isinstance(value, np.ndarray):
+        return shadows.present(value)
+    if kind is Perhaps:
+        return load(_if_bound(value))
+    if kind is Unavailable:
+        raise regions.error(value.message, kind=UnavailableError)
+    purity.check_use(value)
+    return value
+
+
+def computed(value: Any) -> Any:
+    """Note the result of an operator, which is new if it is a NumPy array or a list."""
+    return regions.made(value) if type(value) is np.ndarray or type(value) is list else value
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """Return `getattr(owner, name)`. The user's properties are converted."""
+    if type(owner) not in purity.SIMPLE_TYPES:
+        owner = load(owner)
+        found = getattr(type(owner), name, None)
+        if isinstance(found, property) and found.fget and not purity.is_library(found.fget):
+            return load(calls.callee(found.fget)(owner))
+        if isinstance(found, functools.cached_property) and name not in vars(owner):
+            regions.unroll_for(f"fills in the cached property {name!r}", owner)
+        if (
+            name == "flat"
+            and isinstance(owner, np.ndarray)
+            and regions.is_foreign(shadows.root_of(owner))
+        ):
+            owner = shadows.writable(owner)
+    return load(getattr(owner, name))
+
+
+def _checks_range(index: Any) -> contextlib.AbstractContextManager[None]:
+    """Have an index that Python itself would have computed raise if it is out of range."""
+    if recording.journal is not None:
+        traced = [item for item in indexed.items_of(index) if isinstance(item, Tracer)]
+        if any(item.weak or facts.is_plain(item) for item in traced):
+            return subscripts.raising()
+    return contextlib.nullcontext()
+
+
+def _is_traced_index(index: Any) -> bool:
+    return type(index) is not int and is_symbolic(indexed.parts_of(index))
+
+
+@source.operation("indexing")
+def _from_table(table: Sequence[Any], index: Tracer) -> Any:
+    """Return an item of a list or a tuple by a traced index."""
+    if (known := facts.decided(index)) is not None:
+        return table[operator.index(known[()])]
+    kinds = [joins.kind_of(item) for item in table]
+    kind = functools.reduce(lambda a, b: a and b and joins.joined(a, b), kinds) if table else None
+    if kind is None or kind.type.shape or len(set(kinds)) > 1 or is_symbolic(table):
+        regions.unroll_for(f"indexes a {type(table).__name__}")
+    if kind is None:
+        raise regions.error(
+            f"a {type(table).__name__} can take a traced index only if it holds numbers, or arrays "
+            "of one shape and dtype; make it an array before, or use ts.switch"
+        )
+    if is_symbolic(table) or kind.type.shape:
+        rows = [strict.reshape(joins.as_kind(x, kind), (1, *kind.type.shape)) for x in table]
+        stacked = strict.concatenate(rows, 0)
+    else:
+        stacked = stage(as_value(table, kind.type.dtype))
+    with subscripts.raising():
+        result = stacked[index]
+    result.weak = kind.is_weak
+    if kind.type.shape:
+        result.memory.guard = _refuse_write
+    elif facts.is_plain(result):
+        facts.declare(
+            result, Facts(max(facts.of(x).reach or 0 for x in table), facts.of(result).cost)
+        )
+    return result
+
+
+def _refuse_write(is_item: bool) -> None:
+    raise regions.error(
+        "this array was taken from a list by a traced index, so a write could not reach the "
+        "list's own; stack the list into one array before"
+    )
+
+
+def item(owner: Any, index: Any) -> Any:
+    """Return `owner[index]`."""
+    owner = load(owner)
+    if isinstance(owner, np.ndarray):
+        if not _is_traced_index(index):
+            result = owner[index]
+            is_copy = type(result) is np.ndarray and shadows.root_of(result) is not shadows.root_of(
+                owner
+            )
+            if is_copy and recording.journal is not None:
+                regions.made(shadows.root_of(result))
+            return result
+        owner = shadows.traced(owner)
+    if isinstance(owner, Tracer):
+        with _checks_range(index):
+            return owner[index]  # type: ignore[index]
+    if isinstance(index, Tracer) and isinstance(owner, (list, tuple, range)):
+        return load(_from_table(owner, index))
+    if owner is np.r_ or owner is np.c_:
+        if is_symbolic(parts := list(indexed.items_of(index))):
+            return calls.callee(np.hstack if owner is np.r_ else np.column_stack)(parts)
+    if isinstance(owner, dict):
+        index = facts.settled(index)
+    elif method := purity.own_method(owner, "__getitem__"):
+        return load(calls.callee(method)(owner, index))
+    result = owner[index]
+    return regions.made(result) if type(index) is slice and type(owner) is list else load(result)
+
+
+def _is_written_in_trace(array: np.ndarray[Any, Any], *operands: Any) -> bool:
+    """Tell whether a write to a NumPy array must go to its shadow."""
+    if joins.kind_of(array) is None:
+        regions.changing(shadows.root_of(array), "", "item assignment")
+        return False
+    is_foreign = recording.journal is not None and regions.is_foreign(shadows.root_of(array))
+    return is_foreign or shadows.has_shadow(array) or is_symbolic(operands)
+
+
+def _store_item(owner: Any, index: Any, value: Any) -> None:
+    if isinstance(owner, np.ndarray):
+        value = shadows.present_inside(value)
+        if _is_written_in_trace(owner, value, *indexed.parts_of(index)):
+            owner = shadows.writable(owner)
+    if isinstance(owner, Tracer):
+        with _checks_range(index):
+            owner[index] = shadows.present_inside(value)  # type: ignore[index]
+    elif isinstance(owner, np.ndarray):
+        owner[index] = value
+    elif method := purity.own_method(owner, "__setitem__"):
+        calls.callee(method)(owner, index, value)
+    elif type(owner) in (list, dict, OrderedDict) and type(index) is not slice:
+        regions.check_not_frozen(owner)
+        index = facts.settled(index)
+        if type(owner) is list:
+            index = range(len(owner))[index]
+        regions.assign(Place(owner, index, f"[{index!r}]"), value)
+    else:
+        regions.changing(owner, "", "item assignment")
+        owner[index] = value
+
+
+def _store_attribute(owner: Any, name: str, value: Any) -> None:
+    found = getattr(type(owner), name, None)
+    if isinstance(found, property) and found.fset and not purity.is_library(found.fset):
+        calls.callee(found.fset)(owner, value)
+    elif isinstance(owner, (Tracer, np.ndarray)) or purity.own_method(owner, "__setattr__"):
+        if not isinstance(owner, Tracer):
+            regions.changing(owner, "", f"setting .{name}")
+        setattr(owner, name, value)
+    else:
+        regions.check_not_frozen(owner)
+        regions.assign(Place(owner, name, f".{name}", is_attribute=True), value)
+
+
+class Items:
+    """Stands for `owner` in the target `owner[index]`."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = load(owner)
+
+    def __getitem__(self, index: Any) -> Any:
+        return item(self.owner, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _store_item(self.owner, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        regions.changing(self.owner, "", "del")
+        del self.owner[index]
+
+
+class Attributes(Items):
+    """Stands for `owner` in the target `owner.name`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> Any:
+        return attribute(self.owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        _store_attribute(self.owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        regions.changing(self.owner, "", "del")
+        delattr(self.owner, name)
+
+
+def updated(old: Any, operator: str, value: Any) -> Any:
+    """Return what an augmented assignment stores, once it has changed `old` if that is mutable."""
+    target = load(old)
+    if isinstance(target, np.ndarray):
+        value = shadows.present_inside(value)
+        target = shadows.writable(target) if _is_written_in_trace(target, value) else target
+    elif type(target) not in purity.SIMPLE_TYPES or type(target) in (list, dict, set):
+        if method := purity.own_method(target, f"__i{operator}__"):
+            return calls.callee(method)(target, value)
+        if hasattr(target, f"__i{operator}__") and not isinstance(target, Tracer):
+            regions.changing(target, "", "an augmented assignment")
+    result = _IN_PLACE[operator](target, value)
+    # The variable keeps its NumPy array, which stands for the shadow.
+    return old if result is target and isinstance(old, np.ndarray) else result
+
+
+def updater(target: Items, key: Any, operator: str) -> Callable[[Any], None]:
+    """Begin `target[key] op= value`, and return what finishes it once it has the value."""
+    old = target[key]
+
+    def finish(value: Any) -> None:
+        new = updated(old, operator, value)
+        is_view = isinstance(old, np.ndarray) and isinstance(target.owner, np.ndarray)
+        if not (is_view and new is old and shadows.root_of(old) is shadows.root_of(target.owner)):
+            target[key] = new
+
+    return finish
+
+
+def rebinding(closure: Callable[[], Any], global_names: Sequence[str]) -> None:
+    """Announce assignments to the `nonlocal` variables of `closure`, and to globals."""
+    if (region := regions.innermost()) is not None:
+        places = [Place(closure.__globals__, name, name) for name in global_names]
+        for place in (*regions.variables_of(closure).values(), *places):
+            if regions.is_foreign(place.owner):
+                region.note(place)
+
+
+def made_variables(closure: Callable[[], Any]) -> None:
+    """Announce the variables of a function that has just been called, which `closure` has."""
+    for place in regions.variables_of(closure).values():
+        regions.made(place.owner)

@@ -1,0 +1,190 @@
+"""The hook that every call in converted code goes through, and the way into converted code."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensmith.frontend import aliasing, source, trees
+from tensmith.frontend.aliasing import Unavailable, UnavailableError
+from tensmith.frontend.capture import library_calls, purity, shadows
+from tensmith.frontend.capture.flow import failures, regions
+from tensmith.frontend.capture.flow.joins import Perhaps
+from tensmith.frontend.capture.flow.regions import Refusal, Session, state
+from tensmith.frontend.capture.syntax.jumps import PREFIX
+from tensmith.frontend.capture.syntax.statements import converted
+from tensmith.frontend.tracing import Tracer, current_scope
+
+Function = Callable[..., Any]
+# A derivative or a loop plainly takes copies. For these a lost update might come as a surprise.
+_MAY_SURPRISE = ("vmap", "checkpoint", "cond", "switch", "custom_jvp", "custom_vjp")
+_GENERATOR = 0x20
+
+
+@functools.cache
+def _hook_cells() -> dict[str, types.CellType]:
+    from tensmith.frontend.capture.hooks import HOOKS
+
+    return {PREFIX + name: types.CellType(hook) for name, hook in HOOKS.items()}
+
+
+class _Globals:
+    """A module's variables, as an argument that is no part of a cache's key."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        self.variables = variables
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __hash__(self) -> int:
+        return 0
+
+
+# Code objects from two files may be equal, so the file is part of the key.
+@functools.lru_cache(4096)
+def _converted_code(code: types.CodeType, file: str, globals: _Globals) -> types.CodeType | None:
+    variables, globals.variables = globals.variables, {}
+    return converted(code, variables)
+
+
+def _converted(function: types.FunctionType) -> Function | None:
+    """Return the converted form of a Python function, or None if it has none."""
+    original = function.__code__
+    code = _converted_code(original, original.co_filename, _Globals(function.__globals__))
+    if code is None:
+        return None
+    cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
+    hooks = _hook_cells()
+    closure = tuple([cells[name] if name in cells else hooks[name] for name in code.co_freevars])
+    result = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result
+
+
+def _unconverted(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    regions.unroll_for(f"calls {function.__name__}, which cannot be converted,")
+    if shadows.exist():
+        purity.check_sees_no_shadow(function, args)
+        args, kwargs = shadows.present_inside((args, kwargs))
+    return function(*args, **kwargs)
+
+
+def _holds_traced(arguments: Any) -> bool:
+    leaves = trees.tree_leaves(arguments)
+    fields = [field for leaf in leaves for field in getattr(leaf, "__dict__", {}).values()]
+    return any(isinstance(shadows.present(x), Tracer) for x in leaves + fields)
+
+
+def _installed(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """Call another package's function, which is converted only if traced values reach it."""
+    if _holds_traced((args, kwargs)) and (own := _converted(function)):
+        return own(*args, **kwargs)
+    return library_calls.call(function, callee, *args, **kwargs)
+
+
+def _python_function(function: types.FunctionType) -> Function:
+    if purity.is_library(function):
+        return library_calls.prepared(function, callee)
+    is_installed = "-packages" in function.__code__.co_filename
+    if is_installed and purity.package_of(function) not in state.session.packages:
+        return functools.partial(_installed, function)
+    own = _converted(function)
+    if own is not None and function.__code__.co_flags & _GENERATOR:
+        return lambda *args, **kwargs: regions.made(own(*args, **kwargs))
+    return own or functools.partial(_unconverted, function)
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Make an instance of one of the user's classes."""
+    is_plain = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
+    is_record = dataclasses.is_dataclass(kind) or issubclass(kind, (tuple, BaseException))
+    if is_plain and not is_record and isinstance(kind.__init__, types.FunctionType):
+        instance = regions.made(object.__new__(kind))
+        callee(kind.__init__)(instance, *args, **kwargs)
+        return instance
+    if not is_record and not is_plain or hasattr(kind, "__post_init__"):
+        regions.unroll_for(f"makes a {kind.__name__}")
+    return regions.made(kind(*args, **kwargs))
+
+
+def callee(function: Any) -> Function:
+    """Return what converted code calls in place of `function`."""
+    kind = type(function)
+    if kind is types.FunctionType:
+        return _python_function(function)
+    if kind is types.MethodType and not purity.is_library(function.__func__):
+        return functools.partial(callee(function.__func__), function.__self__)
+    if kind is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if kind is Unavailable or kind is Perhaps:
+        message = getattr(function, "message", "only some ways to this line assign the function")
+        raise regions.error(message, kind=UnavailableError)
+    if isinstance(function, type):
+        if not purity.is_library(function):
+            return functools.partial(_construct, function)
+    elif kind not in purity.SIMPLE_TYPES:
+        if kind.__module__.startswith("numba.") and hasattr(function, "py_func"):
+            return callee(function.py_func)
+        if method := purity.own_method(function, "__call__"):
+            return functools.partial(callee(method), function)
+    return library_calls.prepared(function, callee)
+
+
+def message_callee(function: Any) -> Function:
+    """Do what `callee` does, in a statement that raises or prints."""
+    if isinstance(getattr(function, "__self__", None), str) and function.__name__ == "format":
+        return functools.partial(failures.formatted, True, function.__self__)
+    if function is str or function is repr:
+        return lambda value="": failures.text(True, (value, "", function.__name__[0]))
+    return callee(function)
+
+
+def _warn_of_lost_update(operation: str, arguments: Any, result: Any) -> None:
+    scope, results = current_scope(), trees.tree_leaves(result)
+    for memory in map(aliasing.written_memory, trees.tree_leaves(arguments)):
+        if memory and memory.scope is scope and not aliasing.is_returned(memory, results):
+            message = (
+                f"this updates an argument of a function under ts.{operation}, which works on a "
+                "copy, so the caller's array does not change; return the new values"
+            )
+            return source.warn(message, memory.written_at)
+    return None
+
+
+@contextlib.contextmanager
+def _session(function: Any) -> Iterator[None]:
+    """Start afresh for an outermost trace, and end what only converted code can raise."""
+    scope, saved = current_scope(), state.session
+    if scope is not None and saved.root is not (root := [*scope.outwards()][-1]):
+        state.session = Session(root)
+    state.session.packages.add(purity.package_of(getattr(function, "__func__", function)))
+    try:
+        yield
+    except Refusal as refusal:
+        if state.session is saved:
+            raise
+        raise refusal.error.with_traceback(refusal.__traceback__) from None
+    finally:
+        state.session = saved
+
+
+def call_user(operation: str, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a function that the user gave to `operation`, converted if a trace is open."""
+    if current_scope() is None:
+        return function(*args, **kwargs)
+    with _session(function), shadows.table_for_call():
+        if source.current.converts:
+            result = callee(function)(*args, **kwargs)
+        else:
+            regions.unroll_for("calls a function with convert=False")
+            result = function(*args, **kwargs)
+        result = shadows.present_inside(result)
+        state.session.raised = None
+    if operation in _MAY_SURPRISE:
+        _warn_of_lost_update(operation, (args, kwargs), result)
+    return result

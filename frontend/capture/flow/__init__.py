@@ -1,0 +1,1 @@
+"""Python's branches and loops on traced values, as `cond`, `scan` and `while`."""

@@ -1,0 +1,216 @@
+"""What a variable holds after two ways through the code have met again.
+
+A value is taken apart into leaves. Two leaves join if they are the same object, or are numbers or
+arrays of one shape and dtype. A Python number takes the dtype of the other, as it would in NumPy.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.errors import DTypeError, ShapeError
+from tensmith.frontend import sizes, trees
+from tensmith.frontend.aliasing import Unavailable, Writable, fresh
+from tensmith.frontend.capture import shadows
+from tensmith.frontend.capture.flow.regions import MISSING, state
+from tensmith.frontend.capture.syntax.jumps import RESULT, Jump
+from tensmith.frontend.graph import DTYPE_NAMES, Type
+from tensmith.frontend.ops.promotion import as_value, common_dtype, is_number, is_weak
+from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.sizes import Dim
+from tensmith.frontend.tracing import Scope, Tracer, Value, type_of
+from tensmith.frontend.trees import TreeDef
+
+# Stands for a value that nothing will read, and so joins with any other.
+NOTHING: Any = type("Nothing", (), {})()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Perhaps:
+    """What a variable holds if only some ways have assigned it."""
+
+    is_bound: Value
+    value: Any
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TracedJump:
+    """What the variable for jumps holds if traced values decide it. `code` is one of `kinds`."""
+
+    code: Value
+    kinds: frozenset[int]
+
+
+def jump_kinds(jump: Any) -> frozenset[int]:
+    """Return the values that the variable for jumps may have."""
+    return jump.kinds if isinstance(jump, TracedJump) else frozenset([jump or Jump.NONE])
+
+
+def as_jump(code: Value, kinds: Iterable[int]) -> Any:
+    """Return what the variable for jumps holds, given the values that `code` may have."""
+    kinds = frozenset(kinds)
+    return TracedJump(code, kinds) if len(kinds) > 1 else int(min(kinds, default=Jump.NONE))
+
+
+class Kind(NamedTuple):
+    """The type of a leaf, and whether it is a Python number."""
+
+    type: Type
+    is_weak: bool
+
+
+FLAG = Kind(Type((), np.bool_), True)
+
+
+def kind_of(leaf: Any) -> Kind | None:
+    """Return the kind of a number or an array, and None for any other leaf."""
+    if isinstance(leaf, (np.ndarray, np.generic)):
+        is_data = leaf.dtype in DTYPE_NAMES and not isinstance(leaf, np.matrix)
+        return Kind(type_of(leaf), False) if is_data and not hasattr(leaf, "_mask") else None
+    if isinstance(leaf, Tracer):
+        return Kind(leaf.type, leaf.weak)
+    is_small = is_number(leaf) and (not isinstance(leaf, int) or -(2**63) <= leaf < 2**63)
+    # A member of an `IntEnum` is more than its number.
+    if isinstance(leaf, Dim) or is_small and not hasattr(type(leaf), "__members__"):
+        return Kind(Type((), np.int64 if isinstance(leaf, Dim) else common_dtype(leaf)), True)
+    return None
+
+
+def joined(a: Kind, b: Kind) -> Kind | None:
+    """Return the kind that holds values of both, if there is one."""
+    if a == b:
+        return a
+    if a.is_weak or b.is_weak:
+        examples = [k.type.dtype.type(0).item() if k.is_weak else k.type.dtype for k in (a, b)]
+        kind = Kind(Type((), np.result_type(*examples)), a.is_weak and b.is_weak)
+        return None if a.type.shape or b.type.shape else kind
+    if a.type.dtype != b.type.dtype or sizes.has_extent(*a.type.shape, *b.type.shape):
+        return None
+    try:
+        return Kind(Type(sizes.agree_shapes(a.type.shape, b.type.shape, str), a.type.dtype), False)
+    except ShapeError:
+        return None
+
+
+def varies_in(kind: Kind, scope: Scope) -> bool:
+    """Tell whether the shape of `kind` depends on values that only `scope` has."""
+    own = {extent.name for extent in scope.extents.values()}
+    return bool(own) and not own.isdisjoint(sizes.names(kind.type.shape))
+
+
+def fits(leaf: Any, kind: Kind) -> bool:
+    """Tell whether a Python number keeps its value in `kind`."""
+    try:
+        return not is_number(leaf) or as_value(leaf, kind.type.dtype) is not None
+    except DTypeError:
+        return False
+
+
+def as_kind(leaf: Any, kind: Kind) -> Value:
+    """Return the present value of a leaf, in the open scope, as an input or output of `kind`."""
+    if leaf is NOTHING:
+        return fresh(strict.zeros(kind.type))
+    value = as_value(shadows.traced(leaf), kind.type.dtype)
+    return fresh(value if type_of(value) == kind.type else strict.reshape(value, kind.type.shape))
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Tell whether two leaves cannot be told apart."""
+    if a is b:
+        return True
+    for array, other in (a, b), (b, a):
+        if isinstance(array, np.ndarray) and isinstance(other, Tracer):
+            return shadows.has_shadow(array) and shadows.traced(array) is other
+    is_value = type(a) is type(b) and isinstance(
+        a, (int, float, complex, str, np.generic, slice, range)
+    )
+    return is_value and repr(a) == repr(b) and "Array(" not in repr(a)
+
+
+def is_mutable(leaf: Any) -> bool:
+    """Tell whether a leaf is an array that operators change in place."""
+    if isinstance(leaf, np.ndarray):
+        return kind_of(leaf) is not None and (leaf.ndim > 0 or shadows.has_shadow(leaf))
+    return isinstance(leaf, Writable) and not leaf.is_scalar
+
+
+def is_lasting(leaf: Any, scope: Scope) -> bool:
+    """Tell whether a leaf from the end of a body means the same outside the body's `scope`."""
+    if isinstance(leaf, Tracer):
+        return not is_mutable(leaf) and (leaf.scope is None or leaf.scope.depth < scope.depth)
+    return not isinstance(leaf, np.ndarray)
+
+
+def freeze(name: str, *containers: Any) -> None:
+    """Refuse changes to containers of which traced values decide which one `name` has."""
+    state.session.frozen.update((id(container), (container, name)) for container in containers)
+
+
+def describe(value: Any) -> str:
+    """Say what a variable holds, for a message."""
+    if (kind := kind_of(value)) is not None and not is_weak(value):
+        return (
+            "an array whose length values decide"
+            if sizes.has_extent(*kind.type.shape)
+            else str(kind.type)
+        )
+    if kind is not None:
+        return f"a Python {type(kind.type.dtype.type(0).item()).__name__}"
+    if isinstance(value, (tuple, list)):
+        return f"a {type(value).__name__} of {len(value)}"
+    return (
+        repr(value)
+        if value is None or isinstance(value, (str, int))
+        else f"a {type(value).__name__}"
+    )
+
+
+def subject(name: str) -> str:
+    """Name a variable in a message."""
+    return "the result" if name == RESULT else repr(name)
+
+
+class Contents(NamedTuple):
+    """A variable's value, taken apart. The first leaf says whether the variable is bound.
+
+    `treedef` is None if there is no value. `containers` are the lists and such that can change.
+    """
+
+    leaves: list[Any]
+    treedef: TreeDef | None
+    containers: Sequence[Any] = ()
+
+    def like(self, other: Contents) -> Contents:
+        """Return this, with a leaf for each of `other`'s if it has no value."""
+        if self.treedef is not None:
+            return self
+        return Contents([self.leaves[0], *[NOTHING] * (len(other.leaves) - 1)], other.treedef)
+
+    def rebuilt(self, leaves: Sequence[Any]) -> Any:
+        """Return what the variable holds with other leaves."""
+        is_bound, *rest = leaves
+        if is_bound is False or is_bound is NOTHING:
+            return MISSING
+        value = NOTHING if self.treedef is None else trees.unflatten(self.treedef, rest)
+        return value if is_bound is True else Perhaps(is_bound, value)
+
+
+def contents_of(value: Any) -> Contents:
+    """Take apart what a variable holds."""
+    is_bound, value = (value.is_bound, value.value) if type(value) is Perhaps else (True, value)
+    if value is MISSING or value is NOTHING:
+        return Contents([value is NOTHING], None)
+    containers = []
+
+    def is_leaf(node: Any) -> bool:
+        is_record = dataclasses.is_dataclass(node) and not isinstance(node, type)
+        if isinstance(node, (list, dict)) or is_record and not node.__dataclass_params__.frozen:
+            containers.append(node)
+        return isinstance(node, Unavailable)
+
+    leaves, treedef = trees.flatten(value.code if type(value) is TracedJump else value, is_leaf)
+    return Contents([is_bound, *map(shadows.present, leaves)], treedef, containers)
