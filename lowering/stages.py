@@ -11,6 +11,8 @@ from tensmith.frontend.graph import Graph
 from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
 from tensmith.lowering.passes.element_loops.driver import run_steps_side_by_side
+from tensmith.lowering.passes.element_loops.proofs import mark_proved_indices
+from tensmith.lowering.passes.element_loops.versions import version_loops
 from tensmith.lowering.passes.extent_guards import guard_extents
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.late_updates import delay_updates
@@ -45,6 +47,7 @@ STAGES = (
     Stage("inline", _for_any_target(inline), required=True),
     Stage("extent_guards", _for_any_target(guard_extents), required=True),
     Stage("simplify", _for_any_target(simplify)),
+    Stage("loop_versions", _for_any_target(version_loops), leaves_litter=True),
     Stage("lift_extents", _for_any_target(lift_extents), leaves_litter=True),
     Stage("element_loops", _for_any_target(run_steps_side_by_side)),
     Stage("loop_products", _for_any_target(move_loop_products), leaves_litter=True),
@@ -54,6 +57,7 @@ STAGES = (
     Stage("simplify_planes", _for_any_target(simplify), required=True),
     Stage("late_updates", _for_any_target(delay_updates)),
     Stage("branch_updates", _for_any_target(update_in_branches)),
+    Stage("proved_indices", _for_any_target(mark_proved_indices), required=True),
     Stage("row_tiles", tile_rows),
 )
 

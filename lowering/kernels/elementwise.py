@@ -88,6 +88,7 @@ OPERATIONS: dict[str, Callable[..., Number]] = {
     "max": functools.partial(extreme, largest=True),
     "min": functools.partial(extreme, largest=False),
     "sign": _sign,
+    "within": lambda k, index, highest: index,
     "select": Builder.select,
     "shift_left": functools.partial(_shift, left=True),
     "shift_right": functools.partial(_shift, left=False),

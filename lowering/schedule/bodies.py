@@ -107,8 +107,11 @@ class _Expressions:
         return gap is not None and sizes.known(0, gap[0])
 
     def index_within(self, number: int, highest: Size) -> Affine | None:
-        """Return an expression as an index, if the loop counters keep it from 0 to `highest`."""
+        """Return an expression as an index, if it is certain to be from 0 to `highest`."""
         item = self.items[number]
+        if isinstance(item, Apply) and item.name == "within":
+            is_proved = self.items[item.operands[1]] == Position(Affine(highest))
+            return indices.looked_up(number) if is_proved else None
         if not isinstance(item, Position):
             return None
         limits = item.offset.limits(self.extents, self._highest)

@@ -151,7 +151,9 @@ def _prefetches(access: Access, target: Target) -> dict[int, int]:
 
 
 def _run_length(tiling: Tiling, chunks: Chunks | None) -> int:
-    trips = {axis: tiling.trips(axis) for axis in _reduced_axes(tiling)}
+    most = {axis: ceiling(extent) for axis, extent in tiling.body.extents.items()}
+    longest = tiling._replace(body=dataclasses.replace(tiling.body, extents=most))
+    trips = {axis: longest.trips(axis) for axis in _reduced_axes(tiling)}
     if chunks:
         trips[chunks.axis] = chunks.length / tiling.step(chunks.axis)
     # Folding the lanes at the end adds rounding errors too, so those runs are shorter.
