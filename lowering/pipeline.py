@@ -10,14 +10,13 @@ from tensmith.errors import ArgumentError, LimitError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives.overwrite import split_overwrites
-from tensmith.frontend.serialise import size_to_json
-from tensmith.frontend.sizes import Requirement, Size
+from tensmith.frontend.sizes import Requirement, Size, size_to_json
 from tensmith.lowering.codegen.builder import Builder
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.emit.steps import emit_schedule
 from tensmith.lowering.emit.timers import start_timers, table_type
 from tensmith.lowering.explain import explain
-from tensmith.lowering.iree.exports import Routine, argument
+from tensmith.lowering.iree.exports import Arrays, Routine
 from tensmith.lowering.iree.module import ModuleSource, module_source
 from tensmith.lowering.schedule import build
 from tensmith.lowering.schedule.ir import Schedule, Step
@@ -186,10 +185,9 @@ def lower_function(k: Builder, name: str, graph: Graph, options: Options) -> Acc
     timers = choose_timers(schedule) if options.timed else []
     tables = [table_type(timers)] if options.timed else []
     with k.writing(Function(k, threaded="threads" not in options.without)):
-        types = [*final.input_types, *final.output_types, *tables]
-        arrays = [argument(k, i, type.dtype) for i, type in enumerate(types)]
-        inputs, outputs = arrays[: len(final.inputs)], arrays[len(final.inputs) :]
-        words = start_timers(k, timers, outputs.pop()) if options.timed else {}
+        inputs = Arrays(k, 0, final.input_types)
+        outputs = Arrays(k, len(final.inputs), [*final.output_types, *tables])
+        words = start_timers(k, timers, outputs[len(final.outputs)]) if options.timed else {}
         threaded_steps = emit_schedule(k, schedule, inputs, outputs, words)
         callee = k.finish("main", [], inline=False)
     signature = graph.input_types, [*graph.output_types, *tables]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -40,11 +41,17 @@ from tensmith.lowering.schedule.ir import (
 )
 
 
+class Pointers(Protocol):
+    """Where each of some arrays is. Asking may emit code."""
+
+    def __getitem__(self, place: int, /) -> Pointer: ...
+
+
 def emit_schedule(
     k: Builder,
     schedule: Schedule,
-    inputs: Sequence[Pointer],
-    outputs: Sequence[Pointer],
+    inputs: Pointers,
+    outputs: Pointers,
     timers: Mapping[Step, Pointer],
 ) -> set[Step]:
     """Emit code that reads and writes dense arrays at these addresses.
@@ -70,15 +77,15 @@ class _Emitter:
         self,
         k: Builder,
         schedule: Schedule,
-        inputs: Sequence[Pointer],
-        outputs: Sequence[Pointer],
+        inputs: Pointers,
+        outputs: Pointers,
         threaded: set[Step],
         timers: Mapping[Step, Pointer],
     ) -> None:
         self.k, self.schedule, self.threaded, self.timers = k, schedule, threaded, timers
         frame = [k.scratch(BYTE, schedule.frame_bytes).pointer] if schedule.frame_bytes else []
         slots = [k.scratch(BYTE, size).pointer for size in schedule.slot_bytes]
-        self.blocks: dict[Memory, Sequence[Pointer]] = {
+        self.blocks: dict[Memory, Pointers] = {
             Memory.INPUT: inputs,
             Memory.OUTPUT: outputs,
             Memory.FRAME: frame,
@@ -178,7 +185,7 @@ class _Emitter:
         rule = kernel_rules()[step.node.primitive.name]
         rule.write(self.k, operands, results, **step.node.params)
 
-    def _body(self, body: Schedule, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> None:
+    def _body(self, body: Schedule, inputs: Pointers, outputs: Pointers) -> None:
         self.threaded |= emit_schedule(self.k, body, inputs, outputs, self.timers)
 
     def _branch(self, step: Branch) -> None:

@@ -36,11 +36,28 @@ class Routine(NamedTuple):
     overwritten: Mapping[int, int] = MappingProxyType({})
 
 
-def argument(k: Builder, position: int, dtype: Any) -> Pointer:
-    """Return the data of an array of the call. The inputs come first, then the outputs."""
-    cell = k.pointer(k.header(abi.ARRAYS), INDEX)[position] + k.header(abi.INDIRECTION)
-    text = f"llvm.load {k.pointer(cell, INDEX).planes[0].name} : !llvm.ptr -> !llvm.ptr"
-    return Pointer((k.effect(text, ADDRESS),), np.dtype(dtype))
+class Arrays:
+    """The data of a call's arrays from number `first` on. The inputs come first, then the outputs.
+
+    A function reads an address from the context if it needs it. Were all read by the first and
+    handed on, LLVM's time for that one would grow with the square of their number.
+    """
+
+    def __init__(self, k: Builder, first: int, types: Sequence[Type]) -> None:
+        self._k, self._first, self._types = k, first, types
+
+    def __getitem__(self, place: int) -> Pointer:
+        k, early = self._k, self._k.function.early
+
+        def load_at(address: Value, offset: Value, unit: str, dtype: Any, type: str) -> Value:
+            start = early(f"llvm.inttoptr {address.name} : i64 to !llvm.ptr", ADDRESS)
+            types = f"(!llvm.ptr, i64) -> !llvm.ptr, {unit}"
+            at = early(f"llvm.getelementptr {start.name}[{offset.name}] : {types}", ADDRESS)
+            return early(f"llvm.load {at.name} : !llvm.ptr -> {type}", dtype)
+
+        word = load_at(k.header(abi.ARRAYS), k.value(self._first + place), "i64", INDEX, "i64")
+        data = load_at(word, k.header(abi.INDIRECTION), "i8", ADDRESS, "!llvm.ptr")
+        return Pointer((data,), self._types[place].dtype)
 
 
 class _Dispatch(NamedTuple):

@@ -154,3 +154,11 @@ def test_a_long_compile_shows_progress_on_a_terminal_only(monkeypatch, capsys):
         with compiling.reported("loss", "host", "a test"):
             assert shown.read(100).startswith(b"\rtensmith: compiling loss (")
         assert shown.read(100).endswith(b"\r\x1b[K")
+
+
+def test_no_generated_function_grows_with_the_number_of_arguments():
+    def longest(count):
+        program = ts.jit(lambda xs: [2 * x for x in xs]).trace([ts.Spec(3)] * count)
+        return max(function.count("\n") for function in program.mlir().split("llvm.func"))
+
+    assert longest(1500) <= longest(750)
