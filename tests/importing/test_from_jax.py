@@ -202,7 +202,7 @@ def test_pickling_and_mistakes():
     assert pickle.loads(pickle.dumps(ts.from_jax(lambda x: x)))(np.float32(2)) == 2
     with pytest.raises(ts.DTypeError, match="bf16.*test_from_jax.py"):
         ts.from_jax(lambda x: jnp.sin(x.astype(jnp.bfloat16)).astype(x.dtype))(X)
-    with pytest.raises(ts.DTypeError, match="'x.a' is a object"):
+    with pytest.raises(ts.DTypeError, match=r"x\['a'\].* is a object"):
         ts.from_jax(lambda x: x)({"a": object()})
     with pytest.raises(ts.InputError, match="missing a required argument: 'y'"):
         ts.from_jax(lambda x, y: x)(X)

@@ -179,3 +179,39 @@ def test_the_command_line(tmp_path):
     (tmp_path / "model.mlir").write_text(SQUARE.replace("multiply", "multipy"))
     failed = subprocess.run([*command, "model.mlir"], cwd=tmp_path, capture_output=True, text=True)
     assert failed.returncode == 1 and "line 3 of model.mlir" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    "whole, parts, z",
+    [
+        ("tensor<2xcomplex<f64>>", "tensor<2x2xcomplex<f32>>", np.array([1.5 - 2.25j, 0.1j])),
+        ("tensor<2xf64>", "tensor<2x64xi1>", X[:2]),
+    ],
+)
+def test_the_bits_of_complex_numbers_and_bools(whole, parts, z):
+    bits = np.unpackbits(z.view("u1"), bitorder="little") == 1
+    expected = (z.view("c8") if z.dtype.kind == "c" else bits).reshape(2, -1)
+    for before, after, given, wanted in (whole, parts, z, expected), (parts, whole, expected, z):
+        body = f"%r = stablehlo.bitcast_convert %a : ({before}) -> {after}"
+        assert_array_equal(run(module([before], body, after), given), wanted, strict=True)
+
+
+def test_batch_normalisation():
+    x, seed = np.random.default_rng(0).normal(size=(2, 4, 3))
+    rows, options = "tensor<4x3xf64>", "{epsilon = 0.5 : f32, feature_index = 1 : i64}"
+
+    def applied(name, types, results, *arguments):
+        operands = ", ".join(f"%{letter}" for letter in "abcde"[: len(types)])
+        signature = f"({', '.join(types)}) -> ({', '.join(results)})"
+        body = f'%r:3 = "stablehlo.batch_norm_{name}"({operands}) {options} : {signature}'
+        return run(module(types, body, *results), *arguments)
+
+    def normalised(x, scale, offset):
+        return (x - x.mean(0)) / np.sqrt(x.var(0) + 0.5) * scale + offset
+
+    results = [rows, "V", "V"]
+    y, mean, variance = applied("training", results, results, x, X, -X)
+    assert_allclose(y, normalised(x, X, -X))
+    slopes = applied("grad", [*results, "V", rows], results, x, X, mean, variance, seed)
+    for got, wanted in zip(slopes, ts.vjp(normalised, x, X, -X)[1](seed), strict=True):
+        assert_allclose(got, wanted)

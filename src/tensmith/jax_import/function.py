@@ -75,10 +75,11 @@ class JaxFunction:
             args, kwargs = self._parameters.by_position(args, kwargs)
         arrays, structure = self._flatten(args, kwargs)
         results = self._flat_function(structure, tuple(kwargs))(*arrays)
-        return results.structure.filled(results.arrays)
+        return results.structure.filled(results.arrays)[0]
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
-        return pytrees.flatten(self._parameters.marked(args, kwargs))
+        values = self._parameters.marked(args, kwargs)
+        return pytrees.flatten(values, lambda: self._parameters.names(len(args), kwargs))
 
     def _flat_function(self, structure: Structure, keywords: tuple[str, ...]) -> Jitted:
         key = structure, keywords, jax.config.jax_enable_x64
@@ -104,7 +105,8 @@ class JaxFunction:
         def flat(*arrays: Any) -> list[Any]:
             values = structure.filled(arrays)
             kwargs = dict(zip(keywords, values[positional:], strict=True))
-            results, nesting = pytrees.flatten(self._function(*values[:positional], **kwargs))
+            result = self._function(*values[:positional], **kwargs)
+            results, nesting = pytrees.flatten([result], lambda: ["result"])
             structures.append(nesting)
             return results
 
@@ -136,7 +138,7 @@ class JaxFunction:
         inputs = [make_input(names[i], type) for i, type in enumerate(flat.graph.input_types)]
         results = flat._nest(_positions(len(flat.graph.outputs)))
         places, treedef = trees.flatten(
-            pytrees.plain(results.structure.filled(results.arrays, keys=False), None)
+            pytrees.plain(results.structure.filled(results.arrays, keys=False)[0], None)
         )
         outputs = [flat.graph.outputs[place.index] for place in places]
         graph = Graph(flat.graph.inputs, flat.graph.nodes, outputs)

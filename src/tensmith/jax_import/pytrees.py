@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tensmith.arguments import Spec, Static, as_leaf
+from tensmith.errors import TensmithError
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer
 from tensmith.runtime.nesting import Position
@@ -52,13 +55,18 @@ class Structure(NamedTuple):
         return [mark is _WEAK for mark in everywhere if not isinstance(mark, Static)]
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """Return the arrays and numbers of a pytree, and the rest of it."""
-    leaves, treedef = jax.tree_util.tree_flatten(tree)
+def flatten(trees: list[Any], names: Callable[[], Sequence[str]]) -> tuple[list[Any], Structure]:
+    """Return the arrays and numbers of some pytrees, and the rest. `names` is for an error."""
+    leaves, treedef = jax.tree_util.tree_flatten(trees)
+
+    def name_of(place: int) -> str:
+        root, *path = jax.tree_util.tree_flatten_with_path(trees)[0][place][0]
+        return names()[root.idx] + jax.tree_util.keystr(tuple(path))
+
     arrays, marks = [], []
     for place, leaf in enumerate(leaves):
         if not isinstance(leaf, _READY):
-            leaf, mark = _unmarked(leaf, tree, place)
+            leaf, mark = _unmarked(leaf, functools.partial(name_of, place))
             if mark is not None:
                 marks.append((place, mark))
         if leaf is not None:
@@ -66,7 +74,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     return arrays, Structure(treedef, tuple(marks))
 
 
-def _unmarked(leaf: Any, tree: Any, place: int) -> tuple[Any, Any]:
+def _unmarked(leaf: Any, name: Callable[[], str]) -> tuple[Any, Any]:
     """Return the array that a leaf holds, and its mark. Either may be None."""
     if isinstance(leaf, (jax.Array, jax.ShapeDtypeStruct)):
         mark: Any = _WEAK if getattr(leaf, "weak_type", False) else None
@@ -75,9 +83,11 @@ def _unmarked(leaf: Any, tree: Any, place: int) -> tuple[Any, Any]:
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             leaf, mark = jax.random.key_data(leaf), _Key(jax.random.key_impl(leaf))
         return leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf), mark
-    path = jax.tree_util.tree_flatten_with_path(tree)[0][place][0]
-    converted = as_leaf(leaf, jax.tree_util.keystr(path, simple=True, separator="."))
-    return (None, converted) if isinstance(converted, Static) else (converted, None)
+    with contextlib.suppress(TensmithError):
+        converted = as_leaf(leaf, "")
+        return (None, converted) if isinstance(converted, Static) else (converted, None)
+    # The name takes long to find, so that is done only for the message.
+    return as_leaf(leaf, name()), None
 
 
 def plain(tree: Any, fixed: Any) -> Any:

@@ -7,6 +7,7 @@ primitives computes, and otherwise spells the specification's meaning out with s
 # The rules for what we write ourselves come first in the tables.
 from tensmith.lowering.stablehlo.read import module  # noqa: F401
 from tensmith.lowering.stablehlo.read.foreign import (  # noqa: F401
+    batch_norm,
     chlo,
     convolution,
     elementwise,

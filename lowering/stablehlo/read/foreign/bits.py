@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tensmith.errors import DTypeError
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
-from tensmith.frontend.primitives.shape import broadcast, full_like, reshape
+from tensmith.frontend.primitives.shape import full_like, reshape
 from tensmith.frontend.tracing import Value, type_of
 
 
@@ -81,29 +81,51 @@ def multiply_high(a: Value, b: Value) -> Value:
     return e.add(e.add(e.mul(a_high, b_high), first_high), shifted_right(second, half))
 
 
+def _part_width(dtype: np.dtype[Any]) -> int:
+    return 1 if dtype.kind == "b" else 8 * e.real_dtype(dtype).itemsize
+
+
+def _unsigned(width: int) -> np.dtype[Any]:
+    return np.dtype(f"u{max(width // 8, 1)}")
+
+
+def _stacked(parts: Sequence[Value]) -> Value:
+    shape = type_of(parts[0]).shape
+    return shapes.concatenate([reshape(x, (*shape, 1)) for x in parts], len(shape))
+
+
+def _unstacked(x: Value) -> list[Value]:
+    *shape, count = type_of(x).shape
+    return [reshape(shapes.slice_axis(x, -1, i, 1), shape) for i in range(count)]
+
+
 def bitcast_convert(x: Value, dtype: np.dtype[Any]) -> Value:
-    """Read bits as another dtype. A last axis, lowest bits first, makes up for another width."""
-    type = type_of(x)
-    if dtype == type.dtype:
+    """Read bits as another dtype. A last axis, lowest bits first, makes up for another width.
+
+    The real part of a complex number comes before its imaginary part, and a bool is one bit.
+    """
+    own = type_of(x).dtype
+    if dtype == own:
         return x
-    if not {type.dtype.kind, dtype.kind} <= set("iuf"):
-        raise DTypeError(f"the bits of {type.dtype} cannot be read as {dtype}")
-    if dtype.itemsize == type.dtype.itemsize:
-        return e.bitcast(x, dtype)
-    bits, unsigned = _as_kind(x, "u"), f"u{dtype.itemsize}"
-    if dtype.itemsize < type.dtype.itemsize:
-        shape = (*type.shape, type.dtype.itemsize // dtype.itemsize)
-        offsets = e.convert(
-            e.times(shapes.positions(shape, -1), 8 * dtype.itemsize), type_of(bits).dtype
-        )
-        pieces = e.shift_right(broadcast(bits, shape, range(type.ndim)), offsets)
-        return e.bitcast(e.convert(pieces, unsigned), dtype)
-    wide = e.convert(bits, unsigned)
-    parts = [
-        shifted_left(shapes.slice_axis(wide, -1, i, 1), i * _width(x))
-        for i in range(dtype.itemsize // type.dtype.itemsize)
-    ]
-    return e.bitcast(reshape(functools.reduce(e.or_, parts), type.shape[:-1]), dtype)
+    have, want = _part_width(own), _part_width(dtype)
+    given, made = have * (1 + (own.kind == "c")), want * (1 + (dtype.kind == "c"))
+    elements = _unstacked(x) if given < made else [x]
+    parts = [y for z in elements for y in ([e.real(z), e.imag(z)] if own.kind == "c" else [z])]
+    words = [e.convert(y, np.uint8) if own.kind == "b" else _as_kind(y, "u") for y in parts]
+    if have > want:
+        pieces = [shifted_right(word, i) for word in words for i in range(0, have, want)]
+        words = [e.convert(_masked(piece, (1 << want) - 1), _unsigned(want)) for piece in pieces]
+    elif have < want:
+        count = want // have
+        wide = [
+            shifted_left(e.convert(y, _unsigned(want)), i % count * have)
+            for i, y in enumerate(words)
+        ]
+        words = [functools.reduce(e.or_, wide[i : i + count]) for i in range(0, len(wide), count)]
+    read = e.convert if dtype.kind == "b" else e.bitcast
+    parts = [read(word, e.real_dtype(dtype)) for word in words]
+    elements = list(map(e.complex_, parts[::2], parts[1::2])) if dtype.kind == "c" else parts
+    return _stacked(elements) if given > made else elements[0]
 
 
 def reduce_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
