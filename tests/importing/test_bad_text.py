@@ -154,8 +154,8 @@ def test_a_solve_with_rows_that_are_no_permutation_stays_in_bounds(size):
 def test_the_parameters_of_every_primitive_are_known():
     """Any that `claims.PARAMETERS` lacks must be a flag, or a text that holds it is refused."""
     all_primitives.load()
-    never_written = {"custom_jvp", "custom_linear"}
-    for name in PRIMITIVES.keys() - claims.PARAMETERS.keys() - never_written:
+    with_kernels = {name for name, primitive in PRIMITIVES.items() if primitive.expansion is None}
+    for name in with_kernels - claims.PARAMETERS.keys():
         for parameter in inspect.signature(PRIMITIVES[name].type_rule).parameters.values():
             if parameter.kind is parameter.KEYWORD_ONLY:
                 assert parameter.annotation in ("bool", parameter.empty), (name, parameter)

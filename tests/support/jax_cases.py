@@ -149,6 +149,11 @@ CONVOLUTIONS = {
         IMAGES,
         KERNEL,
     ),
+    "large images": (
+        with_gradients(lambda x, k: convolved(jnp.tile(x, (1, 4, 4, 1)), k, (2, 2))),
+        IMAGES,
+        KERNEL,
+    ),
     "channels first": (lambda x, k: lax.conv(x, k, (1, 2), "VALID"), IMAGES, IMAGES[:3, :, :2, :2]),
     "signals": (
         lambda z, x: (jnp.convolve(z[0], z[1, :3]), jax.scipy.signal.convolve2d(x, Y[:2])),
@@ -284,6 +289,10 @@ MATRICES = {
     "complex factorisations": (factorisations, COMPLEX_SQUARE),
     "eigenproblems": (eigenproblems, SQUARE),
     "complex eigenproblems": (eigenproblems, COMPLEX_SQUARE),
+    "schur": (
+        lambda a: (jsl.sqrtm(a), (lambda t, z: z @ t @ z.T)(*jsl.schur(a))),
+        SQUARE[0] + 4 * np.eye(5),
+    ),
     "substitutions": (substitutions, COMPLEX_SQUARE),
     "reflectors": (reflectors, COMPLEX_SQUARE),
     "pivoted": (lambda a: (jsl.qr(a[:, :4], pivoting=True), jnp.linalg.qr(jnp.triu(a), "raw")), X),

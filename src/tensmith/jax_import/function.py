@@ -110,6 +110,8 @@ class JaxFunction:
             structures.append(nesting)
             return results
 
+        # JAX puts the name in the source of each operation.
+        flat.__name__ = self.__name__
         weak = [flag or is_weak(x) for x, flag in zip(arrays, structure.weak_arrays(), strict=True)]
         return _Results(graphs.apply(flat, list(map(as_value, arrays)), weak), structures[0])
 

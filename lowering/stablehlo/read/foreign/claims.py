@@ -16,7 +16,7 @@ import numpy as np
 from tensmith.errors import StableHLOError
 from tensmith.frontend import sizes
 from tensmith.frontend.control.branch import check_types
-from tensmith.frontend.graph import DTYPE_NAMES, Graph, Node, map_params
+from tensmith.frontend.graph import DTYPE_NAMES, MAX_RANK, Graph, Node, map_params
 from tensmith.frontend.primitives.linalg.linear_solve import QR_MODES
 from tensmith.frontend.primitives.special import MAX_ORDER
 from tensmith.frontend.sizes import Dim, Size
@@ -90,11 +90,16 @@ def _dtype(value: Any, node: Node) -> bool:
     return isinstance(value, np.dtype) and value in DTYPE_NAMES
 
 
+def _has_no_number(value: Any, node: Node) -> bool:
+    return _each(_has_no_number)(value, node) or isinstance(value, (bool, str, Graph))
+
+
 _FLAG, _TEXT, _GRAPH, _SIZES = _instance(bool), _instance(str), _instance(Graph), _each(_size)
 _REDUCTION, _TIES = _one_of("sum", "prod", "max", "min"), _one_of("nan", "ignore")
 _LABELS = _each(_integer(0, _LARGEST))
 
-# Every parameter of these primitives. Those of any other must be flags.
+# Every parameter of these primitives. Those of any other must be flags or, if it is replaced by its
+# expansion and so reaches no kernel, anything but numbers.
 PARAMETERS: dict[str, dict[str, Test]] = {
     "constant": {"value": _instance(np.ndarray)},
     "size": {"size": _size},
@@ -122,6 +127,8 @@ PARAMETERS: dict[str, dict[str, Test]] = {
         "axis": _axis,
         "length": _size,
     },
+    "correlation": {"rank": _integer(1, MAX_RANK)},
+    "sparse_product": {"size": _size, "transposed": _FLAG},
     "pivot_rows": {"size": _size},
     "qr": {"mode": _one_of(*QR_MODES)},
     "eigh": {"vectors": _FLAG, "ties": _TIES},
@@ -141,8 +148,6 @@ PARAMETERS: dict[str, dict[str, Test]] = {
     },
     "cond": {"branches": _each(_GRAPH)},
     "sized": {"extent": _TEXT, "branches": _each(_GRAPH)},
-    "checkpoint": {"body": _GRAPH},
-    "twinned": {"body": _GRAPH, "twin": _GRAPH},
     "map": {"body": _GRAPH, "batched": _each(_FLAG), "size": _size},
     "while": {
         "cond": _GRAPH,
@@ -177,7 +182,9 @@ def read_and_check(operation: Operation) -> Any:
 
 def _check_parameters(node: Node) -> None:
     tests = PARAMETERS.get(node.primitive.name)
-    if tests is None:
+    if tests is None and node.primitive.expansion is not None:
+        tests = dict.fromkeys(node.params, _has_no_number)
+    elif tests is None:
         tests = dict.fromkeys(() if node.primitive.elementwise else node.params, _FLAG)
     if tests.keys() != node.params.keys():
         raise StableHLOError(f"it takes the attributes {list(tests)}, and has {list(node.params)}")
@@ -189,9 +196,9 @@ def _check_parameters(node: Node) -> None:
 def _check_operands(node: Node) -> None:
     """Check what a type rule leaves to Python: the number of operands, and an expansion's types."""
     primitive, count = node.primitive, len(node.operands)
-    if primitive.elementwise and count != (wanted := _arity(primitive)):
-        raise StableHLOError(f"it takes {wanted} operands, and has {count}")
     if primitive.expansion is None:
+        if primitive.elementwise and count != (wanted := _arity(primitive)):
+            raise StableHLOError(f"it takes {wanted} operands, and has {count}")
         return
     try:
         expanded = primitive.expansion(node)

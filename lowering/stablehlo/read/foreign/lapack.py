@@ -16,7 +16,7 @@ import numpy as np
 
 from tensmith.errors import StableHLOError
 from tensmith.frontend import sizes
-from tensmith.frontend.library.linalg import solves, spectral
+from tensmith.frontend.library.linalg import schur, solves, spectral
 from tensmith.frontend.ops.elementwise import where
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
@@ -267,3 +267,16 @@ def _geev(operation: Operation) -> list[Value]:
         left = left / e.sqrt(reduce(e.squared_modulus(left), "sum", [left.ndim - 2]))[..., None, :]
     parts = [values] if e.is_complex(a) else [e.real(values), e.imag(values)]
     return [*parts, left, right, _first_nan(values)]
+
+
+@_routine("gees")
+def _gees(operation: Operation) -> list[Value]:
+    _letter(operation, "sort", "N")
+    t, z = schur.schur(_matrix(operation, square=True))
+    values = [matrices.diagonal(t)]
+    if not e.is_complex(t):
+        # A block `[[a, b], [c, a]]` has the eigenvalues `a + i sqrt(-b c)` and its conjugate.
+        crossed = e.sqrt(abs(t)) * e.sqrt(abs(matrix_transpose(t)))
+        signed = matrices.triangle(crossed, lower=False) - matrices.triangle(crossed, lower=True)
+        values.append(reduce(signed, "sum", [signed.ndim - 1]))
+    return [t, z, *values, _succeeded(t), _first_nan(values[0])]
