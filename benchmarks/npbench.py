@@ -45,7 +45,8 @@ class Kernel(NamedTuple):
         return ts.jit(self.function, static_argnums=self.static, inplace=True)
 
 
-def _module(path: Path) -> ModuleType:
+def load_module(path: Path) -> ModuleType:
+    """Import a file."""
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
@@ -59,11 +60,11 @@ def load(folder: Path, name: str, preset: str = "S") -> Kernel:
     home = folder / "npbench" / "benchmarks" / info["relative_path"]
     values = dict(info["parameters"][preset])
     if init := info.get("init"):
-        initialise = getattr(_module(home / f"{info['module_name']}.py"), init["func_name"])
+        initialise = getattr(load_module(home / f"{info['module_name']}.py"), init["func_name"])
         made = initialise(*(values[argument] for argument in init["input_args"]))
         outputs = init["output_args"]
         values.update(zip(outputs, made if len(outputs) > 1 else [made], strict=True))
-    function = getattr(_module(home / f"{info['module_name']}_numpy.py"), info["func_name"])
+    function = getattr(load_module(home / f"{info['module_name']}_numpy.py"), info["func_name"])
     return Kernel(name, function, [values[argument] for argument in info["input_args"]])
 
 

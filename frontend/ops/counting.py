@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.errors import IndexingError
 from tensmith.frontend import sizes
 from tensmith.frontend.control.scan import COUNTER, scan
 from tensmith.frontend.control.while_loop import while_
@@ -55,6 +56,9 @@ def _steps(start: Value, stop: Value, step: Value) -> Value:
 def _count(start: Value, stop: Value, step: Value, bound: Size) -> Value:
     """Return the count for a counted scan, which must be from 0 to its length."""
     steps = _steps(start, stop, step)
+    if None in ranges.range_of(start) and None in ranges.range_of(stop):
+        wraps = e.ne(e.lt(start, stop), e.lt(np.int64(0), e.sub(stop, start)))
+        fail_if(wraps, IndexingError, "the ends of range({}, {}) are too far apart", start, stop)
     if not ranges.sum_of(steps).at_most(bound):
         steps = e.min_(steps, size_value(bound))
     return e.max_(steps, np.int64(0))

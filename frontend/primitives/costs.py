@@ -23,3 +23,8 @@ def elements(var: Var) -> int:
 def one_pass(node: Node) -> float:
     """The cost of a node that does one addition for each element of its largest array."""
     return max(map(elements, (*node.operands, *node.results)))
+
+
+def in_place(node: Node) -> float:
+    """The cost of a node that loads and stores an element of an array for each of its updates."""
+    return 2 * elements(node.operands[1])

@@ -15,7 +15,7 @@ from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives.costs import one_pass
+from tensmith.frontend.primitives.costs import in_place
 from tensmith.frontend.primitives.definition import ANY, NUMBER, ORDERED, check_kind
 from tensmith.frontend.primitives.links import FACTOR, link
 from tensmith.frontend.primitives.reduction import UFUNCS, delayed, mean_of_ties, recurrence
@@ -192,7 +192,7 @@ dynamic_update_slice_p: Primitive = Primitive(
     linear_jvp(lambda: dynamic_update_slice_p, 2),
     _dynamic_update_slice_transpose,
     _dynamic_update_slice_batch,
-    cost=one_pass,
+    cost=in_place,
     keeps_zeros=True,
 )
 
@@ -387,7 +387,7 @@ scatter_p = Primitive(
     _scatter_transpose,
     _scatter_batch,
     is_linear=lambda _, *, mode: mode in ("set", "add"),
-    cost=one_pass,
+    cost=in_place,
     keeps_zeros=True,
     reach=lambda *masks, mode: scatter(*masks, mode="set" if mode == "set" else "max"),
 )

@@ -32,6 +32,9 @@ def _as_loops(
     fixed = [place for place in range(len(operands)) if place not in carried.values()]
     index = clamp(index, len(branches) - 1)
     for number, branch in enumerate(branches):
+        unchanged = [branch.inputs[carried[i]] if i in carried else None for i in range(len(types))]
+        if list(branch.outputs) == unchanged and not branch.has_effect:
+            continue
         inputs: list[Any] = [branch.inputs[place] for place in fixed]
         inputs += [branch.inputs[carried[i]] if i in carried else t for i, t in enumerate(types)]
         results = scan(

@@ -52,8 +52,8 @@ from tensmith.lowering.passes.simplify import simplify
 _VIEWS = frozenset("constant size iota broadcast reshape transpose slice dynamic_slice".split())
 # A step may always store this many numbers, and a whole loop this many, which stay in the cache.
 _NARROW, _CACHED = 8, 1 << 15
-# The least work that is worth threads, in the units of `graph_cost`.
-_THREADED_COST = 1 << 16
+# The least work that is worth threads, in the units of `graph_cost`: in all, and in each step.
+_THREADED_COST, _LEAST_STEP_COST = 1 << 16, 64
 # For threads, a step's results are stored and then copied or folded: what that costs for each.
 _COPY_COST = 4
 _MOST_STORED_TERMS = 1 << 22
@@ -135,7 +135,7 @@ def _suits_threads(work: Independent) -> bool:
     rows = [*work.step.outputs, *work.step.inputs[work.num_fixed :]]
     terms = sum(elements(var) for term in work.terms for var in term.factors)
     pays = steps * cost >= _THREADED_COST and cost >= _COPY_COST * sum(map(elements, rows))
-    return pays and steps * terms <= _MOST_STORED_TERMS
+    return pays and cost >= _LEAST_STEP_COST and steps * terms <= _MOST_STORED_TERMS
 
 
 @never_reversed()

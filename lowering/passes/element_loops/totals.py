@@ -11,7 +11,7 @@ from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import broadcast, full
+from tensmith.frontend.primitives.shape import broadcast, full, reshape
 from tensmith.frontend.tracing import Value, size_value, type_of
 from tensmith.lowering.passes.element_loops.facts import Facts
 from tensmith.lowering.passes.element_loops.flow import Entangled, follow_carry
@@ -54,8 +54,8 @@ def neutral(op: str, type: Type) -> Value:
 class Term(NamedTuple):
     """What a step folds into a total: one value, or the product of two `factors`.
 
-    A factor is the same along all but its `axes` of the total. A sum of products is a `dot`, which
-    becomes a matrix product once the loops around it are done side by side as well.
+    A factor is the same along all but its `axes` of the product. A sum of products is a `dot`,
+    which becomes a matrix product once the loops around it are done side by side as well.
     """
 
     op: str
@@ -67,10 +67,12 @@ class Term(NamedTuple):
         """Fold the terms of all steps into `total`, given the factors of all steps."""
         shape, steps = type_of(total).shape, type_of(stacked[0]).shape[0]
         if len(stacked) == 2:
-            labels = [(len(shape), *axes) for axes in self.axes]
-            terms = dot(stacked[0], stacked[1], labels[0], labels[1], range(len(shape)))
+            kept = sorted({*self.axes[0], *self.axes[1]})
+            labels = [(len(kept), *axes) for axes in self.axes]
+            terms = dot(stacked[0], stacked[1], labels[0], labels[1], kept)
         else:
             terms = reduce(stacked[0], self.op, (0,))
+        terms = reshape(terms, shape)
         if self.op == "sum":
             return e.sub(total, terms) if self.is_negated else e.add(total, terms)
         folded = e.max_(total, terms) if self.op == "max" else e.min_(total, terms)
@@ -80,13 +82,19 @@ class Term(NamedTuple):
         return e.select(has_terms, folded, total)
 
 
+def _before_reshape(var: Var) -> Var:
+    node = made_by(var, "reshape")
+    return var if node is None else node.operands[0]
+
+
 def as_term(op: str, var: Var) -> Term:
     """Describe the value that a step makes of a `neutral` total."""
-    whole = tuple(range(var.type.ndim))
+    var = _before_reshape(var)
     difference = made_by(var, "sub") if op == "sum" else None
     is_negated = difference is not None and splat(difference.operands[0]) == 0
     if difference is not None and is_negated:
-        var = difference.operands[1]
+        var = _before_reshape(difference.operands[1])
+    whole = tuple(range(var.type.ndim))
     product = made_by(var, "mul") if op == "sum" and var.type.dtype.kind in "fc" else None
     if product is not None:
         spread = [made_by(factor, "broadcast") for factor in product.operands]
