@@ -23,6 +23,7 @@ GROUPS = {
     "linalg": ["linalg", "spectral", "fft", "sorting"],
     "programs": ["programs"],
     "jax_libraries": ["jax_libraries"],
+    "overheads": ["overheads"],
     "startup": ["startup"],
     "lowering": ["lowering"],
 }
