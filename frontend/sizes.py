@@ -24,6 +24,8 @@ from tensmith.runtime.sizes import OPERATORS, Arithmetic, Expression, fold
 
 # These hash sizes only to tell equal ones, or to cache by them.
 _OWN_CALLERS = ("tensmith", "opt_einsum", "cotengra", "autoray", "einops", "numpy", "scipy")
+# Converted code makes its calls and lookups from here.
+_ACTING_FOR_USERS = "tensmith.frontend.capture"
 # What the name of an extent starts with; see `transforms/extents.py`.
 EXTENT = "?"
 
@@ -253,7 +255,8 @@ class StrictDim(Dim):
 
     def __hash__(self) -> int:
         # No number has this hash, so a lookup among numbers would miss without ever asking `==`.
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith(_OWN_CALLERS):
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if caller.startswith(_ACTING_FOR_USERS) or not caller.startswith(_OWN_CALLERS):
             from tensmith.frontend.source import warn
 
             warn(

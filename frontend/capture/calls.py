@@ -12,6 +12,7 @@ from typing import Any
 from tensmith.frontend import aliasing, source, trees
 from tensmith.frontend.aliasing import Unavailable, UnavailableError
 from tensmith.frontend.capture import library_calls, purity, shadows
+from tensmith.frontend.capture.blind_tests import warn_of_blind_test
 from tensmith.frontend.capture.flow import failures, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
 from tensmith.frontend.capture.flow.regions import Refusal, Session, state
@@ -68,6 +69,7 @@ def _converted(function: types.FunctionType) -> Function | None:
 
 def _unconverted(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     regions.unroll_for(f"calls {function.__name__}, which cannot be converted,")
+    warn_of_blind_test(function, (args, kwargs))
     if shadows.exist():
         purity.check_sees_no_shadow(function, args)
         args, kwargs = shadows.present_inside((args, kwargs))
@@ -182,6 +184,7 @@ def call_user(operation: str, function: Function, args: Any, kwargs: dict[str, A
             result = callee(function)(*args, **kwargs)
         else:
             regions.unroll_for("calls a function with convert=False")
+            warn_of_blind_test(function, (args, kwargs))
             result = function(*args, **kwargs)
         result = shadows.present_inside(result)
         state.session.raised = None

@@ -319,3 +319,22 @@ def test_a_piece_that_mixes_elements_warns():
     assert_array_equal(centre(lambda x: np.exp(-x) * 0 + x), [0, 2])
     with warns_here("a function of piecewise mixes elements"):
         centre(lambda x: x - x.mean())
+
+
+def test_tests_of_a_numbers_identity_and_kind_take_pythons_branch():
+    def f(x, dt, double=True):
+        return (2 * x if double is True else x) + (dt if np.isscalar(dt) else 0.0)
+
+    for double in True, False:
+        assert_array_equal(traced(f)(X, 0.5, double), f(X, 0.5, double))
+
+
+@pytest.mark.parametrize(
+    ("test", "words"),
+    [("flag is True", "`is True`"), ("np.isscalar(dt)", "isscalar"), ("type(dt) is float", "type")],
+)
+def test_such_a_test_warns_where_there_is_no_source(test, words):
+    f = eval(compile(f"lambda x, dt, flag: 2 * x if {test} else x", "<typed>", "eval"))
+    with pytest.warns(UserWarning, match=f"{words}.* is not converted.*<typed>:1"):
+        traced(f)(X, 0.5, True)
+    assert_array_equal(traced(f, static_argnums=(1, 2))(X, 0.5, True), 2 * X)
