@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -29,9 +29,11 @@ from tensmith.frontend.tracing import (
 
 
 class Lens(Protocol):
-    """One step from an array to a view of it. `indices` are the traced values that it reads."""
+    """One step from an array to a view of it."""
 
-    indices: Sequence[Tracer]
+    @property
+    def is_exact(self) -> bool:
+        """Whether each element of the part is certain to be one element of the whole."""
 
     def get(self, whole: Value) -> Value:
         """Return the part."""

@@ -62,13 +62,10 @@ class Subscript:
     """The lens of `x[index]`."""
 
     __slots__ = ("items",)
+    is_exact = True
 
     def __init__(self, index: Any) -> None:
         self.items = items_of(index)
-
-    @property
-    def indices(self) -> list[Tracer]:
-        return [part for part in parts_of(self.items) if isinstance(part, Tracer)]
 
     def get(self, whole: Value) -> Value:
         return subscripts.read(whole, self.items)

@@ -74,7 +74,8 @@ def _may_be_transposed(value: Tracer) -> bool:
         return True
     read = {value.variable, *(var for node in nodes for var in node.operands)}
     inputs = [var for var in read if var.node is None and not is_settled(var)]
-    if scope is None or not inputs:
+    # Even a vector that the caller passes may have gaps.
+    if scope is None or not inputs and value.variable.node is not None:
         return False
     _relied_on_c_order.setdefault([*scope.outwards()][-1], source.caller())
     return any(
@@ -86,11 +87,15 @@ class _Rearranged:
     """The lens of the function `name`, which made the variable `last` from `first`."""
 
     __slots__ = ("_first", "_get", "_last", "_name", "_unsure_of")
-    indices: Sequence[Tracer] = ()
 
     def __init__(self, name: str, get: Callable[[Value], Value], first: Var, last: Var) -> None:
         self._name, self._get, self._first, self._last = name, get, first, last
         self._unsure_of: Tracer | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        is_sure = self._unsure_of is None or self._unsure_of.type.ndim < 2
+        return is_sure and self._name not in ("imag", "real")
 
     def assume_c_order(self, memory: Memory) -> None:
         """Note that this is a view only if NumPy has `memory` in C order. A write will check."""

@@ -15,11 +15,12 @@ import numpy as np
 
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes, source
-from tensmith.frontend.aliasing import Memory, Path, Unavailable, UnavailableError, Writable
+from tensmith.frontend.aliasing import Memory, Unavailable, UnavailableError, Writable
 from tensmith.frontend.api.functions import closed_over, joint_captures
 from tensmith.frontend.capture import shadows
 from tensmith.frontend.capture.flow import facts, failures, joins, links, regions
 from tensmith.frontend.capture.flow.joins import FLAG, NOTHING, Contents, Kind, TracedJump
+from tensmith.frontend.capture.flow.links import LinkLabel, Tie
 from tensmith.frontend.capture.flow.regions import MISSING, Facts, Place, Region
 from tensmith.frontend.capture.syntax.jumps import JUMP, RESULT, Jump
 from tensmith.frontend.control.branch import cond
@@ -220,25 +221,18 @@ class _Branch:
                     self._whole.append((memory, value))  # type: ignore[arg-type]
                 self._outputs[memory] = _Output(Kind(memory.origin.type, False), [memory, memory])
 
-    def _relations(self, number: int) -> dict[Any, Value]:
+    def _relations(self, number: int) -> dict[LinkLabel, Value]:
         side = self._sides[number]
-
-        def is_lasting(path: Path) -> bool:
-            scopes = [index.scope for lens in path for index in lens.indices]
-            return all(x is None or x.depth < side.region.scope.depth for x in scopes)
-
-        with side.region.opened():
+        with reopened(side.region.scope), side.region.opened():
             leaves = {label: self._outputs[label].sides[number] for label in self._names}
             arrays = {label: shadows.traced(leaf) for label, leaf in leaves.items()}
-            return links.relations(arrays, lambda m: not side.region.is_around(m), is_lasting)
+            return links.relations(arrays, lambda memory: not side.region.is_around(memory))
 
     def _plan_links(self) -> None:
-        found = []
-        for number, side in enumerate(self._sides):
-            with reopened(side.region.scope):
-                found.append(self._relations(number))
-        for key in found[0] | found[1]:
-            self._outputs["link", key] = _Output(FLAG, [side.get(key, False) for side in found])
+        found = self._relations(0), self._relations(1)
+        for label in found[0] | found[1]:
+            kind = label.kind(self._outputs[label.own].kind)
+            self._outputs[label] = _Output(kind, [side.get(label, label.absent) for side in found])
 
     def _results_of(self, number: int) -> list[Value]:
         side, results = self._sides[number], []
@@ -283,16 +277,13 @@ class _Branch:
 
     def _finish(self, results: dict[Hashable, Value]) -> None:
         """Make the changes that the two sides stand for."""
-        for label, value in results.items():
+        for label in self._outputs:
+            value = results[label]
             value.weak = self._outputs[label].kind.is_weak
             if isinstance(label, Memory):
                 label.store(value)
-        for label, condition in results.items():
-            if isinstance(label, tuple) and label[0] == "link":
-                own, target, overlap = label[1]
-                memory = target if isinstance(target, Memory) else results[target].memory
-                share = links.Share(memory, overlap)
-                links.connect(results[own].memory, share, condition, self._names[own])
+            elif isinstance(label, LinkLabel):
+                links.connect(label, value, results, self._names[label.own])
         for place, contents, labels in self._joined:
             leaves = [
                 results[labels[i]] if i in labels else x for i, x in enumerate(contents.leaves)
@@ -433,8 +424,8 @@ def _is(a: Any, b: Any) -> Any:
     other = shadows.traced(other)
     if not isinstance(other, Writable) or other.is_scalar:
         return False
-    same = links.shares_of(traced).get(links.Share(other.memory, ((), other.path)), False)
-    return truth(same)
+    ties = links.relations({0: other, 1: traced}, lambda memory: False)
+    return truth(ties.get(LinkLabel(1, 0, Tie.WHOLE), False))
 
 
 def _contains(item: Any, container: Any) -> Any:

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontend import source
-from tensmith.frontend.aliasing import Memory, Path, Unavailable, UnavailableError, Writable
+from tensmith.frontend.aliasing import Memory, Unavailable, UnavailableError, Writable
 from tensmith.frontend.capture import shadows
 from tensmith.frontend.capture.flow import facts, joins, links, regions
-from tensmith.frontend.capture.flow.joins import FLAG, NOTHING, Contents, Kind
+from tensmith.frontend.capture.flow.joins import NOTHING, Contents, Kind
+from tensmith.frontend.capture.flow.links import LinkLabel
 from tensmith.frontend.capture.flow.regions import MISSING, Facts, Place, Region
 from tensmith.frontend.capture.syntax.jumps import JUMP, RESULT, Jump
 from tensmith.frontend.tracing import Value, reopened
@@ -29,14 +30,6 @@ Label = Hashable
 # The first bound for a Python integer is a guess, the second what a step made of that, and the
 # third what all the steps might. One that still grows does so faster than by addition.
 _MOST_RAISES = 2
-
-
-class LinkLabel(NamedTuple):
-    """The label of the condition that the array `own` shares memory with `target`."""
-
-    own: Label
-    target: Label
-    overlap: links.Overlap
 
 
 @dataclasses.dataclass(slots=True)
@@ -61,6 +54,12 @@ class Slot(NamedTuple):
 def _first_reach(initial: Any) -> float | None:
     reach = facts.of(initial.read() if isinstance(initial, Memory) else initial).reach
     return None if reach is None else 2 * max(reach, facts.USUAL_REACH)
+
+
+def _arrays(carries: Mapping[Label, Carry]) -> list[Label]:
+    """List the labels of the leaves that are arrays."""
+    leaves = (label for label in carries if not isinstance(label, (Memory, LinkLabel)))
+    return [label for label in leaves if carries[label].kind.type.shape]
 
 
 class Carries:
@@ -116,9 +115,8 @@ class Carries:
         return any(memory is own for _, own in self._slot_memories())
 
     def _slot_memories(self) -> Iterator[tuple[Label, Memory]]:
-        for label, value in self._entered.items():
-            if not isinstance(label, Memory) and value.type.shape:
-                yield label, value.memory
+        arrays = (label for label in _arrays(self.carried) if label in self._entered)
+        return ((label, self._entered[label].memory) for label in arrays)
 
     def _add(self, label: Label, initial: Any, kind: Kind, name: str) -> Carry:
         carry = self.carried[label] = Carry(initial, kind, _first_reach(initial), name)
@@ -166,8 +164,8 @@ class Carries:
         for memory, old in known:
             if regions.is_open(memory.scope) and not isinstance(memory.value, Unavailable):
                 take_over(self._carry_memory(memory, memory), old)
-        for key, condition in self._first_links(self.carried).items():
-            self._add(key, condition, FLAG, "")
+        for label, value in self._first_links(self.carried).items():
+            self._add(label, value, label.kind(self.carried[label.own].kind), "")
 
     def remember_names(self, visible: Mapping[str, Place]) -> None:
         """Note through which variables the written arrays are seen, for `adopt`."""
@@ -194,7 +192,7 @@ class Carries:
                 label.store(value)
                 given[label] = label.value
             elif isinstance(label, LinkLabel):
-                connect(label, value, given, self.carried[label.own].name)
+                links.connect(label, value, given, self.carried[label.own].name)
             elif (
                 isinstance(carry.initial, Writable)
                 and carry.initial.has_memory
@@ -315,36 +313,22 @@ class Carries:
                     self.unavailable.append((place, Unavailable(str(error).split(" (while")[0])))
 
     def _first_links(self, carries: Mapping[Label, Carry]) -> dict[LinkLabel, Value]:
-        arrays = {
-            label: shadows.traced(carry.initial)
-            for label, carry in carries.items()
-            if carry.kind.type.shape and not isinstance(label, Memory)
-        }
-        found = links.relations(arrays, lambda memory: True, lambda path: True)
-        return {LinkLabel(*key): condition for key, condition in found.items()}
+        arrays = {label: shadows.traced(carries[label].initial) for label in _arrays(carries)}
+        return links.relations(arrays, lambda memory: True)
 
     def _leave_links(self, region: Region) -> None:
         everything = self.carried | self.late
         with reopened(region.scope.parent):
             first = self._first_links(everything)
-        lenses = {lens for key in first for path in key.overlap or () for lens in path}
-
-        def is_lasting(path: Path) -> bool:
-            return lenses.issuperset(path)
-
-        arrays = {
-            label: shadows.traced(self.ends.get(label))
-            for label, carry in everything.items()
-            if carry.kind.type.shape and not isinstance(label, Memory)
-        }
-        found = links.relations(arrays, lambda memory: not region.is_around(memory), is_lasting)
-        end = {LinkLabel(*key): condition for key, condition in found.items()}
-        for key in [*first, *end, *(x for x in self.carried if isinstance(x, LinkLabel))]:
-            initial, self.ends[key] = first.get(key, False), end.get(key, False)
-            if key.own in self.late or key.target in self.late:
-                self.late[key] = Carry(initial, FLAG, _first_reach(initial), "")
-            elif key not in self.carried:
-                self._add(key, initial, FLAG, "")
+        arrays = {label: shadows.traced(self.ends.get(label)) for label in _arrays(everything)}
+        end = links.relations(arrays, lambda memory: not region.is_around(memory))
+        for label in [*first, *end, *(x for x in self.carried if isinstance(x, LinkLabel))]:
+            initial, kind = first.get(label, label.absent), label.kind(everything[label.own].kind)
+            self.ends[label] = end.get(label, label.absent)
+            if label.own in self.late or label.target in self.late:
+                self.late[label] = Carry(initial, kind, _first_reach(initial), "")
+            elif label not in self.carried:
+                self._add(label, initial, kind, "")
 
     def _leave_memory(self, region: Region) -> None:
         """Carry what was written to, and what is linked to that and cannot wait for the end."""
@@ -420,9 +404,3 @@ class Carries:
         for name, place in self.variables.items():
             if name not in self._kept:
                 place.set(MISSING)
-
-
-def connect(label: LinkLabel, condition: Value, arrays: Mapping[Label, Any], name: str) -> None:
-    """Make the link that `label` stands for, between `arrays` or to an older memory."""
-    memory = label.target if isinstance(label.target, Memory) else arrays[label.target].memory
-    links.connect(arrays[label.own].memory, links.Share(memory, label.overlap), condition, name)

@@ -1,55 +1,100 @@
 """Arrays that share memory or not, as the values of a call decide.
 
 After `y = a if c else b`, or a loop that swaps two buffers, `y` has a memory of its own, with a
-link to each that it may be. A write to one end of a link selects the new values into the other.
-Any two memories that may overlap are linked directly, so a write follows links one step only.
+link to each that it may be, or be part of. A write to one end of a link puts the new values into
+the other, where they are shared. Any two memories that may overlap are linked directly, so a write
+follows links one step only. What no write needs is dead code.
 """
 
 from __future__ import annotations
 
+import enum
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from tensmith.frontend import source
+import numpy as np
+
 from tensmith.frontend.aliasing import Memory, Path, Unavailable, Writable
 from tensmith.frontend.capture.flow import regions
+from tensmith.frontend.capture.flow.joins import FLAG, NOTHING, Kind
+from tensmith.frontend.graph import Type
 from tensmith.frontend.ops import elementwise as e
-from tensmith.frontend.tracing import Value
-
-# The two parts that are the same elements, or None if it is not known how the arrays overlap.
-Overlap: TypeAlias = tuple[Path, Path] | None
-
-
-class Share(NamedTuple):
-    """Says that a part of some array is a part of `memory`."""
-
-    memory: Memory
-    overlap: Overlap
+from tensmith.frontend.ops import reductions
+from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.indexing import gather, scatter
+from tensmith.frontend.sizes import Shape
+from tensmith.frontend.tracing import Value, type_of
 
 
-def _flipped(overlap: Overlap) -> Overlap:
-    return overlap and (overlap[1], overlap[0])
+class Tie(enum.Enum):
+    """How an array may share memory with another. The comments say what the link's value is."""
+
+    # Whether they are one array.
+    WHOLE = enum.auto()
+    # For each element its place in the other, counted from 1, or 0 if it has none.
+    PART = enum.auto()
+    # Whether they may overlap, in a way that cannot be followed.
+    UNKNOWN = enum.auto()
 
 
-def narrowed(overlap: Overlap, path: Path) -> Overlap:
-    """Return the overlap with a view of the second array, from that with the array itself."""
-    if overlap is None:
-        return None
-    first, second = overlap
-    if path[: len(second)] == second:
-        return first + path[len(second) :], ()
-    return (first, second[len(path) :]) if second[: len(path)] == path else None
+class LinkLabel(NamedTuple):
+    """Names the link from the array labelled `own` to a memory, or to another labelled array."""
+
+    own: Hashable
+    target: Hashable
+    tie: Tie
+
+    @property
+    def absent(self) -> Any:
+        """The link's value where nothing is shared."""
+        return NOTHING if self.tie is Tie.PART else False
+
+    def kind(self, own: Kind) -> Kind:
+        """Return the kind of the link's value, from that of its array."""
+        return Kind(Type(own.type.shape, np.int64), False) if self.tie is Tie.PART else FLAG
+
+
+def _flat(value: Value) -> Value:
+    return strict.reshape(value, (type_of(value).size,))
+
+
+def _numbered(shape: Shape) -> Value:
+    return strict.reshape(e.add(strict.iota(Type(shape, bool).size), 1), shape)
+
+
+def _gathered(source: Value, places: Value, otherwise: Value) -> Value:
+    found = gather(_flat(source), e.maximum(e.subtract(places, 1), 0))
+    return e.where(e.greater(places, 0), found, otherwise)
+
+
+def _scattered(target: Value, places: Value, values: Value) -> Value:
+    """Put `values` in their `places`. One that has none repeats another's write, or a value."""
+    flat, places, values = _flat(target), _flat(places), _flat(values)
+    last = reductions.argmax(places)
+    spare = e.where(places[last] > 0, values[last], flat[0])
+    indices = e.maximum(e.where(places > 0, places, places[last]) - 1, 0)
+    result = scatter(flat, e.where(places > 0, values, spare), indices, mode="set")
+    return strict.reshape(result, type_of(target).shape)
+
+
+def _inverted(places: Value, shape: Shape) -> Value:
+    """Return the places of the elements of the other array, which has this shape."""
+    none = strict.zeros(Type(shape, np.int64))
+    return _scattered(none, places, _numbered(type_of(places).shape))
 
 
 class Link:
-    """One direction of a link, which holds where `condition` does. It keeps no memory alive."""
+    """One direction of a link. It keeps no memory alive.
 
-    __slots__ = ("_other", "condition", "name", "overlap")
+    It `is_forward` if it starts at the array that the value describes, which `name` has.
+    """
 
-    def __init__(self, other: Memory, overlap: Overlap, condition: Value, name: str) -> None:
+    __slots__ = ("_other", "is_forward", "name", "tie", "value")
+
+    def __init__(self, other: Memory, tie: Tie, value: Value, name: str, is_forward: bool) -> None:
         self._other = weakref.ref(other)
-        self.overlap, self.condition, self.name = overlap, condition, name
+        self.tie, self.value, self.name, self.is_forward = tie, value, name, is_forward
 
     @property
     def other(self) -> Memory | None:
@@ -57,22 +102,28 @@ class Link:
         other = self._other()
         return other if other is not None and regions.is_open(other.scope) else None
 
+    def places(self, shape: Shape) -> Value:
+        """Return where the elements of the near end, of this shape, are in the far one."""
+        if self.tie is Tie.WHOLE:
+            return e.where(self.value, _numbered(shape), 0)
+        return self.value if self.is_forward else _inverted(self.value, shape)
+
     def follow(self, memory: Memory) -> None:
         other = self.other
         if other is None or isinstance(other.value, Unavailable) or _can_wait(memory, other):
             return
-        if self.overlap is None:
-            other.store(
-                Unavailable(
-                    f"{self.name!r} may be a view of another array, as traced values decide, and "
-                    f"one of the two was written to at {source.caller().location}; assign a "
-                    f".copy() to {self.name!r}"
-                )
+        if self.tie is Tie.UNKNOWN:
+            message = (
+                f"{self.name!r} may be a view of another array, as traced values decide, and one "
+                f"of the two was written to at {regions.here()}; assign a .copy() to {self.name!r}"
             )
-            return
-        own, theirs = self.overlap
-        part = e.where(self.condition, memory.read(own), other.read(theirs))
-        other.store(other.with_part(theirs, part))
+            other.store(Unavailable(message))
+        elif self.tie is Tie.WHOLE:
+            other.store(e.where(self.value, memory.read(), other.read()))
+        elif self.is_forward:
+            other.store(_scattered(other.read(), self.value, memory.read()))
+        else:
+            other.store(_gathered(memory.read(), self.value, other.read()))
 
 
 def _can_wait(memory: Memory, other: Memory) -> bool:
@@ -90,56 +141,74 @@ def links_of(memory: Memory) -> Iterator[tuple[Link, Memory]]:
             yield link, other
 
 
-def connect(memory: Memory, share: Share, condition: Value, name: str) -> None:
-    """Link two memories. `name` is the variable that has the first."""
-    share.memory.links = [link for link, _ in links_of(share.memory)]
-    memory.links.append(Link(share.memory, share.overlap, condition, name))
-    share.memory.links.append(Link(memory, _flipped(share.overlap), condition, name))
+def connect(label: LinkLabel, value: Value, arrays: Mapping[Any, Any], name: str) -> None:
+    """Make a link between labelled `arrays`, or from one of them. `name` is its variable."""
+    own = arrays[label.own].memory
+    other = label.target if isinstance(label.target, Memory) else arrays[label.target].memory
+    other.links = [link for link, _ in links_of(other)]
+    own.links.append(Link(other, label.tie, value, name, True))
+    other.links.append(Link(own, label.tie, value, name, False))
 
 
-def add_share(shares: dict[Any, Value], key: Any, condition: Value) -> None:
-    """Add one more case in which the sharing that `key` stands for holds."""
-    earlier = shares.get(key, False)
-    if earlier is False or condition is True:
-        shares[key] = condition
-    elif earlier is not True:
-        shares[key] = e.logical_or(earlier, condition)
+def _part(path: Path, whole: Value) -> Value:
+    for lens in path:
+        whole = lens.get(whole)
+    return whole
 
 
-def shares_of(array: Any) -> dict[Share, Value]:
-    """Return what an array may share memory with, and for each the condition."""
-    if not isinstance(array, Writable) or not array.type.shape:
-        return {}
-    found: dict[Share, Value] = {Share(array.memory, ((), array.path)): True}
-    for link, other in links_of(array.memory):
-        overlap = _flipped(narrowed(_flipped(link.overlap), array.path))
-        add_share(found, Share(other, overlap), link.condition)
-    return found
+def _is_exact(array: Writable) -> bool:
+    return all(lens.is_exact for lens in array.path)
+
+
+def shares_of(array: Any) -> Iterator[tuple[Memory, Tie, Value]]:
+    """Yield each memory that an array may share elements with, and how."""
+    if not isinstance(array, Writable) or not array.type.shape or 0 in array.type.shape:
+        return
+    memory, path = array.memory, array.path
+    shape = memory.origin.type.shape
+    for link, other in [(None, memory), *links_of(memory)]:
+        if not _is_exact(array) or link and link.tie is Tie.UNKNOWN:
+            yield other, Tie.UNKNOWN, True
+        elif not path and (link is None or link.tie is Tie.WHOLE):
+            yield other, Tie.WHOLE, True if link is None else link.value
+        else:
+            yield other, Tie.PART, _part(path, link.places(shape) if link else _numbered(shape))
+
+
+def _with_view(array: Writable, tie: Tie, value: Value, view: Writable) -> tuple[Tie, Value]:
+    """Return how `array` shares memory with `view`, given how it does with the view's memory."""
+    if array.memory is view.memory and array.path == view.path:
+        return Tie.WHOLE, True
+    if not view.path:
+        return tie, value
+    if tie is Tie.UNKNOWN or not _is_exact(view):
+        return Tie.UNKNOWN, True
+    shape = view.memory.origin.type.shape
+    in_view = _inverted(_part(view.path, _numbered(shape)), shape)
+    if tie is Tie.WHOLE:
+        return Tie.PART, e.where(value, in_view, 0)
+    return Tie.PART, _gathered(in_view, value, 0)
 
 
 def relations(
-    arrays: dict[Any, Any], is_older: Callable[[Memory], bool], is_lasting: Callable[[Path], bool]
-) -> dict[tuple[Any, Any, Overlap], Value]:
-    """Find how the arrays at the end of a body share memory, with older memory or each other.
+    arrays: Mapping[Any, Any], is_older: Callable[[Memory], bool]
+) -> dict[LinkLabel, Any]:
+    """Find how labelled arrays share elements with older memory, and with those before them."""
+    found: dict[LinkLabel, Any] = {}
+    holders: dict[Memory, list[Hashable]] = {}
 
-    A key has an array's label, then the memory or the label of an earlier array, then the overlap.
-    A path that is not `is_lasting` means nothing outside the body.
-    """
-    found: dict[tuple[Any, Any, Overlap], Value] = {}
-    holders: dict[Memory, list[Any]] = {}
-
-    def add(label: Any, target: Any, overlap: Overlap, condition: Value) -> None:
-        if overlap is None or not all(map(is_lasting, overlap)):
-            overlap, condition = None, True
-        add_share(found, (label, target, overlap), condition)
+    def add(own: Hashable, target: Hashable, tie: Tie, value: Value) -> None:
+        earlier = found.setdefault(label := LinkLabel(own, target, tie), value)
+        if earlier is not value and earlier is not True:
+            found[label] = value if value is True else e.maximum(earlier, value)
 
     for label, array in arrays.items():
-        shares = shares_of(array)
-        for (memory, overlap), condition in shares.items():
+        shares = list(shares_of(array))
+        for memory, tie, value in shares:
             if is_older(memory):
-                add(label, memory, overlap, condition)
+                add(label, memory, tie, value)
             for other in holders.get(memory, ()):
-                add(label, other, narrowed(overlap, arrays[other].path), condition)
+                add(label, other, *_with_view(array, tie, value, arrays[other]))
         if shares:
             holders.setdefault(array.memory, []).append(label)
     return found

@@ -6,20 +6,23 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensmith.frontend import source
 from tensmith.frontend.aliasing import Memory, UnavailableError, fresh
 from tensmith.frontend.capture import shadows
-from tensmith.frontend.capture.flow import binding, carries, facts, joins, links, regions
+from tensmith.frontend.capture.flow import binding, facts, joins, links, regions
 from tensmith.frontend.capture.flow.binding import Body
-from tensmith.frontend.capture.flow.carries import Carries, Carry, Label, LinkLabel, Slot
+from tensmith.frontend.capture.flow.carries import Carries, Carry, Label, Slot
 from tensmith.frontend.capture.flow.joins import FLAG
+from tensmith.frontend.capture.flow.links import LinkLabel
 from tensmith.frontend.capture.flow.regions import Facts, Region, Unroll, state
 from tensmith.frontend.capture.flow.steps import Steps
 from tensmith.frontend.capture.syntax.jumps import JUMP, Jump
 from tensmith.frontend.control.scan import COUNTER
 from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.ops.counting import declare_counter
-from tensmith.frontend.tracing import Closure, Tracer, Value, concrete, trace
+from tensmith.frontend.tracing import Closure, Tracer, Value, trace
 
 _MOST_TRACES = 16
 # No loop that Python could have run makes more steps.
@@ -39,6 +42,10 @@ class Loop(NamedTuple):
     taken: frozenset[str]
     kept: frozenset[str]
     inner_depth: int
+
+
+def _is_linked(value: Any) -> bool:
+    return value.has_memory and bool(value.memory.links)
 
 
 class Rolling:
@@ -186,36 +193,35 @@ class Rolling:
                     facts.declare(value, Facts(reach, facts.of(value).cost + cost))
         return results
 
+    def _store(self, memory: Memory, value: Tracer) -> None:
+        """Store the contents that the loop leaves. A NumPy array gets them, if that is cheap."""
+        is_numpy = memory.value is memory.origin and shadows.array_of(memory) is not None
+        is_free = is_numpy and not memory.links and regions.innermost() is None
+        if is_free and isinstance(array := facts.settled(value, _CHEAP), (np.ndarray, np.generic)):
+            shadows.give_back(memory, np.asarray(array))
+        else:
+            memory.store(value)
+
     def _restore_arrays(self, results: dict[Label, Value], everything: dict[Label, Carry]) -> None:
         """Store what was written, link the arrays, and update the linked ones that have waited."""
         found = self._carries
-        for label, value in results.items():
-            if isinstance(label, Memory) and label in found.written:
-                is_numpy = label.value is label.origin and shadows.array_of(label) is not None
-                is_cheap = facts.is_plain(value) and facts.of(value).cost <= _CHEAP
-                if is_numpy and is_cheap and not label.links and regions.innermost() is None:
-                    if (array := concrete(value)) is not None:
-                        shadows.give_back(label, array)
-                        continue
-                label.store(value)
-            elif isinstance(label, LinkLabel) and not (
-                found.surely_runs and found.ends[label] is False
-            ):
-                carries.connect(label, value, results, everything[label.own].name)
-        waiting = {
-            x.target for x in everything if isinstance(x, LinkLabel) and x.own in found.written
-        }
-        for label, value in results.items():
-            is_memory = isinstance(label, Memory)
-            if is_memory and label not in found.written or not (is_memory or value.has_memory):
-                continue
-            memory: Memory = label if is_memory else value.memory  # type: ignore[assignment]
+        written = [label for label in found.carried if label in found.written]
+        older = [memory for memory in written if isinstance(memory, Memory)]
+        for memory in older:
+            self._store(memory, results[memory])
+        for memory in older:
             for link, other in list(links.links_of(memory)):
-                if other not in found.carried and (is_memory or other in waiting):
-                    if not is_memory or all(
-                        other is not getattr(x, "_memory", None) for x in results.values()
-                    ):
-                        link.follow(memory)
+                if other not in found.carried:
+                    link.follow(memory)
+        labels = [label for label in everything if isinstance(label, LinkLabel)]
+        for label in labels:
+            if not found.surely_runs or found.ends[label] is not label.absent:
+                links.connect(label, results[label], results, everything[label.own].name)
+        waiting = {label.target for label in labels if label.own in written}.difference(everything)
+        for own in dict.fromkeys(label.own for label in labels):
+            for link, other in list(links.links_of(results[own].memory)):
+                if other in waiting:
+                    link.follow(results[own].memory)
 
     def _restore_place(
         self, slot: Slot, results: dict[Label, Value], everything: dict[Label, Carry]
@@ -229,7 +235,7 @@ class Rolling:
             leaves[i] = value = results[label]
             if i == 0 and found.surely_runs and found.ends[label] is True:
                 leaves[i] = True
-            elif not isinstance(everything[label].initial, Tracer) and not value.has_memory:
+            elif not isinstance(everything[label].initial, Tracer) and not _is_linked(value):
                 leaves[i] = facts.settled(value, _CHEAP if is_variable else facts.AFFORDABLE)
         value = contents.rebuilt(leaves)
         if place.name == JUMP and is_variable:
