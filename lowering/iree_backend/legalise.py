@@ -7,6 +7,7 @@ becomes a `stand_in`: a graph of its own, for which we generate a kernel.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ import numpy as np
 from tensmith.frontend.control.checkpoint_map import barrier
 from tensmith.frontend.graph import Graph, Node, Type, map_bodies
 from tensmith.frontend.primitives import elementwise as e
+from tensmith.frontend.primitives import indexing
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.contraction import dot, roles
 from tensmith.frontend.primitives.reduction import reduce
@@ -23,6 +25,7 @@ from tensmith.frontend.tracing import (
     Primitive,
     Value,
     evaluate,
+    find_primitive,
     interpret,
     replay,
     trace_closed,
@@ -140,6 +143,8 @@ class _Legaliser(NamedTuple):
         kinds = {type.dtype.kind for type in types}
         if name in _RIGHT_ON_INTEGERS:
             return "f" not in kinds
+        if name == "cumulative" and "u" in kinds:
+            return False
         return "c" not in kinds and (name in _RIGHT or name in _ROUNDING and self.target.rounds)
 
 
@@ -234,4 +239,23 @@ def _product(a: Any, b: Any, *, a_axes: Any, b_axes: Any, out_axes: Any) -> Any:
     return _reduce(barrier(dot(a, b, left, right, [runs, *out_axes])), op="sum", axes=[0])
 
 
-_MENDED: dict[str, Callable[..., Value]] = {"convert": _convert, "reduce": _reduce}
+def _scatter(x: Value, updates: Value, *indices: Value, mode: str) -> Value:
+    """A scatter to a single place stops IREE's compiler, so that is written as a window."""
+    if type_of(indices[0]).size != 1:
+        return indexing.scatter(x, updates, *indices, mode=mode)
+    shape, count = type_of(x).shape, len(indices)
+    starts = [shapes.reshape(index, ()) for index in indices]
+    inside = [e.eq(at, indexing.clamp(at, size - 1)) for at, size in zip(starts, shape, strict=False)]
+    starts += [np.int64(0)] * (len(shape) - count)
+    window = (*[1] * count, *shape[count:])
+    old, new = indexing.dynamic_slice(x, *starts, shape=window), shapes.reshape(updates, window)
+    new = new if mode == "set" else find_primitive(mode).bind(old, new)
+    is_inside = shapes.broadcast(functools.reduce(e.and_, inside), window, ())
+    return indexing.dynamic_update_slice(x, e.select(is_inside, new, old), *starts)
+
+
+_MENDED: dict[str, Callable[..., Value]] = {
+    "convert": _convert,
+    "reduce": _reduce,
+    "scatter": _scatter,
+}

@@ -31,6 +31,10 @@ func.func @{SET_MONITOR}(%words: {spell(_MONITOR)}) {{
 }}"""
 
 
+def _signed(x: Tensor) -> Tensor:
+    return x.view(f"i{x.dtype.itemsize}") if x.dtype.kind == "u" else x
+
+
 class IreeWriter(ModuleWriter):
     """Writes no composite. `kernel(graph)` gives an export, and the bytes of scratch it needs."""
 
@@ -40,7 +44,13 @@ class IreeWriter(ModuleWriter):
 
     def public(self, name: str, graph: Graph) -> None:
         """Write a function that any IREE runtime can call."""
-        self.function("main", graph.input_types, lambda *xs: self.graph(graph, xs), graph)
+
+        def body(*inputs: Tensor) -> list[Tensor]:
+            # IREE returns an input under the caller's handle, and then updates that in place.
+            hidden = [self.op("optimization_barrier", [x], x.type) for x in inputs]
+            return self.graph(graph, hidden)
+
+        self.function("main", graph.input_types, body, graph)
         self.functions[-1] = self.functions[-1].replace("@main", f"@{quoted(name)}", 1)
 
     def locate(self, source: Source) -> str:
@@ -60,10 +70,20 @@ class IreeWriter(ModuleWriter):
     def call(self, graph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
         return self.graph(graph, operands)
 
+    def barrier(self, x: Tensor) -> Tensor:
+        """IREE does not see that a barrier's result is its operand, and updates either in place.
+
+        A clone keeps operations apart just as well, and is dropped where no copy is needed.
+        """
+        if 0 in x.shape:
+            return x
+        signed = _signed(x)
+        (copy,) = self.define(f"flow.tensor.clone {signed.name} : {signed.spelt}", [signed.type])
+        return copy.view(x.dtype)
+
     def reverse(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         """IREE reverses only signed integers, and cannot fuse a reversal with a strided slice."""
-        signed = x.view(f"i{x.dtype.itemsize}") if x.dtype.kind == "u" else x
-        return super().reverse(signed.barrier(), axes).barrier().view(x.dtype)
+        return super().reverse(_signed(x).barrier(), axes).barrier().view(x.dtype)
 
     def _dispatch(self, kernel: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
         export, scratch = self._kernel(kernel)
@@ -99,12 +119,14 @@ class IreeWriter(ModuleWriter):
 def _sorted(x: Tensor, descending: bool) -> list[Tensor]:
     """IREE's stable sort is quadratic without an iota, and keeps an unused result on the stack."""
     both = sorted_together([x, x.writer.iota(x.shape, len(x.shape) - 1)], descending)
-    return x.writer.ops("optimization_barrier", both, [each.type for each in both])
+    kept = x.writer.ops("optimization_barrier", both, [each.type for each in both])
+    return [each.barrier() for each in kept]
 
 
 _FORMS: dict[str, Rule] = {
-    # IREE checks no index. These decompositions keep them all in range.
-    "gather": DECOMPOSITIONS["gather"],
+    # IREE checks no index. These decompositions keep them all in range. Nor can it fuse
+    # a gather with the slice that it reads.
+    "gather": lambda w, result, x, *at: DECOMPOSITIONS["gather"](w, result, x.barrier(), *at),
     "scatter": DECOMPOSITIONS["scatter"],
     "sort": lambda w, result, x, *, descending: _sorted(x, descending)[0],
     "argsort": lambda w, result, x, *, descending: _sorted(x, descending)[1],

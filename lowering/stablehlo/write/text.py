@@ -152,7 +152,7 @@ class Tensor:
 
     def barrier(self) -> Tensor:
         """Return this, as a value that no compiler may look behind."""
-        return self.writer.op("optimization_barrier", [self], self.type)
+        return self.writer.barrier(self)
 
     __add__ = __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
@@ -243,6 +243,9 @@ class Writer:
         if is_static(type.shape):
             return self.op(name, operands, type, **attributes)
         return self.op(f"dynamic_{name}", [*operands, self.shape(type.shape)], type, **attributes)
+
+    def barrier(self, x: Tensor) -> Tensor:
+        return self.op("optimization_barrier", [x], x.type)
 
     def reverse(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.op("reverse", [x], x.type, dimensions=integers(axes))
