@@ -245,7 +245,9 @@ def _scatter(x: Value, updates: Value, *indices: Value, mode: str) -> Value:
         return indexing.scatter(x, updates, *indices, mode=mode)
     shape, count = type_of(x).shape, len(indices)
     starts = [shapes.reshape(index, ()) for index in indices]
-    inside = [e.eq(at, indexing.clamp(at, size - 1)) for at, size in zip(starts, shape, strict=False)]
+    inside = [
+        e.eq(at, indexing.clamp(at, size - 1)) for at, size in zip(starts, shape, strict=False)
+    ]
     starts += [np.int64(0)] * (len(shape) - count)
     window = (*[1] * count, *shape[count:])
     old, new = indexing.dynamic_slice(x, *starts, shape=window), shapes.reshape(updates, window)

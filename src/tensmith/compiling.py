@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import sys
 import threading
@@ -61,6 +62,19 @@ def reported(name: str, target: str, reason: str) -> Iterator[None]:
     logger.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause Python's cycle collector, which would search the growing graphs again and again."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def write_modules(graphs: Mapping[str, Graph]) -> dict[str, str]:
     """Return each graph as StableHLO, which is all that a back end is given."""
     return {name: write_module(graph) for name, graph in graphs.items()}
@@ -71,8 +85,9 @@ def compile_for_host(
 ) -> tuple[bytes, Entry]:
     """Return a module that only our runtime can call, and how to call it."""
     with reported(name, "host", reason):
-        stablehlo = {"main": write_module(graph, input_names)}
-        lowered = lower(stablehlo, resolve_target("host"), public=False, backend=backend)
+        with _collector_paused():
+            stablehlo = {"main": write_module(graph, input_names)}
+            lowered = lower(stablehlo, resolve_target("host"), public=False, backend=backend)
         return compile_module(lowered.source), lowered.entries["main"]
 
 
@@ -110,7 +125,8 @@ def compile_variants(
 
     def build(target: Target) -> tuple[bytes, dict[str, Entry]]:
         public = target is targets[0]
-        lowered = lower(texts[0 if public else 1], target, public=public, backend=backend)
+        with _collector_paused():
+            lowered = lower(texts[0 if public else 1], target, public=public, backend=backend)
         return compile_module(lowered.source), lowered.entries
 
     return for_each_target(first, targets, build)

@@ -222,12 +222,14 @@ class Reader:
 
     def _source(self, operation: Operation) -> Source:
         location = operation.mlir.location
-        found = self._sources.get(location)
+        # Unlike a location, its attribute hashes by value.
+        key = location.attr
+        found = self._sources.get(key)
         if found is None:
             found = read_source(location)
             if found.file == "-":
                 found = Source(operation.name, self.parsed.label, found.line)
-            self._sources[location] = found
+            self._sources[key] = found
         return found
 
     def _define(self, mlir: Mlir, made: Any, values: dict[Mlir, Any]) -> None:

@@ -16,11 +16,12 @@ import numpy as np
 
 from tensmith.errors import TensmithError
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Source, Type, Var
+from tensmith.frontend.graph import Graph, Node, Source, Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.planes import Pair, Plane
+from tensmith.frontend.primitives.shape import broadcast_p
 from tensmith.frontend.sizes import Dim
-from tensmith.frontend.tracing import Primitive, Value
+from tensmith.frontend.tracing import Primitive, Value, constant_p
 from tensmith.lowering.stablehlo.parameters import write_parameters
 from tensmith.lowering.stablehlo.spelling import (
     ALIAS,
@@ -83,13 +84,24 @@ def _decomposition(node: Node) -> Rule | None:
     return expanded
 
 
+def _repeated_number(node: Node, operands: Sequence[Tensor]) -> Hashable:
+    """Return what identifies a scalar constant, or a scalar's broadcast, and otherwise None.
+
+    These are most of the nodes of an unrolled loop, so a graph has each only once in the text.
+    """
+    if node.primitive is constant_p:
+        value = node.params["value"]
+        return None if value.ndim else (value.dtype, value.tobytes())
+    is_splat = node.primitive is broadcast_p and not node.params["axes"]
+    return (operands[0], node.params["shape"]) if is_splat else None
+
+
 class ModuleWriter(Writer):
-    """The functions of a module. `values` has what each variable of the open graph became."""
+    """The functions of a module."""
 
     def __init__(self) -> None:
         super().__init__()
         self.functions: list[str] = []
-        self.values: dict[Var, Tensor] = {}
         self._locations: dict[Source, str] = {}
         self._callees: dict[Hashable, Callee] = {}
         self._needed: dict[Graph, list[str]] = {}
@@ -107,18 +119,23 @@ class ModuleWriter(Writer):
 
     def graph(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Write the nodes of a graph where the writer stands."""
-        outer = self.values, self.location
-        values = self.values = dict(zip(graph.inputs, arguments, strict=True))
+        outer = self.location
+        values = dict(zip(graph.inputs, arguments, strict=True))
+        written: dict[Hashable, Sequence[Tensor]] = {}
         for node in graph.nodes:
+            operands = [values[var] for var in node.operands]
+            key = _repeated_number(node, operands)
             self.location = self.locate(node.source)
             try:
-                results = self.node(node, [values[var] for var in node.operands])
+                results = written.get(key) or self.node(node, operands)
             except TensmithError as error:
                 error.locate(node.source.operation, "compiling", node.source.location)
                 raise
+            if key is not None:
+                written[key] = results
             for var, result in zip(node.results, results, strict=True):
                 values[var] = result
-        self.values, self.location = outer
+        self.location = outer
         return [values[var] for var in graph.outputs]
 
     def node(self, node: Node, operands: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -270,15 +287,21 @@ class ModuleWriter(Writer):
         for item in items:
             if isinstance(item, Dim):
                 found += sizes.names([item])
-            elif isinstance(item, (tuple, Type)):
-                found += self._size_names(item.shape if isinstance(item, Type) else item)
+            elif isinstance(item, Type):
+                found += self._size_names(item.shape)
+            elif isinstance(item, tuple) and not {int}.issuperset(map(type, item)):
+                found += self._size_names(item)
             elif isinstance(item, Node):
                 # A `sized` node defines its extent.
                 defined = item.params.get("extent")
                 found += [x for x in self._size_names(item.params.values()) if x != defined]
             elif isinstance(item, Graph):
                 if item not in self._needed:
-                    nodes = [node for node in item.nodes if node.params]
+                    nodes = [
+                        node
+                        for node in item.nodes
+                        if node.params and node.primitive is not constant_p
+                    ]
                     self._needed[item] = self._size_names([*item.input_types, *nodes])
                 found += self._needed[item]
         return list(dict.fromkeys(found))
