@@ -30,11 +30,13 @@ from tensmith.frontend.api.vmap import run_lanes
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
+from tensmith.frontend.primitives.links import doubt
 from tensmith.frontend.source import call_user, operation
 from tensmith.frontend.tracing import Tracer, Value, trace, type_of
 from tensmith.frontend.transforms.derivatives import forward_graph, vjp_graphs
 from tensmith.frontend.transforms.forward import is_inexact, or_zeros
 from tensmith.frontend.transforms.lists import chosen, cut, present, spread
+from tensmith.frontend.transforms.singular import has_singular_slopes
 from tensmith.frontend.transforms.subgraphs import call
 
 P = ParamSpec("P")
@@ -309,6 +311,12 @@ def _check_jacobian(traced: _Traced, holomorphic: bool, reverse: bool) -> None:
             raise DTypeError(f"{flat.leaf_name(i)} has the dtype {type.dtype}; {way_out}")
 
 
+def _nan_with(value: Value, block: Value) -> Value:
+    """Make the rows of a Jacobian NaN where `value`, a derivative that is undecided, is NaN."""
+    axes = range(type_of(value).ndim)
+    return doubt(block, shapes.broadcast(e.ne(value, value), type_of(block).shape, axes))
+
+
 def _jacobian(
     f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, reverse: bool, *given: Any
 ) -> Tree:
@@ -318,6 +326,11 @@ def _jacobian(
     if reverse:
         results, pullback = traced.reverse()
         rows = _on_basis(lambda *seeds: list(map(e.conj, pullback(seeds))), outputs.types)
+        if has_singular_slopes(traced.graph):
+            rows = [
+                [_nan_with(y, block) for block in row]
+                for y, row in zip(results, rows, strict=False)
+            ]
     else:
         results = call(traced.graph, traced.captured + inputs.values) if has_aux else []
         columns = _on_basis(lambda *tangents: traced.forward(tangents)[1], inputs.types)

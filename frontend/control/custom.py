@@ -21,7 +21,7 @@ from tensmith.frontend.control.checkpoint_map import whole_batch
 from tensmith.frontend.graph import Graph, Node, Type
 from tensmith.frontend.primitives.definition import first_operand
 from tensmith.frontend.primitives.elementwise import add_tangents
-from tensmith.frontend.primitives.links import doubt_p
+from tensmith.frontend.primitives.links import doubt_p, pullback_p
 from tensmith.frontend.primitives.shape import Flags, Operands, batch_size
 from tensmith.frontend.sizes import Shape
 from tensmith.frontend.tracing import Primitive, Value, evaluate, specialise
@@ -161,10 +161,16 @@ def custom_jvp(operands: Sequence[Value], body: Graph, rule: Rule, num_consts: i
     return custom_jvp_p.apply(operands, params)
 
 
+def _without_masks(node: Node) -> Graph | None:
+    if node.primitive is pullback_p and pullback_p.expansion:
+        return pullback_p.expansion(node)
+    return first_operand(node) if node.primitive is doubt_p else None
+
+
 def _forward(backward: Graph, num_residuals: int) -> Graph:
     linear = [i >= num_residuals for i in range(len(backward.inputs))]
     # A rule that calls `vjp` tests its cotangents for zeros, but only to report NaN.
-    backward = expand(backward, lambda n: first_operand(n) if n.primitive is doubt_p else None)
+    backward = expand(backward, _without_masks)
     try:
         return transpose_graph(backward, linear, force=linear)[0]
     except NonlinearError:

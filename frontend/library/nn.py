@@ -26,8 +26,9 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.elementwise import stop_gradient
+from tensmith.frontend.primitives.links import borrow
 from tensmith.frontend.primitives.shape import iota
-from tensmith.frontend.tracing import Value
+from tensmith.frontend.tracing import Tracer, Value
 
 __all__ = [
     "gelu", "gelu_tanh", "layer_norm", "log_softmax", "masked_log_softmax", "masked_softmax",
@@ -110,6 +111,18 @@ def _peak(value: Value, axis: Axes) -> Value:
     return r.max(stop_gradient(value), axis, keepdims=True, initial=-np.inf)
 
 
+def _from_leader(shifted: Value, axis: Axes) -> Value:
+    """Return `shifted`, with its derivatives taken relative to an entry that outweighs the rest.
+
+    A shift changes no result. This one avoids `1 - p` for a probability that rounds to 1.
+    """
+    if not isinstance(shifted, Tracer):
+        return shifted
+    outweighs = e.less(r.sum(exp(shifted), axis, keepdims=True), 2)
+    leader = e.where(e.logical_and(e.equal(shifted, 0), outweighs), shifted, 0)
+    return borrow(shifted, e.subtract(shifted, r.sum(leader, axis, keepdims=True)))
+
+
 @array_function("softmax")
 def softmax(x: ArrayLike, axis: Axes = -1) -> Value:
     """Return `exp(x)`, scaled to add up to 1 along `axis`.
@@ -118,7 +131,7 @@ def softmax(x: ArrayLike, axis: Axes = -1) -> Value:
     array([0.5, 0.5])
     """
     value = as_real(x)
-    weights = exp(e.subtract(value, _peak(value, axis)))
+    weights = exp(_from_leader(e.subtract(value, _peak(value, axis)), axis))
     return e.divide(weights, r.sum(weights, axis, keepdims=True))
 
 
@@ -130,7 +143,7 @@ def log_softmax(x: ArrayLike, axis: Axes = -1) -> Value:
     array([-1000.,     0.])
     """
     value = as_real(x)
-    shifted = e.subtract(value, _peak(value, axis))
+    shifted = _from_leader(e.subtract(value, _peak(value, axis)), axis)
     return e.subtract(shifted, log(r.sum(exp(shifted), axis, keepdims=True)))
 
 
@@ -139,7 +152,7 @@ def _masked(x: ArrayLike, mask: ArrayLike, axis: Axes) -> tuple[Value, Value, Va
     check_kind(dtype_of(as_value(mask)), "b")
     kept = e.where(mask, as_real(x), -np.inf)
     peak = _peak(kept, axis)
-    shifted = e.subtract(kept, e.where(e.isneginf(peak), 0, peak))
+    shifted = _from_leader(e.subtract(kept, e.where(e.isneginf(peak), 0, peak)), axis)
     total = r.sum(weights := exp(shifted), axis, keepdims=True)
     return shifted, weights, e.where(e.equal(total, 0), 1, total)
 

@@ -14,7 +14,6 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives.definition import (
     FLOAT,
     INEXACT,
-    Rule,
     composite,
     first_operand,
     register,
@@ -25,6 +24,8 @@ from tensmith.frontend.tracing import Linear, Value, find_primitive
 # The kinds of link that rules make. Each has a third operand, its witness.
 # The slope is not finite only where the result is not. It is 0 where the witness is.
 FACTOR = "factor"
+# The slope is a cotangent, whose zeros hold nearby too where the witness is 0.
+COTANGENT = "cotangent"
 # The slope is any function of the operands. There is no use for the witness.
 SLOPE = "slope"
 # The slope is infinite at some points, where the result, its witness, is finite or is infinite.
@@ -40,6 +41,7 @@ def _strict(name: str) -> Callable[..., Value]:
 
 
 _add, _eq, _lt, _mul, _scale, _select = map(_strict, "add eq lt mul scale select".split())
+_stop_gradient = _strict("stop_gradient")
 
 
 def _conj(x: Value) -> Value:
@@ -76,33 +78,82 @@ def link(t: Value, slope: Value, kind: str = SLOPE, witness: Value | None = None
     return link_p.bind(t, slope, slope if witness is None else witness, kind=kind)
 
 
-def _gate_tangent(da: Value, db: Value, a: Value, b: Value, result: Value) -> Value:
-    return _sum(None if da is None else gate(da, b), None if db is None else gate(a, db))
+# The products that take the place of links. Their own derivatives say what was known of the zeros.
 
 
-# `a * b`, but 0 wherever `a` is.
+def _gate(a: Value, b: Value, *, both: bool) -> Value:
+    zero = full_like(a, 0)
+    return _scale(a, b) if both else _select(_eq(a, zero), zero, _mul(a, b))
+
+
+def _gate_tangent(da: Value, db: Value, a: Value, b: Value, result: Value, *, both: bool) -> Value:
+    along_a = None if da is None else link(da, b, ROOT, result)
+    if along_a is not None and both:
+        along_a = _select(_eq(b, full_like(b, 0)), _scale(da, b), along_a)
+    return _sum(along_a, None if db is None else gate(a, db, both=both))
+
+
+def _gate_transpose(cotangent: Value, a: Value, b: Value, *, both: bool) -> list[Value | None]:
+    if isinstance(a, Linear):
+        return [gate(cotangent, _conj(b)), None]
+    return [None, _scale(cotangent, _conj(a))]
+
+
 gate_p = composite(
     "gate",
-    lambda a, b: _select(_eq(a, full_like(a, 0)), full_like(a, 0), _mul(a, b)),
+    _gate,
     INEXACT,
     _gate_tangent,
-    lambda c, a, b: (
-        [_scale(c, _conj(b)), None] if isinstance(a, Linear) else [None, _scale(c, _conj(a))]
-    ),
-    is_linear=lambda linear: not all(linear),
+    _gate_transpose,
+    is_linear=lambda linear, **_: not all(linear),
     cost=2,
 )
-gate: Rule = gate_p.bind
 
 
-def _doubted(x: Value, mask: Value) -> Value:
-    return _select(mask, full_like(x, math.nan), x)
+def gate(t: Value, slope: Value, *, both: bool = False) -> Value:
+    """Multiply by a slope that may be infinite. That is 0 where `t` is, or with `both` either."""
+    return gate_p.bind(t, slope, both=both)
 
 
-# `x`, but NaN where the mask is set. Its tangent is that of `x`, so that no 0 comes of the NaN.
-doubt_p = composite(
-    "doubt", _doubted, INEXACT, lambda t, *_: t, type_rule=lambda x, mask: x, cost=1
+def _pullback_tangent(
+    dc: Value, ds: Value, _: None, c: Value, s: Value, weak: Value, __: Value
+) -> Value:
+    witness = _stop_gradient(_select(weak, full_like(c, 1), c))
+    return _sum(
+        None if dc is None else gate(dc, s, both=True),
+        None if ds is None else link(ds, c, COTANGENT, witness),
+    )
+
+
+# `scale(cotangent, slope)`, with the mask of the places where a zero cotangent is a weak one.
+pullback_p = composite(
+    "pullback",
+    lambda cotangent, slope, weak: _scale(cotangent, slope),
+    INEXACT,
+    _pullback_tangent,
+    type_rule=lambda cotangent, slope, weak: cotangent,
+    cost=2,
 )
+
+
+def _doubt_transpose(cotangent: Value, x: Linear, mask: Value) -> list[Value | None]:
+    return [_scale(cotangent, doubt(full_like(cotangent, 1), mask)), None]
+
+
+doubt_p = composite(
+    "doubt",
+    lambda x, mask: _select(mask, full_like(x, math.nan), x),
+    INEXACT,
+    lambda t, _, x, mask, y: doubt(t, mask),
+    _doubt_transpose,
+    type_rule=lambda x, mask: x,
+    cost=1,
+)
+
+
+def doubt(x: Value, mask: Value) -> Value:
+    """Return `x`, but NaN where the mask is set. So are its derivatives."""
+    return doubt_p.bind(x, mask)
 
 
 def _borrow_type(value: Type, surrogate: Type) -> Type:
@@ -123,7 +174,7 @@ borrow_p = register(
 
 def borrow(value: Value, surrogate: Value) -> Value:
     """Return `value`, with the derivatives of `surrogate`, which compiled code never computes."""
-    return borrow_p.bind(find_primitive("stop_gradient").bind(value), surrogate)
+    return borrow_p.bind(_stop_gradient(value), surrogate)
 
 
 def _share(loser: Value, winner: Value) -> Value:

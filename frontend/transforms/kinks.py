@@ -23,6 +23,7 @@ from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.transforms.notes import Noted, Rewriter, replay_noted
 from tensmith.frontend.transforms.subgraphs import call
 
+_SLOPES = "sign", "share"
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -60,7 +61,7 @@ def _decided(here: list[Value], near: list[Value], *, part: str) -> Noted:
     # A point nearby may be outside the domain, and then it decides nothing.
     tie = e.and_(tie, e.and_(e.eq(near[0], near[0]), e.eq(near[-1], near[-1])))
     sides = [e.select(tie, moved, x) for x, moved in zip(here, near, strict=True)]
-    if part in ("sign", "share"):
+    if part in _SLOPES:
         return Noted(kink_formula(*sides, part=part), companion=kink_formula(*near, part=part))
     if part == "abs":
         surrogate = e.mul(here[0], e.sign(sides[0]))
@@ -73,8 +74,8 @@ def _decided(here: list[Value], near: list[Value], *, part: str) -> Noted:
 
 def from_one_side(graph: Graph, wrt: Sequence[bool]) -> Graph:
     """Return a graph with the same values, whose derivatives take each `kink` from one side."""
-    has_kinks = any(node.primitive is kink_p for node in graph.walk())
-    if not has_kinks or not all(map(is_repeatable, graph.nodes)):
+    parts = {node.params["part"] for node in graph.pruned().walk() if node.primitive is kink_p}
+    if parts.isdisjoint(_SLOPES) or not all(map(is_repeatable, graph.nodes)):
         return graph
 
     def function(*arguments: Value) -> list[Value]:

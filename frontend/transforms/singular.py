@@ -50,6 +50,7 @@ def _is_finite(x: Value) -> Value:
 
 
 def _is_infinite(x: Value) -> Value:
+    x = e.stop_gradient(x)
     parts = [e.real(x), e.imag(x)] if e.is_complex(x) else [x]
     return functools.reduce(e.or_, [e.eq(e.abs_(p), full_like(p, math.inf)) for p in parts])
 
@@ -100,18 +101,22 @@ class _ForwardLinks(_Links):
 
     def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
         a, b = t.value, slope.value
-        if kind == links.FACTOR:
-            if not t.bits or witness.bits & _ROUGH:
-                return Noted(e.mul(a, b), companion=t.companion)
+        if kind == links.FACTOR and (not t.bits or witness.bits & _ROUGH):
+            return Noted(e.mul(a, b), companion=t.companion)
+        if not t.bits:
+            is_steep = kind in (links.ROOT, links.POLE)
+            return Noted(gate(a, b, both=kind == links.POLE) if is_steep else e.scale(a, b))
+        if kind in (links.FACTOR, links.COTANGENT):
             guarded = e.scale(a, b)
             if witness is not slope:
-                guarded = e.select(_is_zero(witness.value), guarded, e.mul(a, b))
+                weak = e.mul(a, b) if kind == links.FACTOR else gate(a, b)
+                holds = _is_zero(witness.value)
+                holds = holds if t.companion is None else e.or_(holds, t.companion)
+                guarded = e.select(holds, guarded, weak)
             return Noted(guarded, companion=t.companion)
-        if not t.bits:
-            return Noted(e.scale(a, b))
         if t.companion is None:
             return Noted(gate(a, b), companion=_is_finite(a) if kind == links.SLOPE else None)
-        value = e.select(t.companion, e.scale(a, b), gate(a, b))
+        value = e.select(t.companion, gate(a, b, both=True), gate(a, b))
         harmless = t.companion if kind == links.SLOPE else e.and_(t.companion, _is_finite(b))
         return Noted(value, companion=harmless)
 
@@ -137,7 +142,7 @@ class _ReverseLinks(_Links):
         if kind in (links.ROOT, links.POLE):
             steep = link(a, b, links.STEEP)
             return Noted(_weak(steep) if t.bits else steep)
-        is_smooth_factor = kind == links.FACTOR and not witness.bits & _ROUGH
+        is_smooth_factor = kind != links.SLOPE and not witness.bits & _ROUGH
         if not t.bits or (is_smooth_factor and witness is slope):
             return Noted(e.scale(a, b))
         return Noted(link(a, b, links.WEAK, witness.value) if is_smooth_factor else _weak(a, b))
@@ -154,6 +159,10 @@ class _ReverseLinks(_Links):
         return [Noted(_weak(x.value), x.bits) if x.bits else x for x in results]
 
 
+def _product(cotangent: Noted, slope: Noted) -> Value:
+    return links.pullback_p.bind(cotangent.value, slope.value, cotangent.companion)
+
+
 class _Masks(Rewriter):
     """Runs over a backward pass. A cotangent's companion says where it has met a weak slope."""
 
@@ -166,6 +175,8 @@ class _Masks(Rewriter):
         if node.primitive is link_p:
             return [self._link(*operands, **node.params)]
         results = replay_noted(node, operands, all_bits(operands))
+        if node.primitive is e.scale_p and operands[0].companion is not None:
+            results[0].value = _product(*operands)
         if any(x.companion is not None for x in operands):
             for result in results:
                 if is_inexact(type_of(result.value)):
@@ -179,10 +190,10 @@ class _Masks(Rewriter):
                 nonzero = e.not_(_is_zero(value))
                 mask = nonzero if mask is None else e.or_(mask, nonzero)
             mask = e.and_(mask, e.not_(_is_zero(witness.value)))
-            return Noted(e.scale(value, slope.value), 0, mask)
+            return Noted(_product(Noted(value, 0, self._as_mask(c)), slope), 0, mask)
         if mask is not None:
             indeterminate = e.and_(_is_zero(value), _is_infinite(slope.value))
-            value = links.doubt_p.bind(value, e.and_(mask, indeterminate))
+            value = links.doubt(value, e.and_(mask, indeterminate))
         return Noted(e.scale(value, slope.value), c.bits, mask)
 
     def _reach(self, node: Node, operands: list[Noted], result: Value) -> Value:
@@ -206,6 +217,11 @@ class _Masks(Rewriter):
         if x.companion is not None:
             return x.companion
         return self.blank(x.value) if is_inexact(type_of(x.value)) else x.value
+
+
+def has_singular_slopes(graph: Graph) -> bool:
+    """Tell whether a graph holds a derivative that may be NaN at a singular point."""
+    return any(node.primitive in (links.gate_p, links.doubt_p) for node in graph.walk())
 
 
 def for_forward_mode(dual: Graph) -> Graph:

@@ -19,6 +19,7 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import elementwise as ew
+from tensmith.frontend.primitives.links import borrow
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, full_like, other_axes, reshape
 from tensmith.frontend.tracing import Value, type_of
@@ -142,8 +143,16 @@ def logsumexp(
     for weight in weights:
         heights = ew.select(ew.eq(weight, full_like(a, 0)), full_like(heights, -math.inf), heights)
     shift = _peak(ew.stop_gradient(heights), axes)
+    if dtype.kind == "c":
+        shift = ew.masked(isfinite(shift), shift)
     kept = other_axes(len(shape), axes)
     offset = ew.sub(a, broadcast(ew.convert(shift, dtype), shape, kept))
+    if dtype.kind == "f":
+        # Infinite terms tie with an infinite shift, and share the derivative.
+        offset = ew.select(ew.eq(a, full_like(a, math.inf)), full_like(a, 0), offset)
+        leader = _lone_leader(a, offset, axes)
+        offset = borrow(offset, ew.sub(a, broadcast(leader, shape, kept)))
+        shift = borrow(shift, leader)
     if dtype.kind == "c":
         size, sign = _complex_log_sum(offset, weights, axes)
     else:
@@ -164,9 +173,19 @@ def logsumexp(
 
 
 def _peak(x: Value, axes: tuple[int, ...]) -> Value:
-    """Return the largest element, or 0 where there is none or it is not finite."""
+    """Return the largest element, or 0 where there is none or it is NaN."""
     peak = reductions.max(x, axes, initial=-math.inf)
-    return ew.masked(isfinite(peak), peak)
+    return ew.masked(ew.lt(full_like(peak, -math.inf), peak), peak)
+
+
+def _lone_leader(a: Value, offset: Value, axes: tuple[int, ...]) -> Value:
+    """Return the element whose offset is 0, or 0 at a tie.
+
+    Derivatives that are taken relative to it avoid `1 - p` for a weight that rounds to 1.
+    """
+    leads = ew.eq(offset, full_like(offset, 0))
+    count = reduce(ew.convert(leads, type_of(a).dtype), "sum", axes)
+    return ew.masked(ew.eq(count, full_like(count, 1)), reduce(ew.masked(leads, a), "sum", axes))
 
 
 def _weighted_sum(terms: Value, weights: Sequence[Value], axes: tuple[int, ...]) -> Value:
