@@ -21,6 +21,7 @@ GROUPS = {
     "loops": ["loops", "element_loops"],
     "einsum": ["einsum"],
     "linalg": ["linalg", "spectral", "fft", "sorting"],
+    "library": ["special", "sparse", "convolution"],
     "programs": ["programs"],
     "jax_libraries": ["jax_libraries"],
     "overheads": ["overheads"],

@@ -1,7 +1,7 @@
 """The product of a matrix in compressed rows, or of its transpose, with a dense matrix.
 
-No index can reach outside an array. A column out of range is clamped, and so is an offset; what
-offsets that fall back give is not specified. Entries outside every row count for nothing.
+No index can reach outside an array, but the result is not specified if a column or an offset is
+out of range, or if the offsets fall. Entries outside every row count for nothing.
 """
 
 from __future__ import annotations

@@ -1,13 +1,17 @@
-"""Products with a matrix in compressed rows. Every index is clamped, so none can do harm."""
+"""Products with a matrix in compressed rows.
+
+Offsets are clamped. A column out of range ends its row, which costs less than clamping it would.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Value
+from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, Value, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.ranges import in_vectors, task_count
 
@@ -15,10 +19,10 @@ from tensmith.lowering.kernels.ranges import in_vectors, task_count
 _CYCLES = 2
 
 
-def _clamped(k: Builder, index: Value, last: Index) -> Value:
-    wide = index.astype(np.int64)
-    inside: Value = k.minimum(k.maximum(wide, 0), last)
-    return inside
+def _unsigned(index: Value) -> Value:
+    """Widen an index, so that one comparison finds it too large if it is negative too."""
+    wide: Value = index.view(f"u{index.dtype.itemsize}").astype(np.uint64)
+    return wide
 
 
 def _columns(k: Builder, x: Buffer) -> Iterator[tuple[Index, int]]:
@@ -32,32 +36,69 @@ def _columns(k: Builder, x: Buffer) -> Iterator[tuple[Index, int]]:
     yield from in_vectors(k, 0, width, lanes)
 
 
+class _Matrix(NamedTuple):
+    """A matrix in compressed rows, with `stored` entries and `size` columns."""
+
+    data: Pointer
+    indices: Pointer
+    indptr: Pointer
+    stored: Value
+    size: Value
+
+
+def _rows(k: Builder, a: _Matrix, first: Value, last: Value) -> Iterator[tuple[Value, ...]]:
+    """Loop over rows, each with where its entries start and stop."""
+
+    def offset(row: Value) -> Value:
+        clamped: Value = k.minimum(_unsigned(a.indptr[row]), _unsigned(a.stored)).view(np.int64)
+        return clamped
+
+    edge = k.variable(offset(first))
+    with k.loop(first, last) as row:
+        start, edge.value = edge.value, offset(row + 1)
+        yield row, start, edge.value
+
+
+def _entries(k: Builder, a: _Matrix, start: Value, stop: Value) -> Iterator[tuple[Value, Number]]:
+    with k.loop(start, stop) as entry:
+        column = _unsigned(a.indices[entry])
+        k.leave(column >= _unsigned(a.size))
+        yield column.view(np.int64), a.data[entry]
+
+
+@kernel()
+def _gather_rows(k: Builder, a: _Matrix, x: Buffer, out: Buffer, first: Value, last: Value) -> None:
+    for row, start, stop in _rows(k, a, first, last):
+        for place, lanes in _columns(k, x):
+            total = k.variable(0, x.dtype, lanes)
+            for column, weight in _entries(k, a, start, stop):
+                total.value = k.fma(weight, x.load(column, place, lanes=lanes), total.value)
+            out.store(total.value, row, place)
+
+
+@kernel()
+def _scatter_rows(k: Builder, a: _Matrix, x: Buffer, out: Buffer) -> None:
+    with k.loop(out.shape[0] * out.shape[1]) as i:
+        out.pointer[i] = 0
+    for row, start, stop in _rows(k, a, k.value(0), k.value(x.shape[0])):
+        for place, lanes in _columns(k, x):
+            factor = x.load(row, place, lanes=lanes)
+            for column, weight in _entries(k, a, start, stop):
+                target = out.at(column, place)
+                target.store(k.fma(weight, factor, target.load(0, lanes)))
+
+
 @kernel_rule("sparse_product")
 def _sparse_product(
     k: Builder, operands: list[Buffer], results: list[Buffer], *, size: Size, transposed: bool
 ) -> None:
     (data, indices, indptr, x), [out] = operands, results
-    count, rows, last = data.shape[0], indptr.shape[0] - 1, k.size(size) - 1
-
-    def entries(row: Value) -> Iterator[tuple[Value, Value]]:
-        start, stop = (_clamped(k, indptr[i], count) for i in (row, row + 1))
-        with k.loop(start, stop) as entry:
-            yield _clamped(k, indices[entry], last), data[entry]
-
+    stored, count = data.shape[0], indptr.shape[0] - 1
+    bounds = k.value(stored), k.value(k.size(size))
+    a = _Matrix(data.pointer, indices.pointer, indptr.pointer, *bounds)
     if transposed:
-        with k.loop(out.shape[0] * out.shape[1]) as i:
-            out.pointer[i] = 0
-        with k.loop(rows) as row:
-            for place, lanes in _columns(k, x):
-                factor = x.load(row, place, lanes=lanes)
-                for column, weight in entries(row):
-                    total = out.load(column, place, lanes=lanes)
-                    out.store(k.fma(weight, factor, total), column, place)
+        _scatter_rows(k, a, x, out)
         return
-    tasks = task_count(k, _CYCLES * (count + rows) * x.shape[1])
-    with k.parallel(tasks) as task, k.loop(task * rows // tasks, (task + 1) * rows // tasks) as row:
-        for place, lanes in _columns(k, x):
-            running = k.variable(0, x.dtype, lanes)
-            for column, weight in entries(row):
-                running.value = k.fma(weight, x.load(column, place, lanes=lanes), running.value)
-            out.store(running.value, row, place)
+    tasks = task_count(k, _CYCLES * (stored + count) * x.shape[1])
+    with k.parallel(tasks) as task:
+        _gather_rows(k, a, x, out, task * count // tasks, (task + 1) * count // tasks)

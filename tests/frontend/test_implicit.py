@@ -64,14 +64,19 @@ def test_sparse_matrices_functions_and_preconditioners(solve):
     def both(a, b, steps):
         options = {"rtol": 1e-12, "maxiter": steps}
         by_matrix = solve(a, b.ravel(), M=lambda r: r / a.diagonal(), **options)
-        return by_matrix, solve(lambda t: {"u": laplacian(t["u"])}, {"u": b}, **options)
+        closed_over = solve(poisson(8), b.ravel(), **options)
+        return (
+            by_matrix,
+            closed_over,
+            solve(lambda t: {"u": laplacian(t["u"])}, {"u": b}, **options),
+        )
 
     expected = scipy.sparse.linalg.spsolve(a, b.ravel())
     for scale in (1, 1e200, 1e-200, 0):
-        (x, info), (tree, other) = both(a, scale * b, 100)
-        assert info == other == 0
-        np.testing.assert_allclose([x, tree["u"].ravel()], [scale * expected] * 2, 1e-8)
-    assert [info for _, info in both(a, b, 1)] == [1, 1]
+        (x, y, tree), infos = zip(*both(a, scale * b, 100), strict=True)
+        assert infos == (0, 0, 0)
+        np.testing.assert_allclose([x, y, tree["u"].ravel()], [scale * expected] * 3, 1e-8)
+    assert [info for _, info in both(a, b, 1)] == [1, 1, 1]
     assert all(info > 0 for _, info in both(a, b * np.nan, 100))
 
 

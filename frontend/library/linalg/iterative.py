@@ -22,6 +22,7 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.library.flattening import tree_ravel
 from tensmith.frontend.library.linalg import krylov
 from tensmith.frontend.library.linalg.krylov import Operator, Problem
+from tensmith.frontend.library.sparse.diagonals import repeated_product
 from tensmith.frontend.library.sparse.matrices import as_sparse, is_sparse
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.elementary import sqrt
@@ -83,10 +84,10 @@ def _operator(a: Any, name: str, b: Tree) -> Operator:
             return image
 
         return function
-    matrix = as_sparse(a).for_products() if is_sparse(a) else stage(as_value(a))
+    matrix = as_sparse(a) if is_sparse(a) else stage(as_value(a))
     found = tuple(map(sizes.plain, matrix.shape))
     sizes.agree_shapes(found, (n, n), lambda: f"{name} has the shape {found}, and b has {n} rows")
-    return matrix.__matmul__ if is_sparse(a) else functools.partial(matmul, matrix)
+    return repeated_product(matrix) if is_sparse(a) else functools.partial(matmul, matrix)
 
 
 def _traced(operator: Operator, type: Type) -> Operator:
