@@ -27,9 +27,9 @@ def _blind_tests(code: types.CodeType, *, has_flag: bool) -> Iterator[tuple[int,
         line = step.positions and step.positions.lineno or code.co_firstlineno
         if step.opcode in dis.hasname:
             names[line].add(step.argval)
-        if has_flag and step.opname == "IS_OP" and before.opname == "LOAD_CONST":
-            if isinstance(before.argval, bool):
-                yield line, f"`is {before.argval}`"
+        loads_bool = "CONST" in before.opname and before.argrepr in ("True", "False")
+        if has_flag and loads_bool and step.opname == "IS_OP":
+            yield line, f"`is {before.argrepr}`"
     for line, used in names.items():
         if "isscalar" in used:
             yield line, "np.isscalar"
