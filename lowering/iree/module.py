@@ -99,6 +99,8 @@ def _target_attribute(target: Target, object_file: str | None) -> str:
     if object_file:
         output = f'static_library_output = "{object_file}.o"'
         options += ["link_embedded = false", "link_static = true", output]
+        # We use neither, and together they are a third of a small compile.
+        options += ["link_ukernel_bitcode = false", "debug_symbols = false"]
     options.append(f'target_triple = "{isa.name}-unknown-unknown-eabi-elf"')
     return f'#hal.executable.target<"llvm-cpu", "{isa.iree_format}", {{{", ".join(options)}}}>'
 
