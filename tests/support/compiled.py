@@ -10,7 +10,7 @@ from tensmith.lowering.codegen.builder import Buffer, Builder, Pointer, real_dty
 from tensmith.lowering.codegen.functions import Function
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.iree.compiler import compile_module
-from tensmith.lowering.iree.exports import Routine, argument
+from tensmith.lowering.iree.exports import Arrays, Routine
 from tensmith.lowering.iree.module import module_source
 from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import resolve_target
@@ -42,7 +42,8 @@ def compile_kernel(write, operand_types, result_types, target="host"):
     k, types = Builder(resolve_target(target)), [*operand_types, *result_types]
     k.symbols = sizes.names(size for type in operand_types for size in type.shape)
     with k.writing(Function(k, threaded=True)):
-        planes = iter([argument(k, i, t.dtype).planes[0] for i, t in enumerate(_planes(types))])
+        arrays = Arrays(k, 0, _planes(types))
+        planes = iter([arrays[i].planes[0] for i in range(len(_planes(types)))])
         buffers = [
             Buffer(
                 Pointer(tuple(next(planes) for _ in _planes([t])), t.dtype),
