@@ -39,7 +39,8 @@ def _parameters(operation: Operation, attribute: str) -> dict[str, Any]:
     return read_parameters(operation.attribute(attribute, {}), body)
 
 
-def _primitive(name: str) -> Primitive | None:
+def primitive_named(name: str) -> Primitive | None:
+    """Return the primitive that `tensmith.<name>` is read as, if there is one."""
     try:
         primitive = find_primitive(name.removeprefix(PREFIX))
     except KeyError:
@@ -53,7 +54,7 @@ def read_composite(operation: Operation, name: str) -> Any:
     attributes, found = operation.mlir.attributes, operation.reader.memo
     key = name, attributes["decomposition"], attributes.get("composite_attributes")
     if key not in found:
-        primitive = _primitive(name)
+        primitive = primitive_named(name)
         if primitive is None:
             return NotImplemented
         skipped = count_sizes(operation.reader, operation.attribute("decomposition"))
@@ -64,7 +65,7 @@ def read_composite(operation: Operation, name: str) -> Any:
 
 def read_custom_call(operation: Operation, name: str) -> Any:
     """Read `custom_call @tensmith.<name>`."""
-    primitive = _primitive(name)
+    primitive = primitive_named(name)
     if primitive is None:
         return NotImplemented
     return primitive.apply(operation.operands, _parameters(operation, PARAMETERS))

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensmith.errors import LimitError, StableHLOError
-from tensmith.frontend.tracing import MAX_NODES, find_primitive
+from tensmith.frontend.tracing import MAX_NODES
 from tensmith.lowering.stablehlo.read.attributes import read_attribute
 from tensmith.lowering.stablehlo.read.foreign.screening import refusal
+from tensmith.lowering.stablehlo.read.own import primitive_named
 from tensmith.lowering.stablehlo.read.parsing import Mlir, Parsed, operations
 from tensmith.lowering.stablehlo.spelling import PARAMETERS, PREFIX
 
@@ -32,7 +33,8 @@ def _callees(operation: Mlir) -> list[str]:
     if operation.name == "func.call":
         return [read_attribute(operation, "callee")]
     if operation.name == "stablehlo.composite":
-        if _is_ours(read_attribute(operation, "name")):
+        name = read_attribute(operation, "name")
+        if name.startswith(PREFIX) and primitive_named(name):
             return list(_bodies(read_attribute(operation, "composite_attributes")))
         return [read_attribute(operation, "decomposition")]
     if operation.name not in ("stablehlo.custom_call", "stablehlo.while"):
@@ -43,14 +45,6 @@ def _callees(operation: Mlir) -> list[str]:
 def _applied(operation: Mlir) -> list[str]:
     """List the functions that a custom call has in place of regions."""
     return [str(name) for name in read_attribute(operation, "called_computations", ())]
-
-
-def _is_ours(name: str) -> bool:
-    """Tell whether a composite is read as a primitive, and not through its decomposition."""
-    try:
-        return name.startswith(PREFIX) and bool(find_primitive(name.removeprefix(PREFIX)))
-    except KeyError:
-        return False
 
 
 def _bodies(attribute: Any) -> Iterator[str]:
