@@ -6,6 +6,7 @@ import jax.scipy.linalg as jsl
 import jax.scipy.special as jss
 import numpy as np
 from jax import lax
+from jax.experimental.sparse import BCSR
 
 rng = np.random.default_rng(11)
 X, Y = rng.normal(size=(2, 5, 7))
@@ -177,6 +178,7 @@ SORTS = {
     "two keys": (lambda k, x: lax.sort((k, k[::-1], x), 0, num_keys=2), FEW, X),
     "complex": (lambda k: jnp.sort(k + 1j * k[::-1]), FEW),
     "largest": (lambda x, k: (lax.top_k(x, 7)[1], lax.top_k(k, 3)), AWKWARD, FEW),
+    "many largest": (lambda x: lax.top_k(x.ravel(), 40), CUBE),
     "approximate": (lambda x: (lax.approx_max_k(x, 2), lax.approx_min_k(x, 2, 0)), X),
     "search": (lambda x: (jnp.searchsorted(jnp.sort(x[0]), x), jnp.median(x, 0)), X),
 }
@@ -289,6 +291,8 @@ MATRICES = {
     "complex factorisations": (factorisations, COMPLEX_SQUARE),
     "eigenproblems": (eigenproblems, SQUARE),
     "complex eigenproblems": (eigenproblems, COMPLEX_SQUARE),
+    "sparse": (lambda x: [BCSR.fromdense(x * (x > 0), nse=20) @ y for y in (Y[0], Y.T)], X),
+    "inverse iteration": (lambda x: abs(jsl.eigh_tridiagonal(x[0], x[1, 1:])[1]), X),
     "schur": (
         lambda a: (jsl.sqrtm(a), (lambda t, z: z @ t @ z.T)(*jsl.schur(a))),
         SQUARE[0] + 4 * np.eye(5),

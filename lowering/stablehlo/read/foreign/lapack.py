@@ -1,4 +1,4 @@
-"""Factorisations and solves: StableHLO's own two, and the calls of LAPACK that JAX emits.
+"""Linear algebra: StableHLO's own two, and the calls of LAPACK and its kin that JAX emits.
 
 Options are LAPACK's letters, as their character codes. Pivots count from 1. `info` is 0 unless the
 result is not usable. The operands after a routine's own only give the shapes of its results.
@@ -23,10 +23,11 @@ from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.linalg import linear_solve, matrices
 from tensmith.frontend.primitives.linalg.matrices import adjoint, matrix_shape, matrix_transpose
 from tensmith.frontend.primitives.reduction import reduce
-from tensmith.frontend.primitives.shape import full, full_like, moveaxis
+from tensmith.frontend.primitives.shape import full
+from tensmith.frontend.primitives.sparse import sparse_product
 from tensmith.frontend.tracing import Value, type_of
 from tensmith.lowering.stablehlo.read.foreign import householder, qr
-from tensmith.lowering.stablehlo.read.foreign.regions import scanned
+from tensmith.lowering.stablehlo.read.foreign.tridiagonal import solve_tridiagonal
 from tensmith.lowering.stablehlo.read.rules import reads, reads_custom_call
 from tensmith.lowering.stablehlo.read.walk import Operation, Rule
 
@@ -139,31 +140,22 @@ def _getrf(operation: Operation) -> list[Value]:
 
 @_routine("gtsv")
 def _gtsv(operation: Operation) -> list[Value]:
-    """Solve a tridiagonal system with partial pivoting, which gives `U` a second superdiagonal."""
-    below, diagonal, above = (moveaxis(x, -1, 0)[..., None] for x in operation.operands[:3])
-    b = moveaxis(operation.operands[3], -2, 0)
-    size = type_of(b).shape[0]
-    above = where(shapes.positions(type_of(above).shape, 0) < size - 1, above, 0)
-    zero = full_like(above[0], 0)
+    x, (pivots, first, second) = solve_tridiagonal(*operation.operands[:4], perturbed=False)
+    return [second, pivots, first, x, _first(pivots == 0)]
 
-    def eliminate(pivot: Value, beside: Value, rhs: Value, *following: Value) -> list[Value]:
-        exchanges = abs(following[0]) > abs(pivot)
-        pairs = list(zip((pivot, beside, zero, rhs), following, strict=True))
-        kept = [where(exchanges, other, own) for own, other in pairs]
-        first, *rest = (where(exchanges, own, other) for own, other in pairs)
-        return [*(x - first / kept[0] * y for x, y in zip(rest, kept[1:], strict=True)), *kept]
 
-    def substitute(x1: Value, x2: Value, u0: Value, u1: Value, u2: Value, y: Value) -> list[Value]:
-        x = (y - u1 * x1 - u2 * x2) / u0
-        return [x, x1, x]
+@reads_custom_call("tridiagonal_solve_perturbed_ffi")
+def _perturbed_solve(operation: Operation) -> Value:
+    return solve_tridiagonal(*operation.operands[:4], perturbed=True)[0]
 
-    later = [x[1:] for x in (below, diagonal, above, b)]
-    pivot, _, rhs, *rows = scanned(eliminate, [diagonal[0], above[0], b[0]], later)
-    ends = zip(rows, (pivot, zero, zero, rhs), strict=True)
-    u0, u1, u2, y = (shapes.concatenate([x, last[None]], 0) for x, last in ends)
-    x = scanned(substitute, [full_like(rhs, 0)] * 2, [u0, u1, u2, y], reverse=True)[2]
-    u0, u1, u2 = (moveaxis(u[..., 0], 0, -1) for u in (u0, u1, u2))
-    return [u2, u0, u1, moveaxis(x, 0, -2), _first(u0 == 0)]
+
+@reads_custom_call("cpu_csr_sparse_dense_ffi")
+def _sparse_by_dense(operation: Operation) -> Value:
+    data, indptr, indices, x = operation.operands[:4]
+    is_vector, size = type_of(x).ndim == 1, type_of(x).shape[0]
+    columns = x[:, None] if is_vector else x
+    product = sparse_product(data, indices, indptr, columns, size=size, transposed=False)
+    return product[:, 0] if is_vector else product
 
 
 @_routine("geqrf")

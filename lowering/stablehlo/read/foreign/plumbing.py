@@ -40,6 +40,12 @@ def _hint(operation: Operation) -> list[Value]:
     return operation.operands[:1]
 
 
+@reads(*(f"stablehlo.{name}" for name in "all_gather all_reduce all_to_all reduce_scatter".split()))
+def _collective(operation: Operation) -> Any:
+    alone = operation.attribute("replica_groups").size == 1
+    return operation.operands if alone else NotImplemented
+
+
 @reads_custom_call("xla_ffi_python_cpu_callback", "xla_python_cpu_callback")
 def _python_callback(operation: Operation) -> None:
     raise StableHLOError(

@@ -11,24 +11,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.graph import Var, ancestors
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives import sorting
 from tensmith.frontend.primitives.indexing import gather, paired_indices
+from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, full_like, moveaxis, positions
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, size_value, trace, trace_closed, type_of
 from tensmith.frontend.transforms.lists import cut
 from tensmith.frontend.transforms.subgraphs import dependents
 from tensmith.lowering.stablehlo.read.foreign.bits import in_total_order
-from tensmith.lowering.stablehlo.read.foreign.regions import Region, Terms
+from tensmith.lowering.stablehlo.read.foreign.regions import Region, Terms, scanned
 from tensmith.lowering.stablehlo.read.rules import reads, reads_composite, reads_custom_call
 from tensmith.lowering.stablehlo.read.walk import Operation
+from tensmith.lowering.stablehlo.spelling import identity
 
 # How many nodes back from a key the float that it is made of may lie.
 _TEMPLATE_REACH = 16
+# Up to this many, two passes for each of the largest elements take less than a sort.
+_FEW_LARGEST = 32
 
 
 class _Key(NamedTuple):
@@ -63,8 +68,38 @@ def sort(xs: Sequence[Value], axis: int, before: Region) -> list[Value]:
 
 def top_k(x: Value, count: Size) -> list[Value]:
     """Return the largest elements of each row, and their int32 positions. NaN is the largest."""
-    order = shapes.slice_axis(sorting.argsort(in_total_order(x), descending=True), -1, 0, count)
+    keys = in_total_order(x)
+    if sizes.known(1, count) and sizes.known(count, _FEW_LARGEST):
+        order = _largest_in_turn(keys, count)
+    else:
+        order = shapes.slice_axis(sorting.argsort(keys, descending=True), -1, 0, count)
     return [_taken(x, order), e.convert(order, np.int32)]
+
+
+def _largest_in_turn(keys: Value, count: Size) -> Value:
+    """Find each next position among the elements that come after the last one in the order."""
+    type = type_of(keys)
+    sizes.require(count, type.shape[-1], lambda: f"{type} has fewer than {count} elements in a row")
+    last, own = type.ndim - 1, e.convert(positions(type.shape, -1), np.int32)
+    lowest, highest = (identity(op, type.dtype) for op in ("max", "min"))
+
+    def spread(x: Value) -> Value:
+        return broadcast(x, type.shape, range(last))
+
+    def step(key: Value, position: Value) -> list[Value]:
+        later = e.and_(e.eq(keys, spread(key)), e.lt(spread(position), own))
+        left = e.or_(e.lt(keys, spread(key)), later)
+        key = reduce(e.select(left, keys, full_like(keys, lowest)), "max", [last])
+        found = e.and_(left, e.eq(keys, spread(key)))
+        position = reduce(
+            e.select(found, own, full_like(own, identity("min", own.dtype))), "min", [last]
+        )
+        return [key, position, position]
+
+    start = [
+        shapes.full(type.shape[:-1], *first) for first in ((highest, type.dtype), (-1, np.int32))
+    ]
+    return e.convert(moveaxis(scanned(step, start, [], length=count)[2], 0, -1), np.int64)
 
 
 def _in_our_order(x: Value) -> list[Value]:
