@@ -6,6 +6,7 @@ The outermost public call wins, so an error inside a composite names what the us
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import re
 import sys
@@ -151,6 +152,10 @@ def call_user(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
         # NumPy wraps what `ndarray[i] = traced` raises in an error that does not name the cure.
         if isinstance(error.__cause__, TraceError) and not isinstance(error, TensmithError):
             raise error.__cause__ from None
+        raise
+    except AttributeError as error:
+        if dataclasses.is_dataclass(error.obj):
+            error.add_note("Only the fields of a dataclass are passed to a traced function.")
         raise
     except TypeError as error:
         # `np.zeros(n)` discards the error that a traced `n` raises.

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dis
 import functools
 import itertools
 import pickle
@@ -33,6 +34,7 @@ _MOST_ITEMS = 200
 _COMPARED_BYTES = 1 << 24
 _PLAIN = (str, bytes, int, float, complex, type(None), np.ndarray, np.generic, Tracer)
 _LIBRARIES = frozenset(["tensmith", "numpy", "scipy", "jax", "torch", *sys.stdlib_module_names])
+_GENERATOR_MAKERS = frozenset("default_rng RandomState Random SystemRandom SeedSequence".split())
 _ABSENT = object()
 
 
@@ -151,33 +153,51 @@ def _state_of(generator: Any) -> Any:
     if numpy_random and isinstance(generator, numpy_random.RandomState):
         return pickle.dumps(generator.get_state(legacy=False))
     if numpy_random and isinstance(generator, numpy_random.Generator | numpy_random.BitGenerator):
-        return pickle.dumps(getattr(generator, "bit_generator", generator).state)
+        # This has the seed's count of spawned children too.
+        return pickle.dumps(generator)
     if torch and isinstance(generator, torch.Generator):
         return generator.get_state().numpy().tobytes()
     return None
 
 
-def _generators(reached: Iterable[_Reached]) -> list[Any]:
-    """List the generators in reach, with the global ones. A function that seeds them repeats."""
-    owners = [owner for owner, _ in reached]
-    functions = [x for x in owners if isinstance(x, types.FunctionType) and _is_users(x)]
-    names = {name for function in functions for name in _names(function.__code__)}
+@functools.lru_cache(1024)
+def _makes_unseeded_generator(code: types.CodeType) -> bool:
+    """Tell whether code has a call such as `default_rng()`, which gives other numbers each time."""
+    if _GENERATOR_MAKERS.isdisjoint(_names(code)):
+        return False
+    steps = [x for x in dis.get_instructions(code) if x.opname not in ("PRECALL", "PUSH_NULL")]
+    inner = [item for item in code.co_consts if isinstance(item, types.CodeType)]
+    return any(map(_makes_unseeded_generator, inner)) or any(
+        load.argval in _GENERATOR_MAKERS and (call.opname, call.arg) == ("CALL", 0)
+        for load, call in itertools.pairwise(steps)
+        if load.opcode in dis.hasname
+    )
+
+
+def _generators(owners: list[Any], names: set[str]) -> list[Any]:
+    """List the generators among `owners`, and the global ones, for code that mentions `names`."""
+    # A function that seeds what it draws from repeats itself in Python too.
     if not names.isdisjoint(["seed", "manual_seed"]):
         return []
+    shared = [getattr(sys.modules.get("torch"), "default_generator", None), random.random]
     # NumPy imports its module on first use, which must not be between our two looks.
     if "random" in names or "numpy.random" in sys.modules:
-        owners.append(np.random.random.__self__)  # type: ignore[attr-defined]
-    owners.append(random.random.__self__)  # type: ignore[attr-defined]
-    owners.append(getattr(sys.modules.get("torch"), "default_generator", None))
-    return [owner for owner in owners if _state_of(owner) is not None]
+        shared.append(np.random.random)
+    candidates = [*owners, *(getattr(x, "__self__", x) for x in shared)]
+    return [x for x in candidates if _state_of(x) is not None]
 
 
 @contextlib.contextmanager
 def _watching_draws(reached: Iterable[_Reached], each: str) -> Iterator[None]:
-    generators = _generators(reached)
+    owners = [owner for owner, _ in reached]
+    codes = [x.__code__ for x in owners if isinstance(x, types.FunctionType) and _is_users(x)]
+    # A class leads to all its methods, and a constructor's seeds say nothing of this call.
+    codes = [code for code in codes if not code.co_name.startswith("__")]
+    generators = _generators(owners, {name for code in codes for name in _names(code)})
     before, reported = list(map(_state_of, generators)), _warnings.draws
     yield
-    if _warnings.draws == reported and list(map(_state_of, generators)) != before:
+    drew = list(map(_state_of, generators)) != before or any(map(_makes_unseeded_generator, codes))
+    if drew and _warnings.draws == reported:
         _warnings.draws += 1
         source.warn(
             f"random numbers are drawn once, while tracing, so every {each} gets the same ones; "
@@ -229,6 +249,8 @@ def _put_back(owner: Any, place: Any, old: Any) -> None:
             owner.__globals__[place] = old
     elif isinstance(owner, (dict, list)):
         owner[place] = old
+    elif old is _ABSENT:
+        (delattr if isinstance(owner, type) else object.__delattr__)(owner, place)
     else:
         (setattr if isinstance(owner, type) else object.__setattr__)(owner, place, old)
 
@@ -269,7 +291,8 @@ class _Assignments:
                 old = before.get(place, _ABSENT)
                 if id(owner) not in returned and self._is_lost(owner, place, old, new):
                     found.append(_describe(owner, place))
-                    if isinstance(new, Tracer) and old is not _ABSENT:
+                    is_new_variable = old is _ABSENT and isinstance(owner, types.FunctionType)
+                    if isinstance(new, Tracer) and not is_new_variable:
                         _put_back(owner, place, old)
         return found
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensmith.errors import DTypeError
 from tensmith.frontend import sizes, source
-from tensmith.frontend.ops.ranges import range_of, sum_of
+from tensmith.frontend.ops.ranges import range_of
 from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.tracing import Tracer, Value, make_tracer
@@ -48,22 +48,38 @@ def with_powers_in_floats(x: Tracer, depth: int = _POWER_DEPTH) -> Value:
     return primitive.bind(*(strict.convert(y, np.dtype(np.float64)) for y in values))
 
 
-def _exponents(x: Tracer, depth: int = _POWER_DEPTH) -> Iterator[Tracer]:
+def _powers(x: Tracer, depth: int = _POWER_DEPTH) -> Iterator[list[Tracer]]:
+    """Yield the base and the exponent of each power that `x` is made from."""
     primitive, operands = _operands(x, depth)
     if primitive is not None and primitive.name == "pow":
-        yield operands[1]
+        yield operands
     for operand in operands:
-        yield from _exponents(operand, depth - 1)
+        yield from _powers(operand, depth - 1)
+
+
+def _surely_fits(base: Tracer, exponent: Tracer) -> bool:
+    (least, most), (low, high) = range_of(base), range_of(exponent)
+    if (
+        isinstance(least, int)
+        and isinstance(most, int)
+        and isinstance(high, int)
+        and low is not None
+    ):
+        return sizes.known(0, low) and bool(max(-least, most) ** min(high, 64) < 2**63)
+    return False
 
 
 def check_whole(x: Tracer) -> None:
-    """Refuse a Python integer that stays one, and that a negative power would have made a float."""
-    for exponent in _exponents(x):
-        if not sum_of(exponent).at_least(0):
-            format = (
-                "an integer to the power {} is a float in Python; write the base as one, as 2.0"
+    """Refuse a Python integer that stays one, if a power in it is no int64 in Python."""
+    for base, exponent in _powers(x):
+        if not _surely_fits(base, exponent):
+            refuse_where(
+                lambda a, k: (k < 0) | (abs(a * 1.0) ** k >= 2.0**63),
+                DTypeError,
+                "the power {} ** {} is no 64-bit integer; write its base as a float, as 2.0",
+                base,
+                exponent,
             )
-            refuse_where(lambda k: k < 0, DTypeError, format, exponent)
 
 
 def check_fits(x: Tracer, dtype: np.dtype[Any]) -> None:

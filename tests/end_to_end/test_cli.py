@@ -101,7 +101,7 @@ def test_the_cache_is_shown_and_cleared(capsys, monkeypatch, tmp_path):
     ("words", "message"),
     [
         ("compile model.py -o f", "not of the form FILE.py:NAME"),
-        ("compile absent.py:f -o f", "'absent.py': No such file"),
+        ("compile absent.py:f -o f", "error: 'absent.py': "),
         ("compile model.py:absent -o f", "defines no 'absent'"),
         ("compile model.py:loss -i x=f64[3] -o f", "needs the type of 'w'"),
         ("compile model.py:loss -i y=f64[3] -o f", "no parameter 'y'"),

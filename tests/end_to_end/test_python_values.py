@@ -88,6 +88,8 @@ def draws():
         "numpy's global": lambda: np.random.rand(),
         "python's global": lambda: random.random(),
         "python's": lambda: plain.gauss(0, 1),
+        "spawned": lambda: own.spawn(1)[0].normal(),
+        "made without a seed": lambda: np.random.default_rng().normal(),
         "scipy": lambda: frozen.rvs(),
     }
 
@@ -287,7 +289,7 @@ def test_limits_of_a_trace_raise_and_are_not_clamped():
 
 def test_a_counter_that_is_known_to_fit_is_not_checked():
     def count(x):
-        return ts.fori_loop(0, 100, lambda i, x: x + i, x)
+        return ts.fori_loop(0, 100, lambda i, x: x + i + (x.astype(int) * 2 ** (i % 4) > 0), x)
 
     assert not ts.jit(count).trace(ts.Spec(2, np.int8)).graph.has_effect
 
@@ -295,8 +297,11 @@ def test_a_counter_that_is_known_to_fit_is_not_checked():
 def test_powers_of_python_numbers():
     assert traced(lambda x, k: x * 2**-k)(1.0, 2) == 0.25
     for f in (lambda k: 2**-k), (lambda k: I * 2**-k):
-        with pytest.raises(ts.DTypeError, match="to the power -2 is a float in Python"):
+        with pytest.raises(ts.DTypeError, match=r"2 \*\* -2 is no 64-bit integer"):
             traced(f)(2)
+        with pytest.raises(ts.DTypeError, match=r"2 \*\* 63 is no 64-bit integer"):
+            traced(f)(-63)
+        assert_array_equal(traced(f)(-61), f(-61))
     root = ts.jit(lambda a, b: ts.fori_loop(0, 1, lambda _, x: x * (a - b) ** 0.5, 1.0))
     assert root(5.0, 1.0) == 2
     with warns_here("a fractional power of -4.0 is complex in Python"):

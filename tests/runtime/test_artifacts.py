@@ -122,6 +122,7 @@ print(ts.runtime.load(sys.argv[1])["gradient"]([4.0]))
     assert run_python(code, path) == "[0.25]"
 
 
+@pytest.mark.skipif(os.name == "nt", reason="iree-run-module cannot read the odd name there")
 def test_the_file_is_an_ordinary_iree_module_that_checks_sizes(path, tmp_path):
     [result] = run_module(path, "gradient", [np.array([1.0, 4, 16]), np.array(1.0)], 1, tmp_path)
     assert_array_equal(result, [0.5, 0.25, 0.125])

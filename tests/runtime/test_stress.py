@@ -131,7 +131,8 @@ def test_a_failure_inside_iree_names_the_line_and_saves_a_reproducer(monkeypatch
     real = compiling.compile_module
 
     def broken(source):
-        return real(source._replace(functions=[*source.functions, "broken"]))
+        *others, last = source.definitions
+        return real(source._replace(definitions=[*others, last._replace(body="broken")]))
 
     monkeypatch.setattr(compiling, "compile_module", broken)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
