@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--preset", default="S")
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for one-thread tuning")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     clock = time.process_time if options.cpu else time.perf_counter
     columns: dict[str, list[float]] = {}
     for name in options.kernels or names(options.folder):

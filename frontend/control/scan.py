@@ -35,7 +35,6 @@ from tensmith.frontend.tracing import (
     Linear,
     Primitive,
     Value,
-    constant_p,
     evaluate,
     size_value,
     trace_closed,
@@ -44,6 +43,7 @@ from tensmith.frontend.transforms.batching import add_batch, stacked, vectorise
 from tensmith.frontend.transforms.bodies import Layout, layout_of
 from tensmith.frontend.transforms.costs import OPEN_STEPS, elements, estimated_size, graph_cost
 from tensmith.frontend.transforms.effects import silenced
+from tensmith.frontend.transforms.facts import counters
 from tensmith.frontend.transforms.forward import jvp_graph, or_zeros
 from tensmith.frontend.transforms.lists import (
     chosen,
@@ -55,7 +55,7 @@ from tensmith.frontend.transforms.lists import (
     present,
     spread,
 )
-from tensmith.frontend.transforms.partial_eval import INVARIANT, TAPED, separate
+from tensmith.frontend.transforms.partial_eval import INVARIANT, STORED, TAPED, separate
 from tensmith.frontend.transforms.residuals import choose_residuals
 from tensmith.frontend.transforms.reverse import (
     is_linear,
@@ -63,6 +63,7 @@ from tensmith.frontend.transforms.reverse import (
     pull_back,
     running_totals,
 )
+from tensmith.frontend.transforms.settled import reading_from_consts, settled_reads
 from tensmith.frontend.transforms.subgraphs import (
     call,
     dependents,
@@ -92,6 +93,11 @@ class Loop(NamedTuple):
     def layout(self) -> Layout:
         return Layout(int(self.counted), self.num_consts, self.num_carry)
 
+    @property
+    def counters(self) -> dict[int, int]:
+        """The carries that count, each with what a step adds to it."""
+        return counters(self.body, self.layout)
+
     def groups(self, items: Sequence[T]) -> list[list[T]]:
         """Cut one item for each input of the body into consts, carry and xs."""
         return self.layout.inputs(items)
@@ -112,20 +118,6 @@ class Loop(NamedTuple):
         if not body.outputs and not body.has_effect:
             return [[], []]
         return loop.results(scan(*count, *consts, *carry, *xs, **loop._asdict()))
-
-
-def counters(loop: Loop) -> dict[int, int]:
-    """Find the int64 carries to which each step adds a constant. Map each to that constant."""
-    found = {}
-    carry = loop.groups(loop.body.inputs)[1]
-    for i, (old, new) in enumerate(zip(carry, loop.body.outputs, strict=False)):
-        node = new.node
-        if old.type != COUNTER or node is None or node.primitive is not e.add_p:
-            continue
-        makers = [var.node for var in node.operands if var is not old]
-        if len(makers) == 1 and makers[0] is not None and makers[0].primitive is constant_p:
-            found[i] = int(makers[0].params["value"])
-    return found
 
 
 def _type(*types: Type, **params: Any) -> list[Type]:
@@ -235,6 +227,45 @@ def _hoisted(loop: Loop, count: Operands, graph: Graph, consts: Operands) -> lis
     return cond(steps, *consts, branches=(skipped, graph))
 
 
+def _split_recalling(
+    loop: Loop, operands: Operands, unknown: list[bool], prices: list[float]
+) -> tuple[list[Value], list[bool]] | None:
+    """Split a scan so that what it reads and never writes again comes from its last carry.
+
+    The known part runs first by itself. Nothing that is read from its results needs a tape.
+    """
+    _, in_consts, in_carry, in_xs = loop.operands(unknown)
+    reads = settled_reads(loop._asdict(), loop.layout, operands, in_carry)
+    if not reads:
+        return None
+
+    def attempt(own: list[bool]) -> tuple[tuple[Graph, list[bool]], list[bool]]:
+        body, out = separate(loop.body, in_consts + own + in_xs)
+        return (body, out[loop.num_carry :]), out[: loop.num_carry]
+
+    (body, in_ys), in_carry = fixpoint(in_carry, attempt)
+    reads = {i: nodes for i, nodes in reads.items() if not in_carry[i]}
+    if not reads:
+        return None
+    count, *groups = loop.operands(operands)
+    flags, hidden = in_carry + in_ys, [in_consts, in_carry, in_xs]
+    step = extract(body, others(body.inputs, sum(hidden, [])), others(body.outputs, flags))
+    last, ys = loop.run(step, count, *map(others, groups, hidden))
+    finals = spread(last, [not flag for flag in in_carry])
+
+    def widened(items: Sequence[T], first: list[T]) -> list[T]:
+        return [*items[: loop.counted], *first, *items[loop.counted :]]
+
+    body = silenced(reading_from_consts(loop.body, loop.layout, reads))
+    results, _ = split_scan(
+        widened(operands, [finals[i] for i in reads]),
+        widened(unknown, [False] * len(reads)),
+        widened(prices, [STORED] * len(reads)),
+        **loop._replace(body=body, num_consts=len(reads) + loop.num_consts)._asdict(),
+    )
+    return merge(flags, chosen(results, flags), last + ys), flags
+
+
 def split_scan(
     operands: Operands, unknown: list[bool], prices: list[float], **params: Any
 ) -> tuple[list[Value], list[bool]]:
@@ -243,9 +274,11 @@ def split_scan(
     A counter is not saved but worked out again, so that lowering can see how its indices move.
     """
     loop = Loop(**params)
+    if parts := _split_recalling(loop, operands, unknown, prices):
+        return parts
     uses = collections.Counter(var for node in loop.body.nodes for var in node.operands)
     carry, hidden = loop.groups(loop.body.inputs)[1], loop.operands(unknown)[2]
-    strides = {i: s for i, s in counters(loop).items() if uses[carry[i]] > 1 and not hidden[i]}
+    strides = {i: s for i, s in loop.counters.items() if uses[carry[i]] > 1 and not hidden[i]}
 
     def widened(items: Sequence[T], number: T) -> list[T]:
         count, consts, carry, xs = loop.operands(items)

@@ -14,13 +14,13 @@ import numpy as np
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
+from tensmith.frontend.transforms.windows import is_update
 from tensmith.lowering.passes.rewrites import (
     FOLD_READ_LIMIT,
     Builder,
     Rule,
     constant_of,
     full,
-    is_update,
     made_by,
     rewrite_rule,
     splat,

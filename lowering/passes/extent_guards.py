@@ -19,7 +19,7 @@ from tensmith.frontend.primitives.shape import zeros
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, interpret, size_value, trace_closed
 from tensmith.frontend.transforms import extents
-from tensmith.lowering.passes.rewrites import is_update
+from tensmith.frontend.transforms.windows import is_update
 
 
 def _margins(node: Node) -> list[Size]:

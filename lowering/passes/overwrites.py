@@ -8,7 +8,7 @@ from tensmith.frontend.control.sized import sized_p
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.frontend.transforms.costs import elements
-from tensmith.lowering.passes.rewrites import is_update
+from tensmith.frontend.transforms.windows import is_update
 
 # Copying an array of this size costs about as much as a branch does.
 _SMALL = 64

@@ -17,19 +17,14 @@ from tensmith.frontend.graph import Graph, Node, Type, Var, map_params
 from tensmith.frontend.primitives.shape import broadcast_p, iota_p
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Primitive, constant_p
+from tensmith.frontend.transforms.windows import UPDATES as UPDATES
+from tensmith.frontend.transforms.windows import is_update as is_update
 
 # Folding makes no constant of more elements than this, and reads none of more than that.
 FOLD_LIMIT = 256
 FOLD_READ_LIMIT = 1 << 16
-# The primitives that give their first operand with a part changed.
-UPDATES = ("update_slice", "dynamic_update_slice", "scatter")
 # What constants are written with. Folding reads these, and leaves them as they are.
 _LITERALS = constant_p, broadcast_p, iota_p
-
-
-def is_update(node: Node) -> bool:
-    """Tell whether a node gives its first operand with a part changed."""
-    return node.primitive.name in UPDATES
 
 
 class Builder(Protocol):

@@ -10,9 +10,9 @@ from typing import Any
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type, Var
 from tensmith.frontend.sizes import Shape, Size
+from tensmith.frontend.transforms.windows import UPDATES
 from tensmith.lowering.passes.rewrites import (
     FOLD_LIMIT,
-    UPDATES,
     Builder,
     broadcast,
     full,

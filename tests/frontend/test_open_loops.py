@@ -1,5 +1,7 @@
 """Reverse mode through loops whose number of steps only a call decides."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,43 @@ def test_a_loop_far_longer_than_the_tape_compiles_to_the_gradient_of_a_scan():
         lambda x, n: [ts.grad(lambda x: ts.fori_loop(0, m, step, x))(x) for m in (n, steps)]
     )
     np.testing.assert_allclose(*both(0.3, steps), rtol=1e-12)
+
+
+def factorise_by_rows(a):
+    a = a + len(a) * np.eye(len(a))
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[:j, j]) / a[j, j]
+        for j in range(i, len(a)):
+            for k in range(i):
+                a[i, j] -= a[i, k] * a[k, j]
+    return np.sum(np.sin(a))
+
+
+def test_a_loop_that_fills_an_array_once_needs_no_tape_of_its_rows():
+    n = 200
+    account = ts.jit(ts.grad(factorise_by_rows)).trace(np.ones((n, n))).explain()
+    megabytes = float(re.search(r"([\d.]+) MiB of scratch", account)[1])
+    assert megabytes < 12 * (8 * n * n / 2**20)
+
+
+def test_reading_from_the_result_changes_no_derivative():
+    a = np.random.default_rng(0).normal(size=(9, 9))
+    check_derivatives(ts.jit(factorise_by_rows), (a,), order=2, modes=("reverse",))
+
+
+def test_a_read_of_an_old_or_a_discarded_version_is_not_taken_from_the_result():
+    def old(x):
+        for i in range(1, 40):
+            before, x = x, x.at[i].set(np.sin(x[i]))
+            x = x.at[0].add(np.sum(before[1 : i + 1] ** 2))
+        return x
+
+    def discarded(x):
+        for i in range(1, 40):
+            x = x.at[i].set(np.sin(np.sum(x.at[i - 1].set(0.5)[:i] ** 2)))
+        return x
+
+    x = np.random.default_rng(0).normal(size=40)
+    for function in old, discarded:
+        check_derivatives(ts.jit(function), (x,), order=1, modes=("reverse",))

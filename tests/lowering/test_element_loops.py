@@ -168,5 +168,10 @@ def test_random_loops_through_the_passes():
     assert sum(map(random_loops.check_passes, range(40))) > 10
 
 
+def test_gradients_of_random_loops():
+    for seed in range(4):
+        random_loops.check_gradient(seed)
+
+
 def test_random_loops_compiled():
     random_loops.check_compiled(range(40, 52))

@@ -3,7 +3,7 @@
 Many of their steps depend on each other, and many do not. NumPy runs the source as it stands, so
 it says what is right whatever order the compiler chooses. A longer sweep than the tests make:
 
-    python -m tests.support.random_loops FIRST LAST [--compile]
+    python -m tests.support.random_loops FIRST LAST [--compile | --gradients]
 """
 
 import random
@@ -147,6 +147,24 @@ def check_passes(seed):
     return before - after
 
 
+def check_gradient(seed):
+    """Check reverse mode, as it is after the passes, against forward mode before them."""
+    p, *state = arguments(seed)
+
+    def loss(p, *state):
+        return sum(ts.sum(ts.sin(x)) for x in function(seed, traced=True)(p, *state))
+
+    def both(p, *state):
+        gradient = ts.grad(loss, tuple(range(1, 7)))(p, *state)
+        slope = ts.jvp(lambda *xs: loss(p, *xs), state, [ts.cos(x) for x in state])[1]
+        return [sum(ts.sum(g * ts.cos(x)) for g, x in zip(gradient, state, strict=True)), slope]
+
+    graph = trace(both, map(type_of, arguments(seed))).graph
+    *_, final = run_stages(graph, TARGETS["x86-64-v3"], verify=True).values()
+    found, wanted = evaluate(final, [p, *state])[0], evaluate(graph, [p, *state])[1]
+    np.testing.assert_allclose(found, wanted, 1e-8, 1e-8, err_msg=source(seed))
+
+
 def check_compiled(seeds):
     """Check several programs in one module."""
     together = ts.jit(
@@ -162,5 +180,8 @@ if __name__ == "__main__":
     if "--compile" in sys.argv:
         for start in range(first, last, 10):
             check_compiled(range(start, min(start + 10, last)))
+    elif "--gradients" in sys.argv:
+        for seed in range(first, last):
+            check_gradient(seed)
     else:
         print(sum(map(check_passes, range(first, last))), "loops lost their carry")

@@ -9,72 +9,19 @@ the array as it was before the loop.
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node
-from tensmith.frontend.sizes import Shape, Size
+from tensmith.frontend.sizes import Shape
+from tensmith.frontend.transforms.facts import Facts, Stepping
+from tensmith.frontend.transforms.flow import Entangled, follow, follow_carry
 from tensmith.frontend.transforms.sums import Sum, between
-from tensmith.lowering.passes.element_loops.facts import Facts, Stepping
-from tensmith.lowering.passes.element_loops.flow import Entangled, follow, follow_carry
-from tensmith.lowering.passes.rewrites import is_update
+from tensmith.frontend.transforms.windows import Box, Side, box_of, is_update, window_of
 
 # Every pair of accesses is compared, so a body with more than these is left alone.
 _MOST_ACCESSES = 64
-
-
-class Side(NamedTuple):
-    """The positions from `start` up to `end`, which are `length` many and certain to exist."""
-
-    start: Sum
-    end: Sum
-    length: Size
-
-
-# For each axis a side, or None for all of it.
-Box = tuple[Side | None, ...]
-
-
-def window_of(node: Node) -> Shape | None:
-    """Return the shape of the one window that a node reads or writes, if that is what it does."""
-    name, array = node.primitive.name, node.operands[0].type
-    if name in ("gather", "scatter"):
-        indices = node.operands[1 + (name == "scatter") :]
-        return None if indices[0].type.shape else (1,) * len(indices) + array.shape[len(indices) :]
-    if name in ("slice", "update_slice") and set(node.params["steps"]) != {1}:
-        return None
-    if name in ("slice", "dynamic_slice"):
-        return node.results[0].type.shape
-    return node.operands[1].type.shape if is_update(node) else None
-
-
-def indices_of(node: Node) -> dict[int, Size]:
-    """Map the place of each scalar index among a node's operands to its highest value in range."""
-    window = window_of(node) if node.operands and "starts" not in node.params else None
-    if window is None:
-        return {}
-    places = range(1 + is_update(node), len(node.operands))
-    sides = zip(places, node.operands[0].type.shape, window, strict=False)
-    return {place: size - length for place, size, length in sides}
-
-
-def _box(node: Node, window: Shape, facts: Facts) -> Box:
-    if "starts" in node.params:
-        starts = [facts.of_size(start) for start in node.params["starts"]]
-    else:
-        starts = [facts.sums[var] for var in node.operands[1 + is_update(node) :]]
-
-    def side(start: Sum | None, length: Size, size: Size) -> Side | None:
-        if start is None or length == size:
-            return None
-        end = start + facts.of_size(length)
-        exists = start.at_least(0) and end.at_most(facts.of_size(size))
-        return Side(start, end, length) if exists else None
-
-    axes = itertools.zip_longest(starts, window, node.operands[0].type.shape)
-    return tuple(itertools.starmap(side, axes))
 
 
 def _is_same(a: Side | None, b: Side | None) -> bool:
@@ -131,7 +78,7 @@ class _Geometry:
     def _sides_apart(self, a: Side, b: Side, shift: Sum) -> bool:
         stride = b.start.factor(self.step)
         start, end = b.start + shift * stride, b.end + shift * b.end.factor(self.step)
-        if a.end.at_most(start) or end.at_most(a.start):
+        if a.is_clear_of(Side(start, end, b.length)):
             return True
         # Even and odd positions, and the like, never meet.
         gap = (a.start - b.start).number
@@ -178,7 +125,7 @@ def divide_carry(body: Graph, source: int, target: int, loop: Stepping) -> Divis
         window = window_of(node)
         if window is None or any(own[1:]) or node in accesses or len(accesses) == _MOST_ACCESSES:
             raise Entangled
-        accesses[node] = _box(node, window, facts)
+        accesses[node] = box_of(node, window, facts)
         return is_update(node)
 
     follow_carry(body, source, target, loop.facts, visit)
@@ -206,7 +153,7 @@ def divide_const(body: Graph, source: int, loop: Stepping) -> Division:
 
     def visit(node: Node, own: Sequence[bool], facts: Facts) -> bool:
         if own[0] and not is_update(node) and (window := window_of(node)) is not None:
-            reads[node] = _box(node, window, facts)
+            reads[node] = box_of(node, window, facts)
         return False
 
     try:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensmith.frontend import sizes
 from tensmith.frontend.control.branch import cond_p, is_light, never_reversed
-from tensmith.frontend.control.scan import Loop, counters, scan, scan_p
+from tensmith.frontend.control.scan import Loop, scan, scan_p
 from tensmith.frontend.control.sized import sized, sized_p, unused_extents
 from tensmith.frontend.graph import Graph, Node, Var, map_bodies
 from tensmith.frontend.primitives import elementwise as e
@@ -34,11 +34,11 @@ from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.batching import add_batch, run_batched
 from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.frontend.transforms.costs import elements, estimated_size, graph_cost
+from tensmith.frontend.transforms.facts import Facts, stepping
+from tensmith.frontend.transforms.flow import Entangled
 from tensmith.frontend.transforms.lists import cut
 from tensmith.frontend.transforms.subgraphs import call, dependents
-from tensmith.lowering.passes.element_loops.cells import indices_of
-from tensmith.lowering.passes.element_loops.facts import Facts, stepping
-from tensmith.lowering.passes.element_loops.flow import Entangled
+from tensmith.frontend.transforms.windows import indices_of
 from tensmith.lowering.passes.element_loops.independent import (
     Independent,
     Runner,
@@ -159,7 +159,7 @@ def _may_reorder(body: Graph) -> bool:
 def _in_strips(loop: Loop, operands: Sequence[Value]) -> list[Value]:
     """Apply a long scan with no rows as a loop over strips, and then over the steps that remain."""
     _, consts, carry, _ = loop.operands(operands)
-    strip, strides = loop._replace(length=_STRIP), counters(loop)
+    strip, strides = loop._replace(length=_STRIP), loop.counters
 
     def one_strip(*values: Value) -> list[Value]:
         after = scan(*values, **strip._asdict())
@@ -248,7 +248,7 @@ class _Rewriter:
     def _side_by_side(self, loop: Loop, node: Node, facts: Facts) -> Replacement | None:
         if not loop.num_carry or sizes.known(loop.length, 1) or not _may_reorder(loop.body):
             return None
-        steps = stepping(loop, node.operands, facts)
+        steps = stepping(loop._asdict(), loop.layout, node.operands, facts)
         try:
             work = make_independent(loop, steps, with_reads=True)
             if _suits_lanes(work) and _needs_strips(work):

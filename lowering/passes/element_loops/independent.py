@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.control.scan import COUNTER, Loop, counters
+from tensmith.frontend.control.scan import COUNTER, Loop
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
@@ -21,11 +21,11 @@ from tensmith.frontend.primitives.indexing import dynamic_slice, dynamic_update_
 from tensmith.frontend.primitives.lengths import padded, prefix
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.tracing import Value, size_value, trace_closed, type_of
+from tensmith.frontend.transforms.facts import STEPS, Stepping
+from tensmith.frontend.transforms.flow import Entangled
 from tensmith.frontend.transforms.lists import cut
 from tensmith.frontend.transforms.subgraphs import call
 from tensmith.lowering.passes.element_loops.cells import Cell, Division, divide_carry, divide_const
-from tensmith.lowering.passes.element_loops.facts import STEPS, Stepping
-from tensmith.lowering.passes.element_loops.flow import Entangled
 from tensmith.lowering.passes.element_loops.parts import Parts, run_on_parts
 from tensmith.lowering.passes.element_loops.totals import Term, as_term, neutral, reduction_of
 from tensmith.lowering.passes.simplify import simplify
@@ -88,7 +88,7 @@ class Independent:
             if slot.is_written:
                 final[slot.position] = places.write(final[slot.position], slot, next(stacked))
         carry = final[loop.num_consts :]
-        for i, stride in counters(loop).items():
+        for i, stride in loop.counters.items():
             carry[i] = e.add(carry[i], e.mul(size_value(steps), np.int64(stride)))
         return carry + [padded(y, (loop.length, *type_of(y).shape[1:])) for y in ys]
 
@@ -160,7 +160,7 @@ class _Places:
 
 
 def _slots(loop: Loop, stepping: Stepping, *, with_reads: bool) -> Iterator[Slot]:
-    body, counting = loop.body, counters(loop)
+    body, counting = loop.body, loop.counters
     divisions: dict[int, Division] = {}
     for carry in range(loop.num_carry):
         position = loop.num_consts + carry
@@ -187,7 +187,7 @@ def _on_slots(loop: Loop, totals: list[Slot], moving: list[Slot]) -> Graph:
         counts = len(totals), num_fixed, 1, len(loop.body.inputs) - num_fixed
         sums, fixed, (number,), xs, rows = cut(arguments, *counts)
         inputs: list[Any] = list(fixed)
-        for i, stride in counters(loop).items():
+        for i, stride in loop.counters.items():
             place = loop.num_consts + i
             inputs[place] = e.add(fixed[place], e.mul(number, np.int64(stride)))
         for slot, value in zip(slots, sums + rows, strict=True):

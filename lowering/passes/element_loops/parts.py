@@ -14,8 +14,8 @@ from tensmith.frontend.primitives.indexing import dynamic_slice
 from tensmith.frontend.primitives.shape import reshape
 from tensmith.frontend.tracing import Value, interpret, replay, size_value, trace_closed, type_of
 from tensmith.frontend.transforms.bodies import layout_of, resized
-from tensmith.lowering.passes.element_loops.cells import Cell, window_of
-from tensmith.lowering.passes.rewrites import is_update
+from tensmith.frontend.transforms.windows import is_update, window_of
+from tensmith.lowering.passes.element_loops.cells import Cell
 
 _COMBINE = {"add": e.add, "mul": e.mul, "min": e.min_, "max": e.max_}
 

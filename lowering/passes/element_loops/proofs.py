@@ -10,8 +10,8 @@ from tensmith.frontend.graph import Graph, Node, map_bodies
 from tensmith.frontend.primitives.definition import INTEGER, define
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, interpret, size_value, trace_closed
-from tensmith.lowering.passes.element_loops.cells import indices_of
-from tensmith.lowering.passes.element_loops.facts import Facts
+from tensmith.frontend.transforms.facts import Facts
+from tensmith.frontend.transforms.windows import indices_of
 
 # `within(index, highest)` is `index`, which is certain to be from 0 to `highest`.
 within_p = define("within", lambda index, highest: index, INTEGER, cost=0)

@@ -13,8 +13,8 @@ from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, full, reshape
 from tensmith.frontend.tracing import Value, size_value, type_of
-from tensmith.lowering.passes.element_loops.facts import Facts
-from tensmith.lowering.passes.element_loops.flow import Entangled, follow_carry
+from tensmith.frontend.transforms.facts import Facts
+from tensmith.frontend.transforms.flow import Entangled, follow_carry
 from tensmith.lowering.passes.rewrites import made_by, splat
 
 _REDUCTIONS = {"add": "sum", "sub": "sum", "max": "max", "min": "min"}

@@ -22,10 +22,10 @@ from tensmith.frontend.graph import Graph, Node, Var, ancestors, map_bodies
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, interpret, replay, size_value, trace_closed
+from tensmith.frontend.transforms.facts import Facts, counting_of
 from tensmith.frontend.transforms.subgraphs import call
 from tensmith.frontend.transforms.sums import Sum, Unknown, is_integer
-from tensmith.lowering.passes.element_loops.cells import indices_of
-from tensmith.lowering.passes.element_loops.facts import Facts, counting_of
+from tensmith.frontend.transforms.windows import indices_of
 from tensmith.lowering.passes.rewrites import made_by, splat
 from tensmith.lowering.passes.simplify import simplify
 

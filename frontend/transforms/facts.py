@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.control.scan import Loop, counters, scan_p
-from tensmith.frontend.control.sized import sized_p
-from tensmith.frontend.control.while_loop import while_p
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.sizes import Atom, Dim, Size
 from tensmith.frontend.transforms import extents
-from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.frontend.transforms.bodies import Layout, layout_of
 from tensmith.frontend.transforms.sums import (
     Sum,
     Unknown,
@@ -23,11 +22,27 @@ from tensmith.frontend.transforms.sums import (
     is_integer,
     of_dtype,
 )
-from tensmith.lowering.passes.rewrites import made_by, splat
 
 # Stands for the number of steps, where others have the position of an operand.
 STEPS = -1
 _LARGEST = 2**63 - 1
+
+
+def _made_by(var: Var, name: str) -> Node | None:
+    return var.node if var.node is not None and var.node.primitive.name == name else None
+
+
+def counters(body: Graph, layout: Layout) -> dict[int, int]:
+    """Find the int64 carries to which each step adds a constant. Map each to that constant."""
+    found = {}
+    for i, (old, new) in enumerate(zip(layout.inputs(body.inputs)[1], body.outputs, strict=False)):
+        node = _made_by(new, "add") if is_integer(old) and old.type.dtype == np.int64 else None
+        added = (
+            [_made_by(var, "constant") for var in node.operands if var is not old] if node else []
+        )
+        if len(added) == 1 and added[0] is not None:
+            found[i] = int(added[0].params["value"])
+    return found
 
 
 class Facts:
@@ -93,11 +108,13 @@ class Facts:
 
     def inside(self, node: Node, body: Graph) -> Facts:
         """Return the facts of one of a node's bodies."""
-        if node.primitive is scan_p:
-            return stepping(Loop(**{**node.params, "body": body}), node.operands, self).facts
+        if node.primitive.name == "scan":
+            return stepping(
+                {**node.params, "body": body}, layout_of(node), node.operands, self
+            ).facts
         control, consts, carry, _ = layout_of(node).operands(node.operands)
         lengths = dict(self.lengths)
-        if node.primitive is sized_p:
+        if node.primitive.name == "sized":
             lengths[node.params["extent"]] = self.sums[control[0]]
         inputs = [self.sums.get(var) for var in consts] + [None] * len(carry)
         if body is node.params.get("body") and (counting := counting_of(node)) is not None:
@@ -117,13 +134,13 @@ class Counting(NamedTuple):
 
 def counting_of(node: Node) -> Counting | None:
     """Recognise a `while` that does nothing but count to decide when it ends."""
-    if node.primitive is not while_p or node.params["cond"].has_effect:
+    if node.primitive.name != "while" or node.params["cond"].has_effect:
         return None
     test, body, num_consts = (node.params[key] for key in ("cond", "body", "num_consts"))
-    less = made_by(test.outputs[0], "lt")
+    less = _made_by(test.outputs[0], "lt")
     if less is None or not all(var.node is None for var in less.operands):
         return None
-    strides = counters(Loop(body, 0, False, num_consts, len(body.outputs), counted=False))
+    strides = counters(body, layout_of(node))
     small, large = map(test.inputs.index, less.operands)
     for place, limit, stride in (small, large, 1), (large, small, -1):
         if limit < num_consts and strides.get(place - num_consts) == stride:
@@ -145,15 +162,22 @@ class Stepping(NamedTuple):
 
 def _count_limits(count: Var, outer: Facts) -> list[Sum]:
     """A step that runs tells that the count is positive, so `max(n, 0)` is `n` there."""
-    if node := made_by(count, "max"):
-        if len(varying := [var for var in node.operands if splat(var) != 0]) == 1:
+    if node := _made_by(count, "max"):
+        if len(varying := [var for var in node.operands if outer.sums[var].number != 0]) == 1:
             return [outer.sums[varying[0]]]
     return [outer.sums[count]]
 
 
-def stepping(loop: Loop, operands: Sequence[Var], outer: Facts) -> Stepping:
-    """Work out the facts of the body of a scan with these operands."""
-    count, consts, carry, xs = loop.operands(operands)
+def stepping(
+    params: Mapping[str, Any],
+    layout: Layout,
+    operands: Sequence[Var],
+    outer: Facts,
+    *,
+    after: Unknown | None = None,
+) -> Stepping:
+    """Work out the facts of a scan's body: in any step, or in any that comes `after` another."""
+    count, consts, carry, xs = layout.operands(operands)
     given: dict[Unknown, int] = {}
 
     def at_hand(position: int, lows: Sequence[Sum], highs: Sequence[Sum]) -> Sum:
@@ -167,17 +191,17 @@ def stepping(loop: Loop, operands: Sequence[Var], outer: Facts) -> Stepping:
         known = outer.sums.get(var)
         return None if known is None else at_hand(position, [known], [known])
 
-    limits = [*(_count_limits(count[0], outer) if count else []), outer.of_size(loop.length)]
+    limits = [*(_count_limits(count[0], outer) if count else []), outer.of_size(params["length"])]
     is_exact = len(limits) == 1 or limits[0].at_most(limits[1])
     steps = at_hand(STEPS, limits[:1] if is_exact else [], limits)
     inputs = [operand(position, var) for position, var in enumerate(consts)]
-    strides = counters(loop)
+    strides = counters(params["body"], layout)
     starts = {i: operand(len(consts) + i, carry[i]) for i in strides}
-    step = between([0], [steps - Sum(1)])
+    step = between([0 if after is None else Sum(1, ((after, 1),))], [steps - Sum(1)])
     for i in range(len(carry)):
         start = starts.get(i)
         inputs.append(None if start is None else start + step * strides[i])
-    row = steps - Sum(1) - step if loop.reverse else step
-    inputs += [row if made_by(var, "iota") else None for var in xs]
-    facts = Facts(loop.body, inputs, outer.lengths, may_wrap=outer.may_wrap)
+    row = steps - Sum(1) - step if params["reverse"] else step
+    inputs += [row if _made_by(var, "iota") else None for var in xs]
+    facts = Facts(params["body"], inputs, outer.lengths, may_wrap=outer.may_wrap)
     return Stepping(facts, step.terms[0][0], given)

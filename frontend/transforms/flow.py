@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.frontend.transforms.facts import Facts
 from tensmith.frontend.transforms.lists import chosen
-from tensmith.lowering.passes.element_loops.facts import Facts
 
 # visit(node, which operands are versions, facts) -> whether the result is one
 Visit = Callable[[Node, list[bool], Facts], bool]
