@@ -102,10 +102,20 @@ class Node:
 
     A node `has_effect` if its primitive is an effect, or if it runs a body that has one. Such a
     node is never dropped, shared, repeated or moved out of its body, and keeps its order among
-    the others. It may have no results.
+    the others. It may have no results. So a node that stems from placeholders, and is in no graph
+    yet, lists as its `companions` the nodes with an effect that the same public call made.
     """
 
-    __slots__ = ("has_effect", "operands", "params", "primitive", "results", "serial", "source")
+    __slots__ = (
+        "companions",
+        "has_effect",
+        "operands",
+        "params",
+        "primitive",
+        "results",
+        "serial",
+        "source",
+    )
 
     def __init__(
         self,
@@ -121,6 +131,7 @@ class Node:
         self.results = tuple([Var(type, self) for type in types])
         self.source = source
         self.serial = next(_serials)
+        self.companions: Sequence[Node] = ()
         self.has_effect: bool = primitive.effect or (
             primitive.runs_bodies and any(body.has_effect for body in self.bodies())
         )
@@ -257,6 +268,10 @@ def ancestors(outputs: Iterable[Var], stop: Callable[[Var], bool] = lambda _: Fa
         if var.node is not None and var.node not in found and not stop(var):
             found.add(var.node)
             stack += var.node.operands
+            for companion in var.node.companions:
+                if companion not in found:
+                    found.add(companion)
+                    stack += companion.operands
     return sorted(found, key=lambda node: node.serial)
 
 

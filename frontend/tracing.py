@@ -18,6 +18,7 @@ import numpy as np
 
 from tensmith.errors import LimitError, TensmithError, TraceError
 from tensmith.frontend import sizes, source
+from tensmith.frontend.constants import frozen
 from tensmith.frontend.graph import Graph, Node, Source, Type, Var, ancestors, map_params
 from tensmith.frontend.sizes import Dim, Size
 from tensmith.providers import provider
@@ -164,6 +165,7 @@ class Primitive:
             return scope.record(self, [scope.lift(x) for x in operands], params)
         if any(isinstance(x, Tracer) for x in operands) or _has_symbols(params):
             node = _new_node(self, [_unscoped(x) for x in operands], params)
+            _add_companions(node)
             return [make_tracer(var, None) for var in node.results]
         self.result_types(map(type_of, operands), params)
         return self.compute(operands, params)
@@ -215,12 +217,6 @@ def _new_node(primitive: Primitive, operands: Sequence[Var], params: Mapping[str
     return Node(primitive, operands, params, types, source.current.source or source.caller())
 
 
-def _frozen(value: Any) -> np.ndarray[Any, Any]:
-    copy = np.array(value, order="C", dtype=value.dtype.newbyteorder("="))
-    copy.flags.writeable = False
-    return copy
-
-
 def _escaped() -> TraceError:
     return TraceError(
         "a traced value is used outside the trace that made it, or in another thread; "
@@ -230,7 +226,7 @@ def _escaped() -> TraceError:
 
 def _unscoped(value: Value) -> Var:
     if not isinstance(value, Tracer):
-        return _new_node(constant_p, (), {"value": _frozen(value)}).results[0]
+        return _new_node(constant_p, (), {"value": frozen(value)}).results[0]
     if value.scope is not None:
         raise _escaped()
     return value.read()
@@ -291,7 +287,7 @@ class Scope:
     def lift(self, value: Value) -> Var:
         """Return this scope's variable for `value`, capturing or copying it as needed."""
         if not isinstance(value, Tracer):
-            self.nodes.append(_new_node(constant_p, (), {"value": _frozen(value)}))
+            self.nodes.append(_new_node(constant_p, (), {"value": frozen(value)}))
             return self.nodes[-1].results[0]
         var = value.read()
         if value.scope is self:
@@ -309,9 +305,23 @@ class Scope:
 
 class _Open(threading.local):
     scope: Scope | None = None
+    # With no scope open: what stands for the call that `interpret` is part of, for the call that
+    # made the last node, and the nodes with an effect that this last one made.
+    interpreting: object = None
+    last_call: object = None
+    effects: list[Node]
 
 
 _open = _Open()
+
+
+def _add_companions(node: Node) -> None:
+    call = _open.interpreting or source.current.source
+    if call is None or call is not _open.last_call:
+        _open.last_call, _open.effects = call, []
+    node.companions = _open.effects
+    if node.has_effect:
+        _open.effects.append(node)
 
 
 def current_scope() -> Scope | None:
@@ -418,7 +428,8 @@ def interpret(
     last = {var: node for node in graph.nodes for var in node.operands}
     for var in graph.outputs:
         last.pop(var, None)
-    saved = source.current.source
+    saved, outer_call = source.current.source, _open.interpreting
+    _open.interpreting = outer_call or saved or object()
     try:
         for node in graph.nodes:
             source.current.source = node.source
@@ -431,7 +442,7 @@ def interpret(
         error.locate(node.source.operation, source.current.stage, node.source.location)
         raise
     finally:
-        source.current.source = saved
+        source.current.source, _open.interpreting = saved, outer_call
     return [values[var] for var in graph.outputs]
 
 

@@ -56,7 +56,7 @@ def _tables() -> Iterator[tuple[str, list[str]]]:
     found["Compiling and exporting"] += [
         _row(f"Program.{name}", item)
         for name, item in vars(ts.Program).items()
-        if name in "prepare grad vjp jvp explain stablehlo mlir".split()
+        if name in "prepare grad vjp jvp explain profile stablehlo mlir stages".split()
     ]
     yield from found.items()
     for space in "linalg", "fft", "special", "stats", "nn", "random", "debug", "runtime":

@@ -8,9 +8,18 @@ from typing import Any
 
 from tensmith.errors import DTypeError
 from tensmith.frontend import trees
+from tensmith.frontend.control.checkpoint_map import barrier
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.ops.promotion import as_value
-from tensmith.frontend.tracing import Tracer, Value, interpret, make_tracer, stage
+from tensmith.frontend.tracing import (
+    Tracer,
+    Value,
+    current_scope,
+    interpret,
+    make_tracer,
+    stage,
+    trace_closed,
+)
 from tensmith.frontend.trees import TreeDef
 from tensmith.runtime import nesting
 
@@ -35,5 +44,10 @@ def result_builder(treedef: TreeDef) -> Callable[[list[Any]], Any]:
 
 def inline_call(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
     """Add the nodes of `graph` to the open trace. Each result is a new array, as when compiled."""
+    if graph.has_effect and current_scope() is None:
+        # An output that is an input has no node, to bring the effects into a Program.
+        graph = trace_closed(
+            lambda *xs: [barrier(x) for x in interpret(graph, xs)], graph.input_types
+        )
     results = map(stage, interpret(graph, arguments))
     return [make_tracer(r.read(), r.scope) if isinstance(r, Tracer) else r.copy() for r in results]

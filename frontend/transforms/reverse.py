@@ -120,7 +120,7 @@ def pull_back(
         for node in reversed(graph.nodes):
             seeds = [totals.pop(var, None) for var in node.results]
             if any(seed is not None for seed in seeds):
-                source.current.source = node.source
+                source.current.source = node.source.backward()
                 given = [Linear(v.type) if v in tainted else values[v] for v in node.operands]
                 for i in node.primitive.running(node) if node.primitive.running else ():
                     if (var := node.operands[i]) in totals and elements(var) > _RUNNING_FROM:

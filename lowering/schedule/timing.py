@@ -19,6 +19,7 @@ from tensmith.lowering.schedule.ir import (
     Schedule,
     Step,
     TakeOver,
+    TileLoop,
     WhileLoop,
     bodies_of,
     nests_of,
@@ -58,7 +59,7 @@ def _visit(schedule: Schedule, timers: list[Timer], parent: int | None, *, in_lo
             continue
         number, own = len(timers), collections.defaultdict[Source, float](float)
         timers.append(Timer(step, parent, shares, _bytes_moved(step)))
-        is_loop = isinstance(step, (ScanLoop, WhileLoop))
+        is_loop = isinstance(step, (ScanLoop, TileLoop, WhileLoop))
         for body in bodies_of(step):
             _add(own, _visit(body, timers, number, in_loop=in_loop or is_loop))
         has_inner_timers = len(timers) > number + 1

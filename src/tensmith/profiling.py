@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.backends import compile_lowered, lower_with_timers
+from tensmith.backends import lower_with_timers
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Source
 from tensmith.frontend.transforms.large_constants import hoist_constants
 from tensmith.lowering.emit.timers import RUNS, TICKS
+from tensmith.lowering.iree.compiler import compile_module
 from tensmith.lowering.schedule.timing import Timer
 from tensmith.lowering.stablehlo.write.module import write_module
 from tensmith.lowering.target import resolve_target
@@ -166,7 +167,7 @@ def profile(graph: Graph, name: str, arrays: Sequence[Array]) -> Profile:
     graph, hidden = hoist_constants(drop_rules(graph.pruned()))
     lowered = lower_with_timers(write_module(graph), resolve_target("host"))
     entry = lowered.entries["main"]
-    call = Module(compile_lowered(lowered)).function(entry)
+    call = Module(compile_module(lowered.source)).function(entry)
     written = {input for input, _ in entry.overwritten}
     inputs = [*hidden, *arrays]
     runs = _measure(call, lambda: [x.copy() if i in written else x for i, x in enumerate(inputs)])

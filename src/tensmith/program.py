@@ -38,6 +38,7 @@ from tensmith.runtime.sizes import show_values
 
 if TYPE_CHECKING:
     from tensmith.lowering.pipeline import Lowered
+    from tensmith.profiling import Profile
 
 _PLAIN = frozenset([np.ndarray, float, int])
 _declarations = itertools.count()
@@ -406,6 +407,21 @@ class Program(Function):
         ('stablehlo', 'schedule', 'mlir')
         """
         return {"stablehlo": self.stablehlo(**sizes), **self._lowered(sizes).stages()}
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Time such a call, and report the time and the bytes of each line, slowest first.
+
+        >>> x = ts.placeholder("x", ("n",))
+        >>> ts.Program(ts.sort(x)).profile(x=np.ones(1000)).seconds > 0
+        True
+        """
+        from tensmith.profiling import profile
+
+        arrays = self.signature.converted(self.signature.arrange(args, kwargs))
+        shapes = tuple(array.shape for array in arrays)
+        sizes = self.signature.read_sizes(shapes)
+        self.signature.check_derived(shapes, sizes)
+        return profile(self.specialised(sizes), self.__name__, arrays)
 
     def explain(self, /, **sizes: int) -> str:
         """Describe the compiled code: its loops, its kernels and the memory that it needs.

@@ -13,7 +13,7 @@ import pytest
 import tensmith as ts
 from tensmith.frontend.primitives.effects import fail_if
 from tests.support.artifacts import run_module
-from tests.support.processes import finish, run_python, start_python
+from tests.support.processes import finish, posix_only, run_python, start_python
 
 
 class Diverged(ArithmeticError):
@@ -53,6 +53,18 @@ def test_a_check_ends_loops_that_would_not_end_on_any_thread():
     with pytest.raises(ValueError, match="seven"):
         every(np.r_[7.0, np.ones(4999)])
     assert not every(np.zeros(5000)).any()
+
+
+def test_a_program_of_placeholders_keeps_the_checks_of_its_own_operations():
+    x = ts.placeholder("x")
+    checked, other = ts.Program(ts.jit(checked_root)(x) + 1), ts.Program(x * 2)
+    assert other(-1.0) == -2
+    with pytest.raises(Diverged):
+        checked(-1.0)
+    with pytest.raises(Diverged):
+        ts.Program(ts.jit(lambda x: (checked_root(x), x)[1])(x))(-1.0)
+    with pytest.raises(ts.TraceError, match="debug.print.*jit"):
+        ts.debug.print("{}", x)
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs a C compiler")
@@ -200,6 +212,7 @@ def test_export_refuses_a_callback_and_drops_a_print(tmp_path, capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@posix_only
 def test_ctrl_c_stops_each_kind_of_loop_and_the_function_works_afterwards():
     code = """
         def spin(x):
