@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+import math
 import os
 import tempfile
 import time
@@ -23,8 +24,8 @@ import numpy as np
 
 import tensmith as ts
 
-# The largest error, relative to an array's norm, for each precision.
-_TOLERANCES = {4: 1e-4, 8: 1e-8}
+# The largest error, relative to an array's norm, that NPBench itself accepts.
+TOLERANCE = 1e-5
 
 
 class Kernel(NamedTuple):
@@ -73,17 +74,22 @@ def names(folder: Path) -> list[str]:
     return sorted(path.stem for path in (folder / "bench_info").glob("*.json"))
 
 
-def agrees(found: Any, expected: Any) -> bool:
-    """Tell whether two results have one shape and dtype, and the same values but for rounding."""
+def error_of(found: Any, expected: Any) -> float:
+    """Return the error relative to the norm. Shapes, dtypes, integers and NaN must be the same."""
     found, expected = np.asarray(found), np.asarray(expected)
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
-        return False
-    if expected.dtype.kind not in "fc":
-        return bool(np.array_equal(found, expected))
-    finite = np.isfinite(expected)
-    error = np.linalg.norm((found[finite] - expected[finite]).astype(np.complex128))
-    allowed = _TOLERANCES[expected.real.itemsize] * np.linalg.norm(expected[finite].astype(complex))
-    return bool(error <= allowed) and np.array_equal(found[~finite], expected[~finite], True)
+        return math.inf
+    rounded = np.isfinite(expected) & (expected.dtype.kind in "fc")
+    if not np.array_equal(found[~rounded], expected[~rounded], equal_nan=True):
+        return math.inf
+    found, expected = (x[rounded].astype(complex) for x in (found, expected))
+    error = np.linalg.norm(found - expected)
+    return float(np.nan_to_num(error and error / np.linalg.norm(expected), nan=math.inf))
+
+
+def agrees(found: Any, expected: Any) -> bool:
+    """Tell whether two results are the same but for rounding."""
+    return error_of(found, expected) < TOLERANCE
 
 
 def _timed(function: Callable[..., Any], kernel: Kernel) -> tuple[list[Any], float]:
@@ -95,8 +101,8 @@ def _timed(function: Callable[..., Any], kernel: Kernel) -> tuple[list[Any], flo
 
 
 def _rows(folder: Path, chosen: list[str], preset: str) -> Iterator[str]:
-    yield "| Kernel | Outcome | Compile, s | Ours, ms | NumPy, ms |"
-    yield "|---|---|---|---|---|"
+    yield "| Kernel | Outcome | Error | Compile, s | Ours, ms | NumPy, ms |"
+    yield "|---|---|---|---|---|---|"
     right = 0
     for name in chosen:
         kernel = load(folder, name, preset)
@@ -105,13 +111,14 @@ def _rows(folder: Path, chosen: list[str], preset: str) -> Iterator[str]:
         try:
             found, first = _timed(jitted, kernel)
         except ts.TensmithError as error:
-            yield f"| {name} | refused: {error} | | | |"
+            yield f"| {name} | refused: {error} | | | | |"
             continue
-        is_right = len(found) == len(expected) and all(map(agrees, found, expected))
+        worst = max(error_of(*pair) for pair in zip(found, expected, strict=True))
+        is_right = worst < TOLERANCE
         right += is_right
         seconds = _timed(jitted, kernel)[1]
         times = f"{first - seconds:.2f} | {1e3 * seconds:.3g} | {1e3 * numpy_seconds:.3g}"
-        yield f"| {name} | {'right' if is_right else '**WRONG**'} | {times} |"
+        yield f"| {name} | {'right' if is_right else '**WRONG**'} | {worst:.0e} | {times} |"
     yield f"\n{right} of {len(chosen)} are right."
 
 

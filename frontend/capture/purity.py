@@ -61,6 +61,8 @@ def package_of(function: Any) -> str:
 def home_of(function: Any) -> str:
     """Return the package of a function, or of the object whose method it is."""
     owner = getattr(function, "__self__", None)
+    if isinstance(function, types.MethodType):
+        return package_of(function.__func__)
     is_method = owner is not None and not isinstance(owner, types.ModuleType)
     return package_of(type(owner) if is_method else function)
 

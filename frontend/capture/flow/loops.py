@@ -35,7 +35,7 @@ _PATIENCE = 32
 # Running a step or two in Python may settle the types, as when `total = 0` meets an array.
 _MOST_PEELED = 2
 # An iterator may never end by itself, so a traced `break` cannot guard its steps for ever.
-_MOST_GUARDED = 10_000
+_MOST_GUARDED = 2000
 
 
 def cleared(jump: Any, kind: int = Jump.BREAK) -> Any:

@@ -17,7 +17,7 @@ from tensmith.frontend.capture.flow.carries import Carries, Carry, Label, Slot
 from tensmith.frontend.capture.flow.joins import FLAG
 from tensmith.frontend.capture.flow.links import LinkLabel
 from tensmith.frontend.capture.flow.regions import Facts, Region, Unroll, state
-from tensmith.frontend.capture.flow.steps import Steps
+from tensmith.frontend.capture.flow.steps import ENDLESS, Steps
 from tensmith.frontend.capture.syntax.jumps import JUMP, Jump
 from tensmith.frontend.control.scan import COUNTER
 from tensmith.frontend.graph import Graph, Var
@@ -44,6 +44,15 @@ class Loop(NamedTuple):
     inner_depth: int
 
 
+def _counter_reach(steps: Steps | None) -> float | None:
+    if steps is None:
+        return 0.0
+    is_endless = isinstance(steps.stop, int) and abs(steps.stop) == ENDLESS
+    ends = [steps.start, int(facts.USUAL_REACH) if is_endless else steps.stop, steps.step]
+    reaches = [reach for end in ends if (reach := facts.of(end).reach) is not None]
+    return max(reaches) if len(reaches) == len(ends) else None
+
+
 def _is_linked(value: Any) -> bool:
     return value.has_memory and bool(value.memory.links)
 
@@ -67,8 +76,7 @@ class Rolling:
         self._goes_on, self._is_optional = goes_on, is_optional
         self._visible = regions.variables_of(loop.body)
         self._counters = steps and steps.counters
-        ends = [facts.of(x).reach for x in (steps.start, steps.stop, steps.step)] if steps else []
-        self._counter_reach = None if None in ends else min(max(ends, default=0.0), _MOST_STEPS)  # type: ignore[type-var]
+        self._counter_reach = _counter_reach(steps)
         most = len(self._counters) if self._counters else 2 * (self._counter_reach or _MOST_STEPS)
         self._carries = Carries(
             {name: self._visible[name] for name in loop.assigned},

@@ -23,7 +23,7 @@ from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, size_value
 
 # The end of a range that has none, with room to compute.
-_ENDLESS = 2**62
+ENDLESS = 2**62
 
 
 def _itself(counter: Any) -> Any:
@@ -150,7 +150,7 @@ def _product(*parts: Steps, repeat: int = 1) -> Steps:
 def _count(start: Any = 0, step: Any = 1) -> Steps | None:
     if not isinstance(start, int) or not isinstance(step, int) or not step:
         return None
-    return Steps(start, _ENDLESS if step > 0 else -_ENDLESS, step)
+    return Steps(start, ENDLESS if step > 0 else -ENDLESS, step)
 
 
 def _ndindex(*shape: Any) -> Steps | None:

@@ -27,7 +27,7 @@ from tensmith.frontend.capture.syntax.names import LOOPS, Exits, Liveness, Names
 _BLOCK, _ITEM = PREFIX + "block", PREFIX + "step"
 _TRIES = (ast.Try, ast.TryStar)
 # A function that uses one of these sees its own frame, so it must stay as it is.
-_FRAME_READERS = frozenset(["eval", "exec", "locals", "_getframe", "currentframe"])
+_FRAME_READERS = frozenset(["eval", "exec", "locals", "vars"])
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
@@ -376,12 +376,18 @@ def _renamed(code: CodeType, original: CodeType, scope: str) -> CodeType:
     return code.replace(co_name=label, co_qualname=qualified, co_consts=tuple(constants))
 
 
+def _reads_its_frame(code: CodeType, definition: sources.Definition) -> bool:
+    if _FRAME_READERS.isdisjoint(code.co_names):
+        return False
+    calls = (node for node in ast.walk(definition) if isinstance(node, ast.Call))
+    named = ((getattr(call.func, "id", ""), call.args) for call in calls)
+    return any(x in _FRAME_READERS and not (x == "vars" and args) for x, args in named)
+
+
 def converted(code: CodeType, globals: dict[str, Any]) -> CodeType | None:
     """Return code whose further free variables are hooks, or None if there is no source."""
-    if not _FRAME_READERS.isdisjoint(code.co_names):
-        return None
     definition = sources.definition_of(code, globals)
-    if definition is None:
+    if definition is None or _reads_its_frame(code, definition):
         return None
     is_method = code.co_argcount and "__class__" in code.co_freevars
     expressions = Expressions(code.co_varnames[0] if is_method else None)

@@ -1,0 +1,261 @@
+"""Python's control flow and NumPy's writes, on traced values."""
+
+import copy
+import importlib.util
+import logging
+import traceback
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import tensmith as ts
+from tensmith.frontend.capture.flow import rolling
+from tests.support import random_python
+from tests.support.python_cases import CASES
+from tests.support.random_python import function_from
+
+X = np.random.default_rng(5).normal(size=(3, 12))
+SMOOTH = ["update_through_a_view_of_zeros", "newton", "swapped_buffers", "insertion_sort"]
+SMOOTH += ["thomas", "triangular", "objects", "endless_loop_with_a_return", "time_steps"]
+
+
+def assert_agree(found, expected):
+    for ours, theirs in zip(ts.tree_leaves(found), ts.tree_leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, np.asarray(theirs), 1e-9, 1e-12, strict=True)
+
+
+def assert_as_python(function, *arguments, **options):
+    ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
+    jitted = ts.jit(function, **{"inplace": True, "check": True, **options})
+    assert_agree([jitted(*ours), ours], [function(*theirs), theirs])
+
+
+def run(function, *arguments):
+    return ts.jit(function, check=True)(*arguments or [X[0]])
+
+
+def loops_in(function, *arguments):
+    graph = ts.jit(function).trace(*arguments or [X[0]]).graph
+    return sum(node.primitive.name in ("scan", "while") for node in graph.walk())
+
+
+def scalar(name):
+    def function(x):
+        parts = ts.tree_leaves(CASES[name](x.copy()))
+        return sum(np.sum(np.sin(part)) for part in parts if np.asarray(part).dtype == float)
+
+    return function
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", CASES)
+def test_functions_mean_what_they_mean_in_python(name):
+    for x in X[:2]:
+        assert_as_python(CASES[name], x)
+
+
+def test_compiled():
+    def together(x):
+        return [CASES[name](x.copy()) for name in [*SMOOTH, "short_circuits", "best_so_far"]]
+
+    assert_agree(ts.jit(together)(X[2]), together(X[2]))
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_derivatives_and_batches(name):
+    function, (x, v, _) = scalar(name), X
+    slope = (function(x + 1e-6 * v) - function(x - 1e-6 * v)) / 2e-6
+    assert run(ts.grad(function), x) @ v == pytest.approx(slope, 1e-5, 1e-7)
+    assert ts.jvp(function, (x,), (v,))[1] == pytest.approx(slope, 1e-5, 1e-7)
+    if name != "triangular":
+        assert_agree(ts.vmap(function)(X), np.array([function(row) for row in X]))
+
+
+def test_random_programs():
+    assert [random_python.compare(seed, compiled=seed == 3) for seed in range(30)] == [None] * 30
+
+
+def test_symbolic_sizes_and_export(tmp_path):
+    for name in "thomas", "insertion_sort":
+        function = CASES[name]
+        size = "n" if name == "thomas" else 12
+        program = ts.jit(function, inplace=True).trace(ts.Spec((size,)))
+        ts.export(tmp_path / "f.vmfb", program)
+        ours, theirs = X[0].copy(), X[0].copy()
+        assert_agree([ts.runtime.load(tmp_path / "f.vmfb")(ours), ours], [function(theirs), theirs])
+
+
+def test_the_graph_does_not_grow_with_the_steps():
+    def nest(x, n):
+        t, total = 0.0, np.zeros(12)
+        for i in range(n):
+            for j in range(n):
+                for k in range(12):
+                    total[k] += x[k] * t if (i + j) % 2 else 1.0
+            t += 0.5
+        return total * t
+
+    def size(n):
+        return sum(1 for _ in ts.jit(nest, static_argnums=1).trace(X[0], n).graph.walk())
+
+    assert size(10**4) == size(10**7) < 80
+
+
+def test_a_deep_nest_is_not_traced_exponentially_often(monkeypatch):
+    lines = [f"{' ' * depth}for i{depth} in range(9):" for depth in range(1, 8)]
+    text = "\n".join(["def function(x):", " s, y = 0, x * 1", *lines])
+    function = function_from(f"{text}\n        s += ts.sin(y[0]); y[1] += s\n return s\n")
+    traces, trace = [], rolling.trace
+    monkeypatch.setattr(rolling, "trace", lambda *given: traces.append(1) or trace(*given))
+    assert loops_in(function) == 7 and len(traces) < 60
+
+
+COUNT = 0
+
+
+def test_side_effects_run_once_for_each_step(capsys):
+    calls, tally, rng = [], {"n": 0}, np.random.default_rng(0)
+    hidden = eval("lambda: calls.append(1)", {"calls": calls})
+    numbers = iter(range(100))
+
+    def function(x):
+        global COUNT
+        for effect in lambda: calls.append(0), hidden, lambda: print(end="."), numbers.__next__:
+            for _ in range(20):
+                x = x + 1
+                effect()
+        for _ in range(20):
+            x = x + rng.normal()
+        for _ in range(20):
+            x, tally["n"], COUNT = x + 1, tally["n"] + 1, COUNT + 1
+        return x
+
+    with pytest.warns(UserWarning):
+        found = run(function)
+    assert_agree(found, X[0] + 100 + np.random.default_rng(0).normal(size=20).sum())
+    assert (calls, next(numbers), capsys.readouterr().out) == ([0] * 20 + [1] * 20, 20, "." * 20)
+    assert (tally["n"], COUNT) == (20, 20) and type(COUNT) is int
+
+
+class Diverged(Exception):
+    pass
+
+
+@pytest.mark.parametrize("check", [True, False])
+def test_raise_assert_and_print_happen_at_run_time(check, capsys):
+    def function(x, n):
+        assert n >= 0, "n is %d" % n  # noqa: UP031
+        for i in range(n):
+            if x[i] > 5:
+                raise Diverged(f"x[{i}] is {x[i]:.1f} {{}}")
+            if x[i] < -5:
+                print("low at", i)
+        if n > 0:
+            last = x[n - 1]
+        return last
+
+    jitted, x = ts.jit(function, check=check), np.array([1.0, -7, 2, 9])
+    assert jitted(x, 3) == 2 and capsys.readouterr().out == "low at 1\n"
+    for arguments, error, message in [
+        ((x, -1), AssertionError, "n is -1"),
+        ((x, 4), Diverged, r"x\[3\] is 9.0 {}"),
+        ((x * 0, 5), IndexError, "4"),
+        ((x, 0), UnboundLocalError, "assigned"),
+    ]:
+        with pytest.raises(error, match=message):
+            jitted(*arguments)
+
+
+def test_an_index_out_of_range_in_a_long_loop_still_raises():
+    with pytest.raises(IndexError):
+        ts.jit(lambda x: sum(x[i + 1] for i in range(12)))(X[0])
+
+
+@pytest.mark.parametrize(
+    ("lines", "message", "line"),
+    [
+        ("if x[0] > 0: y = x[:2]\nelse: y = x[:3]\nreturn y", r"'y' is f64\[2\].*f64\[3\]", 4),
+        ("y = x if x[0] > 0 else x.astype('f4')", "f64.*f32.*one shape and dtype", 2),
+        ("if x[0] > 0: return x", "the result is f64.* and None", 2),
+        ("while x[0] > 0: x = x[1:]", r"'x' is f64\[12\] before.*f64\[11\]", 2),
+        ("out = []\nwhile x[0] > 0:\n x = x - 1\n out.append(x)", "'out'.*make an array", 5),
+        ("while x[0] > 0: x = x - np.random.rand()", "ts.random", 2),
+        ("return [x[i] for i in range(x.argmax())]", "fill an array in a loop", 2),
+        ("return scipy.linalg.hessenberg(x.reshape(3, 4)[:, :3])", "linalg.hessenberg: .*no such", 2),
+        ("return np.real_if_close(np.trim_zeros(x))", r"np\.\w+: .*no such", 2),
+        ("try:\n assert x[0] > 0\nexcept Exception: pass", "cannot catch", 3),
+        ("a, b = [x], [-x]\nc = a if x[0] > 0 else b\nc[0] = x", "which list", 4),
+        ("if x > 0: pass", "any", 2),
+    ],
+)
+def test_what_cannot_be_compiled_names_the_variable_and_the_line(lines, message, line):
+    function = function_from("def function(x):\n  " + lines.replace("\n", "\n  ") + "\n")
+    function.__globals__["scipy"] = scipy
+    with pytest.raises(ts.TensmithError, match=message) as caught:
+        run(function)
+    assert caught.value.location == f"{function.__code__.co_filename}:{line}"
+
+
+def test_a_traceback_shows_the_users_lines():
+    def inner(x):
+        for _ in range(20):
+            if x[0] > 0:
+                x = x.absent
+        return x
+
+    with pytest.raises(AttributeError) as caught:
+        run(inner)
+    frames = [f for f in traceback.extract_tb(caught.tb) if f.filename == __file__]
+    assert (frames[-1].name, frames[-1].line) == ("inner", "x = x.absent")
+
+
+def test_a_write_to_an_array_from_outside_warns():
+    scratch = np.zeros(12)
+
+    def function(x):
+        scratch[1:] = x[1:]
+        return scratch.sum()
+
+    with pytest.warns(UserWarning, match="from outside the function"):
+        assert_agree(run(function), X[0, 1:].sum())
+    assert not scratch.any()
+
+
+def test_a_lost_update_under_a_transform_warns():
+    def double(x):
+        x *= 2
+        return x.sum()
+
+    with pytest.warns(UserWarning, match="under ts.vmap"):
+        ts.vmap(double)(X)
+
+
+def test_without_source_a_function_is_traced_as_it_is(tmp_path):
+    assert_agree(run(eval("lambda x: x + 1")), X[0] + 1)
+    with pytest.raises(ts.TraceError, match="ts.cond"):
+        run(eval("lambda x: x if x[0] else -x"))
+    path = tmp_path / "edited.py"
+    path.write_text("def function(x):\n    return x + 1\n")
+    spec = importlib.util.spec_from_file_location("edited", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    path.write_text("def function(x):\n    return x - 1\n")
+    assert_agree(run(module.function), X[0] + 1)
+
+
+def test_explain_and_the_log_say_which_loops_were_unrolled(caplog):
+    def function(x):
+        rows = []
+        for _ in range(100):
+            x = x / 2
+        for i in range(800):
+            rows.append(np.sin(x + i)[0])
+        return rows[-1]
+
+    first = function.__code__.co_firstlineno
+    text = ts.jit(function).trace(X[0]).explain()
+    assert f"the for at {__file__}:{first + 2} stayed a loop" in text
+    assert f"{first + 4} was unrolled, because it changes a list (append)" in text
+    with caplog.at_level(logging.INFO, "tensmith"):
+        ts.jit(function)(X[0])
+    assert "slow to compile" in caplog.text and "changes a list" in caplog.text
