@@ -348,7 +348,13 @@ class Jitted(ArgumentBinder, Generic[P]):
             if not (tree is None or tree is ... or isinstance(tree, str))
         }
         return Program.from_graph(
-            trace.graph, inputs, parameters, trace.treedef, self.__name__, writes=trace.writes
+            trace.graph,
+            inputs,
+            parameters,
+            trace.treedef,
+            self.__name__,
+            writes=trace.writes,
+            loops=trace.loops,
         )
 
 

@@ -24,11 +24,12 @@ from tensmith.frontend.graph import Graph, Type, Var, ancestors
 from tensmith.frontend.ops.promotion import as_value, cast, is_symbolic, is_weak
 from tensmith.frontend.primitives.overwrite import mark_overwrites
 from tensmith.frontend.serialise import size_to_json
-from tensmith.frontend.source import operation
+from tensmith.frontend.source import LoopNotes, operation
 from tensmith.frontend.tracing import Tracer, Value, interpret, type_of
 from tensmith.frontend.transforms.derivatives import forward_graph, vjp_graph
 from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.trees import TreeDef
+from tensmith.loop_notes import describe_loops
 from tensmith.runtime import nesting
 from tensmith.runtime.binding import Runner, remember
 from tensmith.runtime.function import Function, Prepared
@@ -117,6 +118,8 @@ class Program(Function):
     """
 
     graph: Graph
+    # What became of the Python loops of the function that was traced, if there was one.
+    _loops: LoopNotes | None = None
 
     @operation("Program", "building a Program")
     def __init__(self, outputs: Any, inputs: Iterable[Array] | None = None) -> None:
@@ -146,10 +149,12 @@ class Program(Function):
         name: str,
         *,
         writes: Writes | None = None,
+        loops: LoopNotes | None = None,
     ) -> Program:
         """Wrap a graph. `parameters` are trees that hold the `Position` of each input."""
         program = object.__new__(cls)
         program.__setstate__((graph.pruned(), inputs, parameters, treedef, name, writes))
+        program._loops = loops
         return program
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -284,7 +289,8 @@ class Program(Function):
     ) -> Program:
         parameters = self._parameters | (groups or _flat_parameters(extra, len(self.inputs)))
         inputs = [*self.inputs, *extra]
-        return Program.from_graph(graph, inputs, parameters, treedef, f"{kind} of {self.__name__}")
+        name = f"{kind} of {self.__name__}"
+        return Program.from_graph(graph, inputs, parameters, treedef, name, loops=self._loops)
 
     def _pullback(self, wrt: str | Sequence[str]) -> tuple[Graph, TreeDef]:
         """Return the graph from the inputs and a seed for each inexact result to the cotangents."""
@@ -430,7 +436,7 @@ class Program(Function):
         >>> "memory" in ts.Program(ts.cumsum(x * x)).explain(n=1000).lower()
         True
         """
-        return self._lowered(sizes).explain()
+        return "\n".join([*describe_loops(self._loops or {}), self._lowered(sizes).explain()])
 
 
 def _traced_input(value: Any, input: Input) -> Value:

@@ -182,7 +182,11 @@ def test_an_index_out_of_range_in_a_long_loop_still_raises():
         ("out = []\nwhile x[0] > 0:\n x = x - 1\n out.append(x)", "'out'.*make an array", 5),
         ("while x[0] > 0: x = x - np.random.rand()", "ts.random", 2),
         ("return [x[i] for i in range(x.argmax())]", "fill an array in a loop", 2),
-        ("return scipy.linalg.hessenberg(x.reshape(3, 4)[:, :3])", "linalg.hessenberg: .*no such", 2),
+        (
+            "return scipy.linalg.hessenberg(x.reshape(3, 4)[:, :3])",
+            "linalg.hessenberg: .*no such",
+            2,
+        ),
         ("return np.real_if_close(np.trim_zeros(x))", r"np\.\w+: .*no such", 2),
         ("try:\n assert x[0] > 0\nexcept Exception: pass", "cannot catch", 3),
         ("a, b = [x], [-x]\nc = a if x[0] > 0 else b\nc[0] = x", "which list", 4),
