@@ -35,6 +35,7 @@ from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.primitives.shape import full_like
 from tensmith.frontend.tracing import Tracer, Value
+from tensmith.providers import provider
 
 __all__ = [
     "abs", "absolute", "add", "around", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
@@ -383,9 +384,7 @@ def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -
     array([1., 6.])
     """
     if x1 is None and x2 is None:
-        from tensmith.frontend.ops.searching import nonzero
-
-        return nonzero(condition)
+        return provider("nonzero")(condition)
     return strict.select(*broadcast_values(as_value(condition, np.bool_), *promote(x1, x2)))
 
 

@@ -18,7 +18,15 @@ from tensmith.errors import DTypeError, IndexingError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
 from tensmith.frontend.sizes import Shape, Size
-from tensmith.frontend.tracing import Linear, Primitive, Tracer, Value, make_tracer, type_of
+from tensmith.frontend.tracing import (
+    Linear,
+    Primitive,
+    Tracer,
+    Value,
+    find_primitive,
+    make_tracer,
+    type_of,
+)
 
 Operands = Sequence[Value]
 Flags = Sequence[bool]
@@ -175,9 +183,11 @@ def _broadcast_numpy(x: Any, *, shape: tuple[int, ...], axes: tuple[int, ...]) -
 def _broadcast_transpose(
     cotangent: Value, x: Linear, *, shape: Shape, axes: tuple[int, ...]
 ) -> list[Value]:
-    from tensmith.frontend.primitives.reduction import reduce
-
-    return [reduce(cotangent, "sum", other_axes(len(shape), axes))]
+    # A sum and a broadcast are each other's adjoints, so one must find the other by its name.
+    repeated = tuple(other_axes(len(shape), axes))
+    if not repeated:
+        return [cotangent]
+    return [find_primitive("reduce").bind(cotangent, op="sum", axes=repeated)]
 
 
 broadcast_p: Primitive = Primitive(

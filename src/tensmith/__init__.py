@@ -68,6 +68,7 @@ _register("function caller", "tensmith.frontend.capture.calls:call_user")
 _register("extent sealer", "tensmith.frontend.control.sealing:seal")
 _register("length check", "tensmith.frontend.control.sealing:check_when_called")
 _register("sparse nodes", "tensmith.frontend.library.sparse.scipy_nodes:NODE")
+_register("nonzero", "tensmith.frontend.ops.searching:nonzero")
 _register("primitive loader", "tensmith.frontend.library.all_primitives:load")
 _register("artifact recompiler", "tensmith.exporting:recompile")
 
