@@ -21,6 +21,7 @@ from tensmith.lowering.passes.lift_extents import lift_extents
 from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.passes.windows import contract_windows
 from tensmith.lowering.schedule.row_tiles import tile_rows
 from tensmith.lowering.target import Target
 
@@ -52,6 +53,7 @@ STAGES = (
     Stage("element_loops", _for_any_target(run_steps_side_by_side)),
     Stage("loop_products", _for_any_target(move_loop_products), leaves_litter=True),
     Stage("scan_fission", _for_any_target(vectorise_across_steps), leaves_litter=True),
+    Stage("windows", _for_any_target(contract_windows), leaves_litter=True),
     Stage("layout", choose_layouts),
     Stage("split_complex", _for_any_target(split_complex), required=True),
     Stage("simplify_planes", _for_any_target(simplify), required=True),

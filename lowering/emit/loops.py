@@ -9,7 +9,7 @@ from tensmith.frontend.graph import Var
 from tensmith.lowering.codegen.accumulators import Accumulator
 from tensmith.lowering.codegen.builder import Builder, Index, Pointer, Value
 from tensmith.lowering.emit.iteration import Counters, Iteration
-from tensmith.lowering.schedule.expressions import Reduce, Store, inputs_of
+from tensmith.lowering.schedule.expressions import Reduce, inputs_of
 from tensmith.lowering.schedule.ir import Nest
 
 # Emits the code for these values of the counters, with so many lanes of the vector axis.
@@ -97,22 +97,23 @@ class Loops:
         k, extent, step = self.k, self.body.extents[axis], self.tiling.step(axis)
         if axis in self.nest.unrolled and isinstance(low, int) and isinstance(high, int):
             for first in range(low, high, step):
-                # A vector can be shorter. The rows of a transposed square overlap instead.
+                # A vector can be shorter. Several rows overlap those before instead.
                 start = first if axis == self.tiling.vector else min(first, high - step)
                 inner(start, min(step, high - first))
         elif step == 1 or isinstance(extent, int) and extent % step == 0:
             with k.loop(low, high, step) as i:
                 inner(i, step)
-        elif not isinstance(extent, int):
+        elif not isinstance(extent, int) and self.nest.tail_lanes:
             end = high - (high - low) % step
             with k.loop(low, end, step) as i:
                 inner(i, step)
             self._tail(end, high, inner)
-        elif all(isinstance(out, Store) for out in self.body.outputs):
-            # The last vector overlaps the one before, and stores some results again.
+        elif axis not in self.body.reduced and not self.body.scatters:
+            # The last step overlaps the one before, and stores some results again.
             with k.loop(low, high, step) as i:
-                inner(k.minimum(i, extent - step), step)
+                inner(k.minimum(i, k.size(extent) - step), step)
         else:
+            assert isinstance(extent, int)
             end = extent - extent % step
             with k.loop(low, k.minimum(high, end), step) as i:
                 inner(i, step)

@@ -20,6 +20,7 @@ from tensmith.lowering.kernels.ranges import task_count
 from tensmith.lowering.schedule.ir import (
     Address,
     Branch,
+    ByLength,
     Carry,
     Home,
     Kernel,
@@ -172,6 +173,8 @@ class _Emitter:
     def _part(self, part: Part | None) -> None:
         if part is None:
             return
+        if isinstance(part, ByLength):
+            return self._by_length(part)
         with self.k.frame():
             for var in () if isinstance(part, Nest) else part.partials:
                 self._home(var)
@@ -179,6 +182,14 @@ class _Emitter:
                 arrays = dict.fromkeys(item.array for item in nest.tiling.body.accesses())
                 pointers = {var: self.pointer(self.schedule.address(var)) for var in arrays}
                 emit_nest(self.k, nest, pointers)
+
+    def _by_length(self, choice: ByLength) -> None:
+        k = self.k
+        is_short = k.value(choice.length) <= choice.longest
+        with k.when(is_short & (k.value(choice.rows) >= choice.lanes)):
+            self._part(choice.short)
+        with k.otherwise():
+            self._part(choice.usual)
 
     def _kernel(self, step: Kernel) -> None:
         operands, results = ([*map(self._buffer, views)] for views in (step.operands, step.results))

@@ -94,21 +94,24 @@ def _is_better_fused(node: Node) -> bool:
         return len(extent) <= MAX_RANK
     is_small = each <= (_SMALL_BY_VECTOR if few == 1 else _SMALL)
     reuses_little = many == 1 or summed == 1 or few * summed <= _THIN or is_small
-    return (reuses_little and len(extent) <= _MOST_LABELS) or (not known and _adds_up_rows(node))
+    return (reuses_little and len(extent) <= _MOST_LABELS) or (
+        not known and _has_run_time_rows(node)
+    )
 
 
-def _adds_up_rows(node: Node) -> bool:
-    """Tell whether a product is a weighted sum of the rows of a real matrix, as `v @ m` is.
+def _has_run_time_rows(node: Node) -> bool:
+    """Tell whether a vector meets a real matrix whose rows are added up, or are of unknown width.
 
-    When the width of those rows is known only at run time, no one register tile suits it.
+    No one register tile suits every width, while fused code has a second tiling for short rows.
     """
-    *operand_axes, out = _axes(node)
-    pairs = zip(node.operands, operand_axes, strict=True)
-    (_, vector), (matrix, axes) = sorted(pairs, key=lambda pair: len(pair[1]))
-    if (len(vector), len(axes), len(out)) != (1, 2, 1) or matrix.type.dtype.kind != "f":
+    vector, matrix = sorted(node.operands, key=lambda var: var.type.ndim)
+    ranks = vector.type.ndim, matrix.type.ndim, node.results[0].type.ndim
+    if ranks != (1, 2, 1) or matrix.type.dtype.kind != "f":
         return False
-    transposed = matrix.node is not None and matrix.node.primitive is transpose_p
-    return axes[0 if transposed else 1] in out
+    row_axis = 0 if matrix.node is not None and matrix.node.primitive is transpose_p else 1
+    *operand_axes, out = _axes(node)
+    adds_up_rows = operand_axes[node.operands.index(matrix)][row_axis] in out
+    return adds_up_rows or not isinstance(matrix.type.shape[row_axis], int)
 
 
 def _permuted(x: Value, axes: Sequence[int], wanted: Sequence[int]) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
+from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.kernels import elementwise
@@ -61,26 +62,37 @@ class Access:
         """Tell whether the lanes are neither at one place nor side by side."""
         return self.looks_up(offset) or self.stride(offset) not in (-1, 0, 1)
 
+    def _length(self) -> int:
+        return 1 if self.axis is None else max(estimated_size(self.body.extents[self.axis]), 1)
+
     def cycles(self) -> float:
         """Estimate the cost of one element."""
-        body, axis = self.body, self.axis
-        length = 1 if axis is None else max(estimated_size(body.extents[axis]), 1)
-        lanes = min(length, self.width)
+        (each, once), length = self.prices(), self._length()
+        entry = 0 if self.axis is None else heuristics.ENTER_LOOP_CYCLES
+        return (each * -(-length // self.width) + once + entry) / length
+
+    def prices(self) -> tuple[float, float]:
+        """Estimate what each vector costs, and what is paid once for the whole axis."""
+        body, axis, lanes = self.body, self.axis, min(self._length(), self.width)
         load_bundle = {n: len(bundle) for bundle in self.load_bundles for n in bundle}
         store_bundle = {n: len(bundle) for bundle in self.store_bundles for n in bundle}
-        # What each vector costs, and what is paid once for the whole axis. LLVM takes what never
-        # changes out of the loops.
         each, once = heuristics.LOOP_CYCLES, 0.0
+        # LLVM takes what never changes out of the loops.
         changing = body.varying_with(body.extents)
+        # If the loops of a reduction are inside the vector's, it also takes out what they keep.
+        inner = body.reduced if axis is not None and axis not in body.reduced else frozenset()
+        terms = max(estimated_size(sizes.product(body.extents[own] for own in inner)), 1)
+        innermost = body.varying_with(inner) if inner else set()
         for number, item in body.expressions.items():
             cost = 0.0
             if isinstance(item, Load):
                 cost = self._load_cycles(item.offset, lanes, load_bundle.get(number))
             elif isinstance(item, Apply):
-                cost = elementwise.cost(item.name) * (
-                    1 if item.name == "div" else heuristics.OVERLAP
-                )
-            if number in self.varying or axis is None:
+                overlap = 1 if item.name == "div" else heuristics.OVERLAP
+                cost = elementwise.cost(item.name) * overlap
+            if inner:
+                each += cost if number in innermost else cost / terms * (number in self.varying)
+            elif number in self.varying or axis is None:
                 each += cost
             elif number in changing:
                 once += cost
@@ -91,8 +103,7 @@ class Access:
             else:
                 cost = self._load_cycles(out.offset, lanes, store_bundle.get(number))
                 each += heuristics.STORE_FACTOR * cost
-        entry = 0 if axis is None else heuristics.ENTER_LOOP_CYCLES
-        return (each * -(-length // self.width) + once + entry) / length
+        return each, once
 
     def _load_cycles(self, offset: Affine, lanes: int, bundle: int | None) -> float:
         """Price a vector that is loaded alone, or as one of a `bundle` of so many."""

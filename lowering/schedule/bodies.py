@@ -11,6 +11,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.values import BOOL, INDEX
+from tensmith.lowering.passes.windows import affine_table
 from tensmith.lowering.schedule import indices
 from tensmith.lowering.schedule.expressions import (
     Apply,
@@ -141,6 +142,7 @@ class _Follower:
     def __init__(self, fusion: Fusion, group: Group, expressions: _Expressions) -> None:
         self.fusion, self.group, self.expressions = fusion, group, expressions
         self.seen: dict[tuple[Var, Point], int] = {}
+        self.affine_tables: dict[Var, tuple[int, list[int]] | None] = {}
         self.depth = 0
 
     def element(self, var: Var, point: Point) -> int:
@@ -193,6 +195,11 @@ class _Follower:
         offset = Affine() if value.size == 1 else self._offset(var, point)
         if offset.is_fixed and isinstance(offset.constant, int):
             return self.expressions.constant(value.flat[offset.constant])
+        if var not in self.affine_tables:
+            self.affine_tables[var] = affine_table(value)
+        if table := self.affine_tables[var]:
+            first, steps = table
+            return self.expressions.position(indices.combine(zip(point, steps, strict=True), first))
         return self.expressions.add(Load(var, offset))
 
     def _piece_at(self, node: Node, point: Point) -> indices.Piece:

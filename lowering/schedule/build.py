@@ -23,6 +23,7 @@ from tensmith.lowering.schedule.indices import Affine, Point
 from tensmith.lowering.schedule.ir import (
     Address,
     Branch,
+    ByLength,
     Carry,
     Home,
     Kernel,
@@ -44,6 +45,7 @@ from tensmith.lowering.schedule.ir import (
 )
 from tensmith.lowering.schedule.merging import merge_groups
 from tensmith.lowering.schedule.nests import Setting, plan_part
+from tensmith.lowering.schedule.short_rows import with_short_rows
 from tensmith.lowering.schedule.storage import Stack, Storage, byte_size
 from tensmith.lowering.schedule.tiling import tile, tile_region, untiled
 from tensmith.lowering.target import Target
@@ -218,9 +220,10 @@ class _Scheduler:
         for var in (load.array for load in tiling.body.loads().values()):
             if (address := self._address(var)).array is not var:
                 self.views[var] = address
-        part = plan_part(tiling, setting)
-        if isinstance(part, TwoStages):
-            self.homes.update((var, Home(var.type, Memory.SCRATCH)) for var in part.partials)
+        part = with_short_rows(tiling, plan_part(tiling, setting), setting)
+        for own in (part.short, part.usual) if isinstance(part, ByLength) else (part,):
+            if isinstance(own, TwoStages):
+                self.homes.update((var, Home(var.type, Memory.SCRATCH)) for var in own.partials)
         return part
 
     def _kernel(self, single: Single) -> Kernel:

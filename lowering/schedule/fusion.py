@@ -22,6 +22,7 @@ from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.passes.rewrites import UPDATES
+from tensmith.lowering.passes.windows import is_windows
 from tensmith.lowering.schedule import heuristics, indices
 from tensmith.lowering.schedule.groups import Group, Root, Single, Unit
 from tensmith.lowering.schedule.heuristics import is_at_most
@@ -252,7 +253,7 @@ class Fusion:
             return False
         if self._depth[var] >= heuristics.MOST_FUSED_DEPTH:
             return False
-        if name in GENERATORS:
+        if name in GENERATORS or is_windows(node):
             return True
         is_crowded = any(group.operations > heuristics.MOST_FUSED_OPERATIONS for group, _ in uses)
         if is_crowded or len(uses) > heuristics.MOST_USES:

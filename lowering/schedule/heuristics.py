@@ -175,10 +175,24 @@ LIGHT_REDUCTION_CYCLES = 8
 MOST_WIDE_FUNCTIONS = 2
 # A long function in wide vectors wastes more on a shorter axis's last vector than it gains.
 LEAST_WIDE_FUNCTION_AXIS = 64
+# A reduction that has so many terms for each element of its largest array is bound by arithmetic,
+# as a convolution is. If its body is this short, one iteration does several rows, which share their
+# loads, with as many sums as fill half of the registers. Its runs of plain additions are longer.
+LEAST_REUSE = 8
+MOST_SHARED_EXPRESSIONS = 16
+SHARING_ROWS = 4
+REUSING_RUN = 128
 # What whole vectors leave of a run-time length is done in short ones: longer, after very wide ones.
 TAIL_LANES = 4
 WIDE_TAIL_LANES = 8
 WIDE_LANES = 32
+# For a row of run-time length: entering the loops for its whole vectors and for its tail, and
+# folding an accumulator of several registers, which takes longer if it has places too. Only rows up
+# to this length are thought of as short.
+ENTER_TAILS_CYCLES = 5
+FOLD_WIDE_LANES_CYCLES = 10
+FOLD_PLACES_FACTOR = 3
+LONGEST_SHORT_ROW = 24
 # A scatter into an array past the cache asks for the line that it will need so many steps later.
 PREFETCH_DISTANCE = 48
 

@@ -80,9 +80,9 @@ class View(NamedTuple):
 class Tiling(NamedTuple):
     """The loops over a body. `order` lists their axes from the outermost.
 
-    One iteration does `lanes` elements of the `vector` axis, at about `cycles` for each. In a
-    transpose the vector axis runs in blocks of length `block`, and the axis `across` goes between
-    the blocks and their elements, `rows` at a time.
+    One iteration does `lanes` elements of the `vector` axis, at about `cycles` for each, in so many
+    `rows` of the axis `across`. In a transpose the vector axis runs in blocks of length `block`,
+    and `across` goes between the blocks and their elements.
     """
 
     body: Body
@@ -141,7 +141,8 @@ class Nest:
     # See `access.Access`.
     load_bundles: Sequence[Sequence[int]]
     store_bundles: Sequence[Sequence[int]]
-    # The lanes of the vectors that finish an axis of run-time length. A scatter has 1.
+    # The lanes of the vectors that finish an axis of run-time length. A scatter has 1. With 0, the
+    # axis is known to hold a whole vector, and the last one overlaps the one before.
     tail_lanes: int
     # Sums carry their rounding errors along after each so many terms. 0 if they are too short.
     run_length: int
@@ -157,10 +158,24 @@ class TwoStages(NamedTuple):
     second: Nest
 
 
-Part: TypeAlias = Nest | TwoStages
+class ByLength(NamedTuple):
+    """Runs `short` if a `length` is at most `longest` and `rows` fill `lanes`, or else `usual`."""
+
+    length: Size
+    longest: int
+    rows: Size
+    lanes: int
+    short: Nest | TwoStages
+    usual: Nest | TwoStages
+
+
+Part: TypeAlias = Nest | TwoStages | ByLength
 
 
 def nests_of(part: Part) -> list[Nest]:
+    """List the nests that run, one after the other, in the usual case."""
+    if isinstance(part, ByLength):
+        return nests_of(part.usual)
     return [part] if isinstance(part, Nest) else [part.first, part.second]
 
 

@@ -30,8 +30,8 @@ from tensmith.lowering.schedule.expressions import (
 )
 from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.indices import Affine
-from tensmith.lowering.schedule.ir import Chunks, Nest, Part, Split, Tasks, Tiling, TwoStages
-from tensmith.lowering.schedule.tiling import tile
+from tensmith.lowering.schedule.ir import Chunks, Nest, Split, Tasks, Tiling, TwoStages
+from tensmith.lowering.schedule.tiling import reuses_loads, tile
 from tensmith.lowering.target import Target
 
 # The axis that counts the chunks of a reduction that is done in two stages.
@@ -46,18 +46,19 @@ class Setting(NamedTuple):
     in_loop: bool
 
 
-def plan_part(tiling: Tiling, setting: Setting) -> Part:
+def plan_part(tiling: Tiling, setting: Setting) -> Nest | TwoStages:
     """Decide the rest of how a tiled body runs."""
     if _is_straight(tiling, setting):
-        return _nest(tiling, setting, is_inline=True)
+        return plan_nest(tiling, setting, is_inline=True)
     if length := _chunk_length(tiling, setting):
         return _in_two_stages(tiling, setting, length)
-    return _nest(tiling, setting)
+    return plan_nest(tiling, setting)
 
 
-def _nest(
+def plan_nest(
     tiling: Tiling, setting: Setting, *, is_inline: bool = False, chunks: Chunks | None = None
 ) -> Nest:
+    """Decide the rest of how a tiled body runs as one nest."""
     access = Access(tiling.body, tiling.vector, tiling.lanes)
     limits = heuristics.UNROLLED_INSTRUCTIONS, heuristics.MOST_UNROLLED_TRIPS
     return Nest(
@@ -158,6 +159,8 @@ def _run_length(tiling: Tiling, chunks: Chunks | None) -> int:
         trips[chunks.axis] = chunks.length / tiling.step(chunks.axis)
     # Folding the lanes at the end adds rounding errors too, so those runs are shorter.
     run = RUN // 2 if tiling.vector in trips else RUN
+    if tiling.vector not in trips and reuses_loads(tiling.body):
+        run = heuristics.REUSING_RUN
     return run if math.prod(trips.values()) > 2 * run else 0
 
 
@@ -165,7 +168,7 @@ def _chunk_length(tiling: Tiling, setting: Setting) -> int:
     """Return in what lengths to cut the outermost reduced axis, or 0 to leave it whole."""
     body, reduced = tiling.body, _reduced_axes(tiling)
     has_places = any(isinstance(out, Reduce) and out.position is not None for out in body.outputs)
-    if not reduced or has_places:
+    if not reduced or has_places or tiling.rows > 1:
         return 0
     rows = body.extents[reduced[0]]
     results = _places(tiling, [axis for axis in tiling.order if axis not in reduced])
@@ -173,7 +176,7 @@ def _chunk_length(tiling: Tiling, setting: Setting) -> int:
     down_columns = tiling.vector not in reduced
     misses_cache = _walked_bytes(tiling, reduced) > heuristics.CACHE_SHARE * setting.target.l2_bytes
     shared_results = heuristics.LEAST_SHARED_RESULTS * (tiling.lanes if down_columns else 1)
-    if down_columns and misses_cache:
+    if down_columns and misses_cache and not reuses_loads(body):
         length = -(-max(RUN, heuristics.CHUNK_ELEMENTS // max(results, 1)) // inner)
     elif setting.threaded and results < shared_results:
         row_cycles = tiling.cycles * max(results, 1) * inner
@@ -219,7 +222,7 @@ def _in_two_stages(tiling: Tiling, setting: Setting, length: int) -> TwoStages:
     loads: dict[int, Expression] = {n: Load(var, offset) for n, var in enumerate(partials)}
     second = tile(Body(extents, frozenset([_CHUNK_AXIS]), loads, late), setting.target)
     chunks = Chunks(axis, _CHUNK_AXIS, length)
-    return TwoStages(partials, _nest(first, setting, chunks=chunks), _nest(second, setting))
+    return TwoStages(partials, plan_nest(first, setting, chunks=chunks), plan_nest(second, setting))
 
 
 # Threads

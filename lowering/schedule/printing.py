@@ -20,6 +20,7 @@ from tensmith.lowering.schedule.indices import Affine
 from tensmith.lowering.schedule.ir import (
     Address,
     Branch,
+    ByLength,
     Carry,
     Kernel,
     Memory,
@@ -228,6 +229,12 @@ class _Printer:
                 yield f"carries {result} in {current} and {following}, {order}"
 
     def part(self, part: Part) -> Iterator[str]:
+        if isinstance(part, ByLength):
+            yield f"if {part.length} <= {part.longest} and {part.rows} >= {part.lanes}"
+            yield from _indented(self.part(part.short))
+            yield "else"
+            yield from _indented(self.part(part.usual))
+            return
         if not isinstance(part, Nest):
             yield from self.declarations(part.partials)
         for nest in nests_of(part):

@@ -18,17 +18,13 @@ from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.passes.rewrites import UPDATES
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.fusion import Fusion
-from tensmith.lowering.schedule.indices import VIEWS
 from tensmith.lowering.schedule.merging import merge_groups
 from tensmith.lowering.schedule.row_axes import RowAxis, row_axes
 from tensmith.lowering.schedule.storage import byte_size
-from tensmith.lowering.schedule.survey import GENERATORS
 
 # Some rows of a value, along an axis, or with None all of it.
 Rows: TypeAlias = tuple[Var, int | None]
 Members: TypeAlias = dict[Node, RowAxis]
-# These take no memory, so a tile makes its own and is not given them.
-FREE = VIEWS | GENERATORS | {"constant"}
 
 
 class Footprint(NamedTuple):

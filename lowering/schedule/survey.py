@@ -9,6 +9,7 @@ from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.codegen.values import INDEX, real_dtype
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
+from tensmith.lowering.passes.windows import affine_table
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.indices import VIEWS
 
@@ -65,6 +66,8 @@ class Survey:
             parts = list(self._planes[node.operands[0]])
             parts[name == "imag"] = node.results[0]
             self._planes[node.operands[0]] = tuple(parts)
+        elif name == "constant" and affine_table(node.params["value"]):
+            self._recipes[node.results[0]] = _Recipe(0, frozenset())
         elif name == "dynamic_slice" and node.operands[0] not in self._recipes:
             # Reading it again costs its own size, however large the array that it is part of.
             self._recipes[node.results[0]] = _Recipe(0, frozenset(node.results))

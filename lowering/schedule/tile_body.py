@@ -14,8 +14,13 @@ from tensmith.frontend.tracing import Primitive, evaluate, find_primitive
 from tensmith.frontend.transforms.costs import estimated_size, graph_cost
 from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.codegen.values import INDEX
+from tensmith.lowering.passes.windows import is_affine
+from tensmith.lowering.schedule.indices import VIEWS
 from tensmith.lowering.schedule.row_axes import RowAxis
-from tensmith.lowering.schedule.row_chains import FREE, Chain, ChainFinder, Rows, operand_rows
+from tensmith.lowering.schedule.row_chains import Chain, ChainFinder, Rows, operand_rows
+from tensmith.lowering.schedule.survey import GENERATORS
+
+_FREE = VIEWS | GENERATORS | {"constant"}
 
 
 def tile_count(length: Size, rows: int) -> Size:
@@ -120,7 +125,10 @@ class TileBody:
         return None if var in self.finder.stored else self.finder.axis_for(var, axis)
 
     def _is_made_whole(self, var: Var) -> bool:
-        return var not in self.finder.stored and bool(var.node and var.node.primitive.name in FREE)
+        """Tell whether a value takes no memory, so that a tile makes it and is not given it."""
+        if var.node is None or var in self.finder.stored:
+            return False
+        return var.node.primitive.name in _FREE or (var.type.dtype == INDEX and is_affine(var))
 
     def _add_nodes(self) -> None:
         """Go backwards to find which rows of each value are wanted, and forwards to make them."""

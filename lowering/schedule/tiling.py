@@ -17,9 +17,12 @@ from tensmith.lowering.schedule.bodies import Straddles, trace_body
 from tensmith.lowering.schedule.expressions import (
     Apply,
     Body,
+    Load,
     Output,
     Position,
+    Reduce,
     Scatter,
+    inputs_of,
 )
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.groups import Group, Region
@@ -62,7 +65,7 @@ def tile(body: Body, target: Target) -> Tiling:
     body = _coalesced(body)
     if not body.extents:
         return untiled(body)
-    width = _lanes_in_a_register(body, target)
+    width = lanes_in_a_register(body, target)
     if body.scatters:
         return _tile_scatter(body, width)
     accesses = [Access(body, axis, width) for axis in reversed(list(body.extents))]
@@ -74,7 +77,9 @@ def tile(body: Body, target: Target) -> Tiling:
     if _is_transpose(body, order, width, offsets):
         return _tile_transpose(Tiling(body, order, vector, width, cycles))
     lanes = _fitted(width * _registers_per_iteration(access, cycles), body, vector)
-    return Tiling(body, order, vector, lanes, cycles)
+    tiling = Tiling(body, order, vector, lanes, cycles)
+    across = _axis_that_shares_loads(tiling)
+    return tiling if across is None else _with_shared_loads(tiling, across, width, target)
 
 
 def _coalesced(body: Body) -> Body:
@@ -97,7 +102,7 @@ def _coalesced(body: Body) -> Body:
     return dataclasses.replace(body.with_offsets(on_kept_axes), extents=extents, reduced=reduced)
 
 
-def _lanes_in_a_register(body: Body, target: Target) -> int:
+def lanes_in_a_register(body: Body, target: Target) -> int:
     """Count the lanes by the widest float, or else by the widest number that is not an index."""
     dtypes = [item.dtype for item in body.expressions.values() if not isinstance(item, Position)]
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
@@ -123,7 +128,11 @@ def _registers_per_iteration(access: Access, cycles: float) -> int:
     is_short = estimated_size(body.extents[vector]) < heuristics.LEAST_WIDE_FUNCTION_AXIS
     if is_heavy or functions > (0 if is_short else heuristics.MOST_WIDE_FUNCTIONS):
         return 1
-    if any(map(access.is_apart, body.offsets())):
+    offsets = body.offsets()
+    if body.reduced and vector not in body.reduced:
+        # Only what moves inside the loops of the reduction counts.
+        offsets = [x for x in offsets if x.indirect or body.reduced.intersection(dict(x.terms))]
+    if any(map(access.is_apart, offsets)):
         return 1
     if body.reduced and not functions and arithmetic < heuristics.LIGHT_REDUCTION_CYCLES:
         return heuristics.REGISTERS_PER_LIGHT_REDUCTION
@@ -192,8 +201,57 @@ def _tile_transpose(plain: Tiling) -> Tiling:
     return plain._replace(body=_repeated(body, across, rows), across=across, rows=rows, block=block)
 
 
+# Several rows in one iteration
+
+
+def reuses_loads(body: Body) -> bool:
+    """Tell whether a body is a reduction that loads every element many times."""
+    terms = math.prod(map(estimated_size, body.extents.values()))
+    largest = max((_elements_read(body, load) for load in body.loads().values()), default=terms)
+    return bool(body.reduced) and terms >= heuristics.LEAST_REUSE * largest
+
+
+def _elements_read(body: Body, load: Load) -> int:
+    is_looked_up = not body.varying_with(body.extents).isdisjoint(inputs_of(load))
+    axes = body.extents if is_looked_up else dict(load.offset.terms)
+    places = math.prod(estimated_size(body.extents[axis]) for axis in axes)
+    return min(places, estimated_size(load.array.type.size))
+
+
+def _axis_that_shares_loads(tiling: Tiling) -> int | None:
+    """Find an axis of the results whose neighbouring places load some of the same vectors."""
+    body = tiling.body
+    is_short = len(body.expressions) <= heuristics.MOST_SHARED_EXPRESSIONS
+    is_one_sum = len(body.outputs) == 1 and not _long_functions(body)
+    if not (is_short and is_one_sum and reuses_loads(body)):
+        return None
+    vector_loads = body.varying_with({tiling.vector}).intersection(body.loads())
+    for axis in reversed(tiling.order):
+        extent = body.extents[axis]
+        is_free = axis not in body.reduced and axis != tiling.vector and isinstance(extent, int)
+        if is_free and not vector_loads <= body.varying_with({axis}):
+            return axis
+    return None
+
+
+def _with_shared_loads(tiling: Tiling, across: int, width: int, target: Target) -> Tiling:
+    extent = estimated_size(tiling.body.extents[across])
+    # The last rows overlap those before, so the steps are made as even as they can be.
+    steps = -(-extent // heuristics.SHARING_ROWS)
+    rows = -(-extent // max(steps, 1))
+    if rows <= 1:
+        return tiling
+    [out] = tiling.body.outputs
+    # The place of a least or greatest value takes as many registers as the value.
+    has_places = isinstance(out, Reduce) and out.position is not None
+    registers = target.registers // (4 if has_places else 2)
+    lanes = min(tiling.lanes, width * max(registers // heuristics.SHARING_ROWS, 1))
+    body = _repeated(tiling.body, across, rows)
+    return tiling._replace(body=body, lanes=lanes, across=across, rows=rows)
+
+
 def _repeated(body: Body, axis: int, copies: int) -> Body:
-    """Make one iteration of a body that only stores do `copies` neighbouring places on `axis`."""
+    """Make one iteration do `copies` neighbouring places on `axis`. The body must not scatter."""
     expressions, outputs = dict(body.expressions), list(body.outputs)
     varying, span = body.varying_with({axis}), max(body.expressions) + 1
 
@@ -211,7 +269,10 @@ def _repeated(body: Body, axis: int, copies: int) -> Body:
             if isinstance(item, Apply):
                 item = item._replace(operands=tuple(renumbered(n, copy) for n in item.operands))
             expressions[renumbered(number, copy)] = item
-        outputs += [out._replace(value=renumbered(out.value, copy)) for out in own.outputs]
+        for out in own.outputs:
+            if isinstance(out, Reduce) and out.position is not None:
+                out = out._replace(position=renumbered(out.position, copy))
+            outputs.append(out._replace(value=renumbered(out.value, copy)))
     return Body(body.extents, body.reduced, expressions, outputs)
 
 

@@ -21,6 +21,7 @@ from tensmith.lowering.schedule.bounds import Fault, Interval, require
 from tensmith.lowering.schedule.ir import (
     Address,
     Branch,
+    ByLength,
     Carry,
     Home,
     Kernel,
@@ -244,10 +245,23 @@ class _Walk:
         self._complete([step.target])
 
     def _part(self, part: Part) -> None:
+        if isinstance(part, ByLength):
+            return self._either(part)
         if not isinstance(part, Nest):
             self._write(part.partials)
         for nest in nests_of(part):
             self._nest(nest)
+
+    def _either(self, choice: ByLength) -> None:
+        """Check both ways, which must write the same elements."""
+        targets = {out.array for nest in nests_of(choice) for out in nest.tiling.body.outputs}
+        before = {var: self.elements[var] for var in targets}
+        self._part(choice.short)
+        by_short = {var: self.elements[var] for var in targets if var in self.written}
+        self.elements.update(before)
+        self._part(choice.usual)
+        agree = all(self.elements[var] == count for var, count in by_short.items())
+        require(agree, "tiling", "two tilings of one pass write different elements")
 
     def _nest(self, nest: Nest) -> None:
         body = nest.tiling.body
