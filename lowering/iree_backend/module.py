@@ -81,7 +81,7 @@ def lower(functions: Mapping[str, Graph], target: Target) -> Lowered:
         if symbolic := graph.size_names():
             raise CompileError(
                 f'backend="iree" takes no symbolic sizes, and {name!r} has {", ".join(symbolic)}; '
-                'give each a value, or use backend="tuned"'
+                'give each a value, as with sizes= or --size, or use backend="tuned"'
             )
         pipeline.requirements_of(graph, symbolic=False)
         graphs[name] = {"graph": graph, "legalise": legalise(graph, target)}

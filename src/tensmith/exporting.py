@@ -39,6 +39,7 @@ class _Exported(NamedTuple):
     functions: dict[str, ExportedFunction]
     graphs: dict[str, Graph]
     writer: serialise.Writer
+    backend: str
 
 
 def _named(programs: Programs) -> dict[str, Program]:
@@ -59,6 +60,16 @@ def _named(programs: Programs) -> dict[str, Program]:
                 f"a function cannot be named {name!r}; use text that does not start with '__'"
             )
     return named
+
+
+def _shared_backend(named: Mapping[str, Program]) -> str:
+    (backend, name), *others = {program.backend: name for name, program in named.items()}.items()
+    if others:
+        raise ArgumentError(
+            f"a file has one back end, but {name!r} has {backend!r} and {others[0][1]!r} has "
+            f"{others[0][0]!r}; export them apart, or change one with .with_backend"
+        )
+    return backend
 
 
 def _size_choices(sizes: Sizes, programs: Iterable[Program]) -> list[Mapping[str, int]] | None:
@@ -95,7 +106,7 @@ def _stored_type(type: Type) -> Output:
 def _collect(programs: Programs, sizes: Sizes) -> _Exported:
     named = _named(programs)
     choices = _size_choices(sizes, named.values())
-    result = _Exported({}, {}, serialise.Writer(sources=True))
+    result = _Exported({}, {}, serialise.Writer(sources=True), _shared_backend(named))
     for name, program in named.items():
         graph = without_python(drop_rules(program.specialised({})))
         specialisations = _specialisations(name, program, choices)
@@ -127,7 +138,7 @@ def _variants(exported: _Exported, target: str) -> tuple[list[Variant], dict[str
         hidden[name] = [(a.dtype.name, a.shape, exported.writer.constant(a)) for a in arrays]
     variants: list[Variant] = []
     blobs = {}
-    modules = compile_variants(exported.graphs, further, machines)
+    modules = compile_variants(exported.graphs, further, machines, exported.backend)
     for machine, (blob, entries) in zip(machines, modules, strict=True):
         member = f"tensmith/{machine.name}.vmfb" if variants else None
         calls = {name: entry.to_json() for name, entry in entries.items()}
@@ -209,6 +220,11 @@ def export_c(
 
     _check_path(directory)
     exported = _collect(programs, sizes)
+    if exported.backend != "tuned":
+        raise ArgumentError(
+            f"what backend={exported.backend!r} compiles needs IREE's runtime, which a C library "
+            "does not link; export .with_backend('tuned')"
+        )
     reference = functools.partial(_artifact, exported)
     built = build_library(
         name, exported.functions, exported.graphs, target, reference, shared=shared
@@ -237,9 +253,11 @@ def recompile(data: bytes, label: str, contents: Manifest) -> dict[str, SizeBind
                 raise ValueError("it does not take the inputs in the manifest")
             for name, fixed in function.specialisations.items():
                 graphs[name] = tracing.specialise(graph, fixed)
-    code = {}
+        entries = contents.variants[0].entries.values()
+        backend = "iree" if any(entry.get("public_name") for entry in entries) else "tuned"
+    code, reason = {}, f"this runtime cannot load the code in {label}"
     for name, graph in graphs.items():
-        executable = Executable(graph, name, f"this runtime cannot load the code in {label}")
+        executable = Executable(graph, name, reason, backend=backend)
         executable.load()
         code[name] = executable.bind
     return dict(code)

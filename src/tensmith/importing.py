@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tensmith.errors import ArgumentError, StableHLOError
+from tensmith.executable import checked_backend
 from tensmith.frontend import trees
 from tensmith.frontend.graph import Type
 from tensmith.frontend.source import operation
@@ -118,12 +119,12 @@ def _input_names(given: Sequence[str]) -> list[str]:
 
 
 @operation("from_stablehlo", "reading StableHLO")
-def from_stablehlo(source: Source, function: str = "main") -> Program:
+def from_stablehlo(source: Source, function: str = "main", backend: str = "tuned") -> Program:
     """Return a function of a StableHLO module as a `Program`.
 
     `source` is text, a path, or the bytes of a portable artifact, which need jaxlib. Inputs keep
     the names that the text gives them, and are otherwise `arg0`, `arg1` and so on. One result comes
-    bare, and several as a tuple.
+    bare, and several as a tuple. `backend` is as for `jit`.
 
     >>> p = ts.from_stablehlo('''
     ... func.func @main(%x: tensor<f64> loc("x")) -> tensor<f64> {
@@ -135,10 +136,11 @@ def from_stablehlo(source: Source, function: str = "main") -> Program:
     """
     if not isinstance(function, str):
         raise ArgumentError(f"function must be a name, such as 'main'; got {function!r}")
+    backend = checked_backend(backend)
     text, label = _text_and_label(source)
     graph, given, _ = read_foreign(text, function, label)
     names, count = _input_names(given), len(graph.outputs)
     inputs = list(map(make_input, names, graph.input_types))
     parameters = {name: Position(i) for i, name in enumerate(names)}
     results = trees.structure(0 if count == 1 else (0,) * count)
-    return Program.from_graph(graph, inputs, parameters, results, function)
+    return Program.from_graph(graph, inputs, parameters, results, function, backend=backend)

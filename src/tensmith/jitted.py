@@ -16,7 +16,7 @@ import numpy as np
 from tensmith import pickling, updates
 from tensmith.arguments import Parameters, Spec, Static, as_leaf, gather_other
 from tensmith.errors import ArgumentError, TensmithError, TraceError
-from tensmith.executable import Executable
+from tensmith.executable import Executable, checked_backend
 from tensmith.frontend import source, tracing, trees
 from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.api.python_state import call_jitted, may_reach_tracer
@@ -118,21 +118,23 @@ class Jitted(ArgumentBinder, Generic[P]):
         check: bool,
         inplace: bool | None = None,
         convert: bool = True,
+        backend: str = "tuned",
     ) -> None:
         if not callable(function):
             raise ArgumentError(f"expected a function, and got a {type(function).__name__}")
         if inplace not in (None, False, True):
             raise ArgumentError(f"inplace must be True or False, not {inplace!r}")
         parameters = Parameters(function, static_argnums, static_argnames)
-        self.__setstate__((function, parameters, check, inplace, convert))
+        self.__setstate__((function, parameters, check, inplace, convert, checked_backend(backend)))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._function, self._parameters, self._check, self._inplace, self._convert
+        options = self._inplace, self._convert, self._backend
+        return self._function, self._parameters, self._check, *options
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__init__()
         self._function, self._parameters, self._check, *options = state
-        self._inplace, self._convert = options or (None, True)
+        self._inplace, self._convert, self._backend = options or (None, True, "tuned")
         self._has_warned = False
         self.__name__ = self.__qualname__ = type(self._function).__name__
         functools.update_wrapper(self, self._function, updated=())
@@ -286,7 +288,8 @@ class Jitted(ArgumentBinder, Generic[P]):
             kinds = {name: _describe(given, leaf) for name, given, leaf in arguments}
             last, self._last = self._last, kinds
             log_unrolled_loops(self.__name__, graph, trace.loops)
-            run = Executable(trace.graph_to_compile(), self.__name__, _reason(last, kinds)).run
+            marked, reason = trace.graph_to_compile(), _reason(last, kinds)
+            run = Executable(marked, self.__name__, reason, backend=self._backend).run
         traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
         numbers = {i: name for i, (name, given) in enumerate(traced) if type(given) in (int, float)}
         run = with_number_checks(run, graph, numbers) if numbers else run
@@ -309,7 +312,8 @@ class Jitted(ArgumentBinder, Generic[P]):
         trace = self._trace(call, leaves)
         if trace.captured or current_scope() is not None:
             raise TraceError("profile runs the function, so it cannot be used while tracing")
-        return profile(trace.graph_to_compile(), self.__name__, _not_static(leaves, leaves))
+        arrays = _not_static(leaves, leaves)
+        return profile(trace.graph_to_compile(), self.__name__, arrays, self._backend)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the function as a `Program`. Each array is given as a `Spec` or an example.
@@ -355,6 +359,7 @@ class Jitted(ArgumentBinder, Generic[P]):
             self.__name__,
             writes=trace.writes,
             loops=trace.loops,
+            backend=self._backend,
         )
 
 
@@ -436,6 +441,7 @@ def jit(
     *,
     inplace: bool | None = None,
     convert: bool = True,
+    backend: str = "tuned",
 ) -> Jitted[P]: ...
 @overload
 def jit(
@@ -445,6 +451,7 @@ def jit(
     check: bool = False,
     inplace: bool | None = None,
     convert: bool = True,
+    backend: str = "tuned",
 ) -> Callable[[Callable[P, Any]], Jitted[P]]: ...
 @source.operation("jit", "reading its options")
 def jit(
@@ -455,6 +462,7 @@ def jit(
     *,
     inplace: bool | None = None,
     convert: bool = True,
+    backend: str = "tuned",
 ) -> Jitted[...] | Callable[[Callable[..., Any]], Jitted[...]]:
     """Compile `f` on its first call, once for each set of shapes and dtypes. Also a decorator.
 
@@ -465,6 +473,9 @@ def jit(
     those never change, and unless `inplace=False` says so, a lost update gives a warning. With
     `convert=False`, Python's `if`, `while` and `for` cannot take traced values.
 
+    `backend` says what compiles the function's StableHLO: "tuned" is our passes and code generator,
+    and "iree" is IREE's own pipeline.
+
     >>> @ts.jit(static_argnames="power")
     ... def moment(x, power):
     ...     return ts.mean(x**power)
@@ -473,6 +484,12 @@ def jit(
     """
     if f is None:
         return lambda f: jit(
-            f, static_argnums, static_argnames, check, inplace=inplace, convert=convert
+            f,
+            static_argnums,
+            static_argnames,
+            check,
+            inplace=inplace,
+            convert=convert,
+            backend=backend,
         )
-    return Jitted(f, static_argnums, static_argnames, check, inplace, convert)
+    return Jitted(f, static_argnums, static_argnames, check, inplace, convert, backend)

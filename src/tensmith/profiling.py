@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.backends import lower_with_timers
+from tensmith.errors import ArgumentError
 from tensmith.frontend.control.custom import drop_rules
 from tensmith.frontend.graph import Graph, Source
 from tensmith.frontend.transforms.large_constants import hoist_constants
@@ -162,8 +163,10 @@ def _lines(timers: Sequence[Timer], run: _Run, ticks_per_second: float) -> list[
     ]
 
 
-def profile(graph: Graph, name: str, arrays: Sequence[Array]) -> Profile:
+def profile(graph: Graph, name: str, arrays: Sequence[Array], backend: str) -> Profile:
     """Compile a graph of known sizes with timers, and run it. The `arrays` are never changed."""
+    if backend != "tuned":
+        raise ArgumentError(f"only backend='tuned' can be profiled, and {name} has {backend!r}")
     graph, hidden = hoist_constants(drop_rules(graph.pruned()))
     lowered = lower_with_timers(write_module(graph), resolve_target("host"))
     entry = lowered.entries["main"]

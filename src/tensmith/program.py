@@ -16,7 +16,7 @@ import numpy as np
 from tensmith import pickling, updates
 from tensmith.arguments import Spec
 from tensmith.errors import DTypeError, InputError, ShapeError, TraceError
-from tensmith.executable import Executable
+from tensmith.executable import Executable, checked_backend
 from tensmith.frontend import sizes, tracing, trees
 from tensmith.frontend.api.inlining import inline_call, result_builder, result_leaves
 from tensmith.frontend.capture.array import Array
@@ -38,7 +38,7 @@ from tensmith.runtime.signature import Input, Signature, convert, show_name
 from tensmith.runtime.sizes import show_values
 
 if TYPE_CHECKING:
-    from tensmith.lowering.pipeline import Lowered
+    from tensmith.backends import Lowered
     from tensmith.profiling import Profile
 
 _PLAIN = frozenset([np.ndarray, float, int])
@@ -110,7 +110,7 @@ class Program(Function):
     """A computation with named inputs, which compiles itself for the sizes that it is called with.
 
     `outputs` is any nesting of values that stem from placeholders. The inputs are the placeholders
-    that they use, in order of creation, unless `inputs` lists them.
+    that they use, in order of creation, unless `inputs` lists them. `backend` is as for `jit`.
 
     >>> a, b = ts.placeholder("a", ("n",)), ts.placeholder("b", ("n",))
     >>> ts.Program(b - a)(a=[10.0], b=[1.0])
@@ -118,11 +118,14 @@ class Program(Function):
     """
 
     graph: Graph
+    backend: str
     # What became of the Python loops of the function that was traced, if there was one.
     _loops: LoopNotes | None = None
 
     @operation("Program", "building a Program")
-    def __init__(self, outputs: Any, inputs: Iterable[Array] | None = None) -> None:
+    def __init__(
+        self, outputs: Any, inputs: Iterable[Array] | None = None, *, backend: str = "tuned"
+    ) -> None:
         values, treedef = result_leaves(outputs, "outputs")
         results = [_output_variable(value) for value in values]
         nodes = ancestors(results)
@@ -137,7 +140,8 @@ class Program(Function):
             raise InputError(f"the outputs use {names}, which `inputs` does not list; add it there")
         named = [var.input for var in declared]
         graph = Graph(declared, nodes, results)
-        self.__setstate__((graph, named, _flat_parameters(named), treedef, "Program"))
+        parameters, backend = _flat_parameters(named), checked_backend(backend)
+        self.__setstate__((graph, named, parameters, treedef, "Program", None, backend))
 
     @classmethod
     def from_graph(
@@ -149,25 +153,29 @@ class Program(Function):
         name: str,
         *,
         writes: Writes | None = None,
+        backend: str = "tuned",
         loops: LoopNotes | None = None,
     ) -> Program:
         """Wrap a graph. `parameters` are trees that hold the `Position` of each input."""
         program = object.__new__(cls)
-        program.__setstate__((graph.pruned(), inputs, parameters, treedef, name, writes))
+        program.__setstate__((graph.pruned(), inputs, parameters, treedef, name, writes, backend))
         program._loops = loops
         return program
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.graph, self.inputs, self._parameters, self._treedef, self.__name__, self.writes
+        options = self.writes, self.backend
+        return self.graph, self.inputs, self._parameters, self._treedef, self.__name__, *options
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.graph, inputs, self._parameters, self._treedef, self.__name__, *writes = state
+        self.graph, inputs, self._parameters, self._treedef, self.__name__, *options = state
+        # The first release pickled no options.
+        writes, self.backend = options or (None, "tuned")
         groups = [name for name, tree in self._parameters.items() if nesting.is_container(tree)]
         for name, count in collections.Counter([*groups, *(x.name for x in inputs)]).items():
             if count > 1:
                 raise InputError(f"two inputs are named {name!r}; give each its own name")
         signature = _signature(inputs, self._parameters)
-        super().__init__(signature, result_builder(self._treedef), *writes)
+        super().__init__(signature, result_builder(self._treedef), writes)
         for name in self.graph.size_names():
             if name not in self.signature.symbols:
                 raise ShapeError(
@@ -201,6 +209,24 @@ class Program(Function):
         positions = map(nesting.Position, range(self._treedef.num_leaves))
         return nesting.skeleton_of(trees.unflatten(self._treedef, positions))
 
+    @operation("Program.with_backend", "building a Program")
+    def with_backend(self, backend: str) -> Program:
+        """Return the same program, to be compiled by this back end.
+
+        >>> ts.Program(ts.placeholder("x") + 1).with_backend("iree").backend
+        'iree'
+        """
+        return Program.from_graph(
+            self.graph,
+            self.inputs,
+            self._parameters,
+            self._treedef,
+            self.__name__,
+            writes=self.writes,
+            loops=self._loops,
+            backend=checked_backend(backend),
+        )
+
     def specialised(self, values: Mapping[str, Any]) -> Graph:
         """Return the graph to compile, with the given sizes bound. The others stay symbolic."""
         checked = self.signature.check_sizes(values, complete=False)
@@ -209,7 +235,8 @@ class Program(Function):
 
     def _new_executable(self, values: Mapping[str, int], reason: str) -> Executable:
         names = [input.name for input in self.inputs]
-        return Executable(self.specialised(values), self.__name__, reason, input_names=names)
+        graph = self.specialised(values)
+        return Executable(graph, self.__name__, reason, input_names=names, backend=self.backend)
 
     def _executable(self, values: dict[str, int]) -> Executable:
         key = tuple(values.values())
@@ -290,7 +317,9 @@ class Program(Function):
         parameters = self._parameters | (groups or _flat_parameters(extra, len(self.inputs)))
         inputs = [*self.inputs, *extra]
         name = f"{kind} of {self.__name__}"
-        return Program.from_graph(graph, inputs, parameters, treedef, name, loops=self._loops)
+        return Program.from_graph(
+            graph, inputs, parameters, treedef, name, loops=self._loops, backend=self.backend
+        )
 
     def _pullback(self, wrt: str | Sequence[str]) -> tuple[Graph, TreeDef]:
         """Return the graph from the inputs and a seed for each inexact result to the cotangents."""
@@ -380,7 +409,8 @@ class Program(Function):
         from tensmith.backends import lower
         from tensmith.lowering.target import resolve_target
 
-        return lower({"main": self.stablehlo(**sizes)}, resolve_target("host"), public=False)
+        texts = {"main": self.stablehlo(**sizes)}
+        return lower(texts, resolve_target("host"), public=False, backend=self.backend)
 
     def stablehlo(self, /, **sizes: int) -> str:
         """Return the StableHLO that is compiled. Sizes that are left out stay symbolic.
@@ -427,7 +457,7 @@ class Program(Function):
         shapes = tuple(array.shape for array in arrays)
         sizes = self.signature.read_sizes(shapes)
         self.signature.check_derived(shapes, sizes)
-        return profile(self.specialised(sizes), self.__name__, arrays)
+        return profile(self.specialised(sizes), self.__name__, arrays, self.backend)
 
     def explain(self, /, **sizes: int) -> str:
         """Describe the compiled code: its loops, its kernels and the memory that it needs.

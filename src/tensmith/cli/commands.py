@@ -32,7 +32,8 @@ def _compile(options: argparse.Namespace) -> None:
         logging.basicConfig(format="tensmith: %(message)s")
         logging.getLogger("tensmith").setLevel(logging.DEBUG)
     sizes = [parse_sizes(text) for text in options.size] or None
-    programs = {options.function_name: program_from(options.function, options.input, options.grad)}
+    program = program_from(options.function, options.input, options.grad)
+    programs = {options.function_name: program.with_backend(options.backend or program.backend)}
     if options.dump is not None:
         _dump(options.dump, programs[options.function_name].stages(**(sizes[0] if sizes else {})))
     if options.emit == "c":
@@ -138,6 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--grad", metavar="NAME", help="compile the gradient by these inputs, as x or x,y", **many)
     add("--size", metavar="n=8,m=3", help="store this specialisation (default: all sizes)", **many)
     add("--target", default="portable", help="portable (default), host, x86-64-v3, aarch64, ...")
+    add("--backend", choices=["tuned", "iree"], help="our code generator (default), or IREE's")
     add("--emit", choices=["vmfb", "c"], default="vmfb", help="an artifact (default), or C")
     add("--as", dest="function_name", default="main", help="the function's name (default: main)")
     add("--name", default="model", help="with --emit c, the library's name (default: model)")

@@ -6,12 +6,13 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from tensmith import pickling
 from tensmith.arguments import Parameters
+from tensmith.executable import checked_backend
 from tensmith.frontend import trees
 from tensmith.frontend.graph import Graph
 from tensmith.frontend.ops.promotion import as_value, is_weak
@@ -23,6 +24,9 @@ from tensmith.jitted import Jitted, jit
 from tensmith.program import Program, make_input
 from tensmith.runtime.binding import remember
 from tensmith.runtime.nesting import Position
+
+if TYPE_CHECKING:
+    from tensmith.profiling import Profile
 
 
 @dataclasses.dataclass
@@ -58,6 +62,7 @@ class JaxFunction:
         self._function, self._parameters, self._options = state
         self.__name__ = self.__qualname__ = type(self._function).__name__
         functools.update_wrapper(self, self._function, updated=())
+        checked_backend(self._options.get("backend", "tuned"))
         self._jit = jit(**{**self._options, "inplace": False, "convert": False})
         self._by_structure: dict[tuple[Any, ...], Jitted] = {}
 
@@ -115,6 +120,12 @@ class JaxFunction:
         weak = [flag or is_weak(x) for x, flag in zip(arrays, structure.weak_arrays(), strict=True)]
         return _Results(graphs.apply(flat, list(map(as_value, arrays)), weak), structures[0])
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Time such a call, and report the time and the bytes of each line, slowest first."""
+        args, kwargs = self._parameters.by_position(args, kwargs)
+        arrays, structure = self._flatten(args, kwargs)
+        return self._flat_function(structure, tuple(kwargs)).profile(*arrays)
+
     def trace(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the function as a `Program`. Each array is given as a `Spec` or an example.
 
@@ -144,7 +155,9 @@ class JaxFunction:
         )
         outputs = [flat.graph.outputs[place.index] for place in places]
         graph = Graph(flat.graph.inputs, flat.graph.nodes, outputs)
-        return Program.from_graph(graph, inputs, parameters, treedef, self.__name__)
+        return Program.from_graph(
+            graph, inputs, parameters, treedef, self.__name__, backend=flat.backend
+        )
 
 
 def _positions(count: int) -> list[Position]:
