@@ -25,6 +25,7 @@ from tensmith.frontend.api.functions import (
     positions,
     trace_known,
 )
+from tensmith.frontend.api.sparse_entries import entries_of, holds_sparse, with_entries
 from tensmith.frontend.api.untraced_arrays import as_tables
 from tensmith.frontend.api.vmap import run_lanes
 from tensmith.frontend.graph import Graph, Type
@@ -161,8 +162,27 @@ def matching(tree: Tree, flat: Flat, what: str, *, optional: bool = False) -> li
     return list(map(check, range(len(parts)), parts, flat.types))
 
 
+def _in_entries(
+    f: Function, argnums: Argnums, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Tree, Tree]:
+    """Do what `_value_and_grad` does, where the differentiated arguments hold sparse matrices."""
+    places = positions(argnums, len(args))
+
+    def of_entries(*own: Any, **options: Any) -> Tree:
+        whole = [with_entries(args[i], x) if i in places else x for i, x in enumerate(own)]
+        return call_user(f, *whole, **options)
+
+    plain = [entries_of(x) if i in places else x for i, x in enumerate(args)]
+    value, gradient = _value_and_grad(of_entries, argnums, has_aux, plain, kwargs)
+    varied = tuple(args[i] for i in places)
+    several = isinstance(argnums, (tuple, list, range))
+    return value, with_entries(varied if several else varied[0], gradient)
+
+
 @operation("value_and_grad")
 def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, *given: Any) -> tuple[Tree, Tree]:
+    if holds_sparse([given[0][i] for i in positions(argnums, len(given[0]))]):
+        return _in_entries(f, argnums, has_aux, *given)
     traced = _trace_at(f, argnums, has_aux, *given)
     if traced.outputs.treedef != trees.structure(0):
         raise ShapeError(

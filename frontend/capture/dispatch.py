@@ -20,6 +20,7 @@ import numpy as np
 from tensmith.errors import ShapeError, TraceError
 from tensmith.frontend import sizes, source
 from tensmith.frontend.capture import spellings
+from tensmith.frontend.capture.scipy_adapters import ADAPTERS
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.library import namespace as ts
 from tensmith.frontend.ops import indexing, reductions
@@ -203,16 +204,16 @@ _OWN: dict[tuple[str, str], Function] = {
 
 def counterpart(module: str, name: str) -> Function:
     """Return the function that does on traced values what theirs of this name does, or raise."""
-    if (module, name) not in spellings.ADAPTERS:
+    if (module, name) not in ADAPTERS:
         return _OWN.get((module, name)) or spellings.find(module, name)
-    if (adapter := spellings.ADAPTERS[module, name]) is None:
+    if (adapter := ADAPTERS[module, name]) is None:
         raise spellings.lacking(spellings.spelling(module, name))
     return adapter
 
 
 def has_counterpart(module: str, name: str) -> bool:
     """Tell whether `counterpart` knows of a function."""
-    is_listed = (module, name) in _OWN or (module, name) in spellings.ADAPTERS
+    is_listed = (module, name) in _OWN or (module, name) in ADAPTERS
     return is_listed or spellings.namesake(module, name) is not None
 
 

@@ -19,6 +19,7 @@ from tensmith.frontend import trees
 from tensmith.frontend.aliasing import recording
 from tensmith.frontend.capture import purity, python_functions, shadows, spellings
 from tensmith.frontend.capture.flow import facts, failures, joins, regions
+from tensmith.frontend.capture.sparse_operands import holds_traced_entries, sparse_method
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.ops.promotion import is_symbolic
 from tensmith.frontend.tracing import Tracer, stage
@@ -160,6 +161,8 @@ def _with_traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if isinstance(owner, (np.ndarray, np.generic)):
         array = shadows.traced(owner) if owner.ndim else stage(np.asarray(owner))
         return getattr(array, function.__name__)(*args, **kwargs)
+    if trees.is_sparse_class(type(owner)):
+        return sparse_method(owner, function.__name__)(*args, **kwargs)
     if isinstance(owner, str) and function.__name__ == "format":
         return failures.formatted(False, owner, *args, **kwargs)
     if _is_among(function, _SHOWING):
@@ -188,7 +191,7 @@ def call(function: Any, convert: Converter, /, *args: Any, **kwargs: Any) -> Any
         _check_effects(function, given)
     elif owner is not None and purity.changed_container(function) is not None:
         regions.check_not_frozen(owner)
-    is_traced = is_symbolic(given)
+    is_traced = is_symbolic(given) or holds_traced_entries(given)
     if isinstance(owner, np.ndarray) and function.__name__ in _ARRAY_METHODS_THAT_WRITE:
         function = getattr(_shadowed(owner, is_traced), function.__name__)
     if places := _written_places(function, args, kwargs):

@@ -75,7 +75,9 @@ def _from_stats(function: Any) -> Function | None:
         return functools.partial(_Frozen, function) if is_distribution else None
     if hasattr(owner, "dist"):
         return getattr(_Frozen(owner.dist, *owner.args, **owner.kwds), function.__name__)  # type: ignore[no-any-return]
-    if hasattr(owner, "cov"):
+    if hasattr(owner, "alpha"):
+        return getattr(_Frozen(owner, owner.alpha), function.__name__)  # type: ignore[no-any-return]
+    if isinstance(getattr(owner, "cov", None), np.ndarray):
         return getattr(_Frozen(owner, owner.mean, owner.cov), function.__name__)  # type: ignore[no-any-return]
     return (
         _of_distribution(owner, function.__name__)

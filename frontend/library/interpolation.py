@@ -25,7 +25,7 @@ from tensmith.frontend.ops.promotion import (
     shape_of,
 )
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.primitives.indexing import clamp, gather
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.tracing import Value
 
@@ -98,7 +98,7 @@ def map_coordinates(
     terms = []
     for corner in itertools.product(*(_neighbours(x, n, order, mode) for x, n in axes)):
         indices, weights = zip(*corner, strict=True)
-        sample = gather(values, *indices)
+        sample = gather(values, *(clamp(i, n - 1) for i, (_, n) in zip(indices, axes, strict=True)))
         if mode == "grid-constant":
             sample = e.where(_within(indices, shape_of(values)), sample, cval)
         terms.append(functools.reduce(e.multiply, weights, sample) if order else sample)

@@ -30,6 +30,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.subscripts import read
 from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.primitives.elementwise import complex_dtype, squared_modulus
 from tensmith.frontend.tracing import Value, concrete
 
@@ -161,7 +162,7 @@ def polyfit(
 def roots(p: ArrayLike) -> Value:
     """Return the roots of a polynomial: the eigenvalues of its companion matrix, always complex.
 
-    Leading zeros are dropped if `p` is known while tracing.
+    Leading zeros are dropped if `p` is known while tracing, and otherwise the call raises.
 
     >>> ts.sort(ts.roots([1, -3, 2])).round(12)
     array([1.+0.j, 2.+0.j])
@@ -175,5 +176,7 @@ def roots(p: ArrayLike) -> Value:
     degree, dtype = shape_of(value)[0] - 1, dtype_of(value)
     if sizes.known(degree, 0):
         return strict.full((0,), 0, complex_dtype(dtype))
+    message = "the leading coefficient is 0, which a traced polynomial must not have"
+    fail_if(e.equal(read(value, 0), 0), ArgumentError, message)
     top = e.divide(part(value, 0, 1, None), e.negative(read(value, 0)))
     return eigvals(concat([expand_dims(top, 0), eye(degree - 1, degree, dtype=dtype)]))

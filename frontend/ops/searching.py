@@ -341,17 +341,15 @@ def nonzero(x: ArrayLike, /, *, size: Any = None, fill_value: Any = None) -> tup
     if len(fills) not in (1, value.ndim):
         raise ArgumentError(f"fill_value has {len(fills)} entries for {value.ndim} axes")
     found, count = cast(ravel(value), np.bool_), as_count(size, "size")
-    # The zeros go to a slot out of range, where a write is dropped.
-    slots = e.where(found, e.subtract(reductions.cumsum(found), 1), -1)
-    return tuple(
-        scatter(
-            stretch(cast(as_indices(fills[axis % len(fills)]), np.int64), (count,)),
-            ravel(positions(shape_of(value), axis)),
-            slots,
-            mode="set",
-        )
-        for axis in range(value.ndim)
-    )
+    # The zeros, and whatever does not fit, go to one more slot.
+    slots = e.where(found, e.minimum(e.subtract(reductions.cumsum(found), 1), count), count)
+
+    def along(axis: int) -> Value:
+        start = stretch(cast(as_indices(fills[axis % len(fills)]), np.int64), (count + 1,))
+        places = ravel(positions(shape_of(value), axis))
+        return slice_axis(scatter(start, places, slots, mode="set"), 0, 0, count)
+
+    return tuple(map(along, range(value.ndim)))
 
 
 @array_function("flatnonzero")

@@ -29,6 +29,7 @@ from tensmith.frontend.primitives.shape import (
     require_unless_empty,
     reshape,
     same_dtype,
+    slice_axis,
     with_batch,
 )
 from tensmith.frontend.sizes import Size
@@ -74,8 +75,9 @@ def entry_rows(indptr: Value, count: Size) -> tuple[Value, Value]:
     *batch, length = type_of(indptr).shape
     offsets = clamp(e.convert(indptr, np.int64), count)
     lanes = [positions((*batch, length), axis) for axis in range(len(batch))]
-    marks = full((*batch, count), 0, np.int64)
+    marks = full((*batch, count + 1), 0, np.int64)
     marks = scatter(marks, full_like(offsets, 1), *lanes, offsets, mode="add")
+    marks = slice_axis(marks, len(batch), 0, count)
     rows = e.sub(cumulative(marks, "sum", len(batch)), full_like(marks, 1))
     inside = clamp(rows, length - 2)
     return inside, e.eq(rows, inside)

@@ -10,11 +10,11 @@ import numpy as np
 
 from tensmith.frontend import trees
 from tensmith.frontend.api.functions import is_uncompiled, like
+from tensmith.frontend.library.sparse.construction import coo, csr, diags
 from tensmith.frontend.library.sparse.derivatives import traced_hessian, traced_jacobian
-from tensmith.frontend.library.sparse.matrices import coo, csr
 from tensmith.jitted import jit
 
-__all__ = ["coo", "csr", "hessian", "jacobian"]
+__all__ = ["coo", "csr", "diags", "hessian", "jacobian"]
 
 Function = Callable[..., Any]
 

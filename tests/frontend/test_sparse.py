@@ -90,6 +90,24 @@ def test_a_sparse_result_is_scipys():
     assert type(doubled) is sp.csc_matrix and (doubled != 2 * a).nnz == 0
 
 
+def test_the_gradient_in_a_matrix_has_its_pattern():
+    a, x = sp.csr_array(np.triu(np.ones((3, 3)))), np.arange(1.0, 4)
+    gradient = ts.grad(lambda given: given["x"] @ given["a"] @ x)
+    for function in (gradient, ts.jit(gradient)):
+        found = function({"a": a, "x": x})
+        np.testing.assert_array_equal(found["a"].toarray(), np.triu(np.outer(x, x)))
+        np.testing.assert_array_equal(found["x"], a @ x)
+
+
+def test_traced_coordinates_are_compressed_by_sorting():
+    def compressed(data, rows):
+        return ts.sparse.coo(data, rows, COLUMNS, (4, 3)).tocsc().tocsr()
+
+    found = ts.jit(compressed, check=True)(np.arange(5.0), np.array(ROWS))
+    assert found.format == "csr"
+    np.testing.assert_array_equal(found.toarray(), dense(np.arange(5.0)))
+
+
 def test_a_program_takes_scipys_matrix_in_its_own_format_alone(tmp_path):
     a, x = sp.csr_array(np.triu(np.ones((3, 3)))), np.arange(3.0)
     program = ts.jit(lambda a, x: x @ a @ x).trace(a, x)

@@ -25,6 +25,20 @@ def stepping(x):
     return ts.fori_loop(1, x.shape[0], step, ts.zeros_like(x))
 
 
+def windows(x):
+    def step(i, r):
+        return ts.at(r)[i].set(ts.sum(x[ts.maximum(i - 2, 0) : i] ** 2))
+
+    return ts.fori_loop(0, x.shape[0], step, ts.zeros_like(x))
+
+
+def triangular(x):
+    def row(i, r):
+        return ts.at(r)[i].set(ts.fori_loop(0, i, lambda j, total: total + x[j] ** 2, 0.0))
+
+    return ts.fori_loop(0, 4, row, ts.zeros(4))
+
+
 def newton(a):
     return ts.while_loop(lambda r: ts.any(abs(r * r - a) > 1e-12), lambda r: (r + a / r) / 2, a)
 
@@ -48,6 +62,9 @@ EXACT = {
     "rows": (lambda x: ts.max(x.reshape(3, 4), 1) + ts.sort(x.reshape(3, 4))[:, 0], N),
     "blocks": (lambda x: ts.linalg.inv(x.reshape(3, 2, 2)), 4 * N),
     "counted loop": (stepping, 2 * N - 2),
+    "windows": (windows, 2 * N - 3),
+    "inner loop": (triangular, 6),
+    "convolution": (lambda x: ts.signal.convolve(x**2, [1.0, 0, 2], "valid"), 2 * N - 4),
     "open loop": (newton, N),
     "time steps": (lambda x: ts.fori_loop(0, 2, lambda _, y: y * ts.roll(y, 1), x), 3 * N),
     "branch": (lambda x: ts.cond(x[0] > 1, lambda: x**2, lambda: ts.roll(x, 1)), 2 * N),

@@ -48,10 +48,9 @@ def _log_beta(a, b):
 
 def _gamma_tails(a, x):
     """Sum the lower tail's positive series, with digits enough to subtract it from 1."""
-    if x > 2 * a + 40:
-        upper = mp.gammainc(a, x, regularized=True)
-        return 1 - upper, upper
-    with mp.extraprec(1100 if x > a else 100):
+    if x - a - a * mp.log(x / a) > 720 and x > a:  # The upper tail underflows.
+        return mp.mpf(1), mp.mpf(0)
+    with mp.extraprec(1150 if x > a else 100):
         series = mp.hyp1f1(1, a + 1, x, maxterms=10**6)
         lower = mp.exp(a * mp.log(x) - x - mp.loggamma(a + 1)) * series
         return lower, 1 - lower

@@ -73,6 +73,9 @@ def _operator(a: Any, name: str, b: Tree) -> Operator:
     """Return a matrix or a function of trees like `b` as a function of vectors."""
     vector, unravel = tree_ravel(b)
     (n,) = shape_of(vector)
+    # A `LinearOperator` of SciPy's would turn its argument into a NumPy array.
+    if hasattr(a, "_matvec"):
+        a = getattr(a, "A", a._matvec)
     if callable(a):
 
         def function(x: Value) -> Value:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from tensmith.errors import DTypeError, TraceError
 from tensmith.frontend import sizes, trees
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
@@ -21,10 +21,8 @@ from tensmith.frontend.ops.promotion import (
     ArrayLike,
     DType,
     as_int,
-    as_shape,
     as_value,
     cast,
-    check_kind,
     check_rank,
     dtype_of,
     normalise_axis,
@@ -32,9 +30,10 @@ from tensmith.frontend.ops.promotion import (
     shape_of,
 )
 from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.ops.searching import argsort, searchsorted
 from tensmith.frontend.primitives.indexing import gather, scatter
-from tensmith.frontend.primitives.shape import broadcast, full, reshape
-from tensmith.frontend.primitives.sparse import INDEX_DTYPES, entry_rows, sparse_product
+from tensmith.frontend.primitives.shape import broadcast, full, iota, reshape, slice_axis
+from tensmith.frontend.primitives.sparse import entry_rows, sparse_product
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Value, concrete, current_scope
@@ -73,7 +72,8 @@ class Sparse:
         """Multiply a dense matrix, which has the dtype of the entries."""
         raise NotImplementedError
 
-    def _with(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
+        """Return a matrix with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     @property
@@ -90,20 +90,39 @@ class Sparse:
 
     def astype(self, dtype: Any) -> Self:
         """Convert the entries to `dtype`."""
-        return self._with(data=as_value(self.data, dtype))
+        return self.replace(data=as_value(self.data, dtype))
 
     def conj(self) -> Self:
         """Return the complex conjugate."""
-        return self._with(data=e.conj(self.data))
+        return self.replace(data=e.conj(self.data))
+
+    def copy(self) -> Self:
+        """Return a matrix whose entries can be written to without changing these."""
+        return self.replace(data=e.positive(self.data))
 
     def for_products(self) -> Sparse:
         """Return the same matrix, in the layout that multiplies fastest."""
         return self
 
+    @operation("tocsr")
+    def tocsr(self) -> Sparse:
+        """Return the same matrix in compressed rows. Duplicates may remain."""
+        fast = self if self.format == "csr" else self.tocoo().for_products()
+        if not isinstance(fast, Coordinates):
+            return fast.replace(is_matrix=self.is_matrix)
+        order = argsort(fast.row)
+        data, row, col = (gather(x, order) for x in (fast.data, *fast.wide_indices()))
+        indptr = searchsorted(row, iota(self.shape[0] + 1))
+        return Compressed(data, col, indptr, self.shape, is_matrix=self.is_matrix)
+
+    def tocsc(self) -> Sparse:
+        """Return the same matrix in compressed columns."""
+        return self.T.tocsr().T
+
     @array_function("operator @")
     def __matmul__(self, other: ArrayLike) -> Value:
         if is_sparse(other):
-            raise DTypeError("two sparse matrices cannot be multiplied; write A @ (B @ x)")
+            return _product(self.tocoo(), as_sparse(other).tocoo())
         data, x = promote(self.data, as_value(other))
         check_rank(x, 1)
         found, (rows, count) = shape_of(x), self.shape
@@ -112,7 +131,7 @@ class Sparse:
         rest = found[:axis] + found[axis + 1 :]
         x = reshape(moveaxis(x, axis, 0), (count, sizes.product(rest)))
         dtype = np.int64 if dtype_of(x).kind == "b" else dtype_of(x)
-        product = self._with(data=cast(data, dtype)).for_products()._times(cast(x, dtype))
+        product = self.replace(data=cast(data, dtype)).for_products()._times(cast(x, dtype))
         return cast(moveaxis(reshape(product, (rows, *rest)), 0, axis), dtype_of(x))
 
     dot = __matmul__
@@ -128,11 +147,11 @@ class Sparse:
     def multiply(self, other: ArrayLike) -> Self:
         """Multiply each entry by a number, or by its place in a dense array that broadcasts."""
         if is_sparse(other):
-            raise DTypeError("two sparse matrices cannot be multiplied; use toarray on one")
+            raise DTypeError("only one factor of an elementwise product may be sparse")
         if as_value(other).ndim:
             places = self.tocoo()
             other = gather(broadcast_to(other, self.shape), *places.wide_indices())
-        return self._with(data=e.multiply(self.data, other))
+        return self.replace(data=e.multiply(self.data, other))
 
     def _is_product(self, other: ArrayLike) -> bool:
         return self.is_matrix and (is_sparse(other) or as_value(other).ndim > 0)
@@ -148,7 +167,7 @@ class Sparse:
         return self.multiply(e.divide(1, other) if as_value(other).ndim else 1 / other)
 
     def __neg__(self) -> Self:
-        return self._with(data=e.negative(self.data))
+        return self.replace(data=e.negative(self.data))
 
     @operation("operator +")
     def __add__(self, other: Any) -> Any:
@@ -160,7 +179,7 @@ class Sparse:
         a, b = self.tocoo(), as_sparse(other).tocoo()
         sizes.agree_shapes(a.shape, b.shape, lambda: f"the shapes {a.shape} and {b.shape} differ")
         data, row, col = (concat([getattr(a, f), getattr(b, f)]) for f in ("data", "row", "col"))
-        return a._with(data=data, row=row, col=col)
+        return a.replace(data=data, row=row, col=col)
 
     __radd__ = __add__
 
@@ -176,13 +195,17 @@ class Sparse:
         places = self.tocoo()
         return _added(self.shape, places.data, *places.wide_indices())
 
+    todense = toarray
+
     @array_function("diagonal")
     def diagonal(self, k: int = 0) -> Value:
         """Return the `k`th diagonal as a dense vector."""
         places, offset, (m, n) = self.tocoo(), as_int(k, "k"), self.shape
         length = sizes.maximum(sizes.minimum(m + min(offset, 0), n - max(offset, 0)), 0)
         row, col = places.wide_indices()
-        return _added((length,), places.data, e.where(col - row == offset, e.minimum(row, col), -1))
+        # The other entries go to one more slot.
+        slots = e.where(col - row == offset, e.minimum(row, col), length)
+        return slice_axis(_added((length + 1,), places.data, slots), 0, 0, length)
 
     @array_function("sum")
     def sum(self, axis: int | None = None) -> Value:
@@ -213,7 +236,7 @@ class Compressed(Sparse):
     is_matrix: bool = _static(default=False)
 
     def transpose(self) -> Self:
-        return self._with(shape=self.shape[::-1], format="csc" if self.format == "csr" else "csr")
+        return self.replace(shape=self.shape[::-1], format="csc" if self.format == "csr" else "csr")
 
     @operation("tocoo")
     def tocoo(self) -> Coordinates:
@@ -251,7 +274,7 @@ class Coordinates(Sparse):
     is_matrix: bool = _static(default=False)
 
     def transpose(self) -> Self:
-        return self._with(row=self.col, col=self.row, shape=self.shape[::-1])
+        return self.replace(row=self.col, col=self.row, shape=self.shape[::-1])
 
     def tocoo(self) -> Coordinates:
         return self
@@ -283,82 +306,34 @@ class Coordinates(Sparse):
         return _added((self.shape[0], shape_of(x)[1]), terms, row)
 
 
+def _product(a: Coordinates, b: Coordinates) -> Sparse:
+    """Pair each entry of `a` with those of `b` in the row that is its column."""
+    sizes.agree(a.shape[1], b.shape[0], lambda: f"the shapes {a.shape} and {b.shape} do not fit")
+    row, left, right, col = places = [concrete(x) for x in (*a.wide_indices(), *b.wide_indices())]
+    if any(x is None for x in places):
+        raise TraceError(
+            "the product of two sparse matrices needs their indices while tracing; close over "
+            "those, or write A @ (B @ x)"
+        )
+    order = np.argsort(right, kind="stable")
+    starts, stops = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
+    counts = stops - starts
+    first = np.repeat(np.arange(len(left)), counts)
+    second = order[np.arange(len(first)) + (stops - np.cumsum(counts))[first]]
+    data = e.multiply(gather(a.data, first), gather(b.data, second))
+    shape = a.shape[0], b.shape[1]
+    return a.replace(data=data, row=row[first], col=col[second], shape=shape).tocsr()
+
+
 def is_sparse(x: Any) -> bool:
     """Tell whether `x` is a sparse matrix of ours or of SciPy's."""
     return trees.is_sparse_class(type(x))
-
-
-def _vector(x: ArrayLike, name: str) -> Value:
-    value = as_value(x)
-    if value.ndim != 1:
-        raise ShapeError(f"{name} must be a vector, and has the shape {shape_of(value)}")
-    return value
-
-
-def _index_vector(x: ArrayLike, name: str, length: Size, bound: Size) -> Value:
-    """Check `length` indices, and if they are known that they lie below `bound`."""
-    value = _vector(x, name)
-    (found,) = shape_of(value)
-    sizes.agree(found, length, lambda: f"{name} must have {length} elements, and has {found}")
-    if found != 0:
-        check_kind(dtype_of(value), "iu")
-    if isinstance(bound, int) and (known := concrete(value)) is not None:
-        if (outside := known[(known < 0) | (known >= bound)]).size:
-            raise IndexingError(f"{name} holds {outside[0]}, which is not from 0 to {bound - 1}")
-    return value if dtype_of(value) in INDEX_DTYPES else cast(value, np.int64)
-
-
-def _matrix_shape(shape: Any) -> Shape:
-    found = as_shape(shape)
-    if len(found) != 2:
-        raise ShapeError(f"a sparse matrix has two axes, and got the shape {found}")
-    return found
-
-
-@operation("sparse.csr")
-def csr(data: ArrayLike, indices: ArrayLike, indptr: ArrayLike, shape: Any) -> Compressed:
-    """Make a matrix whose row `i` has the entries from `indptr[i]` up to `indptr[i + 1]`.
-
-    `indices` has their columns. Indices that are known while tracing are checked.
-
-    >>> ts.sparse.csr([1.0, 2.0, 3.0], [0, 2, 1], [0, 2, 3], (2, 3)) @ np.ones(3)
-    array([3., 3.])
-    """
-    values, (m, n) = _vector(data, "data"), _matrix_shape(shape)
-    (count,) = shape_of(values)
-    columns = _index_vector(indices, "indices", count, n)
-    offsets = _index_vector(indptr, "indptr", m + 1, count + 1)
-    if (known := concrete(offsets)) is not None and (known[0] or np.any(np.diff(known) < 0)):
-        raise ArgumentError("indptr must start at 0, and must not fall")
-    return Compressed(values, columns, offsets, (m, n))
-
-
-@operation("sparse.coo")
-def coo(data: ArrayLike, rows: ArrayLike, columns: ArrayLike, shape: Any) -> Coordinates:
-    """Make a matrix with each entry of `data` at its row and column. Duplicates add up.
-
-    >>> ts.sparse.coo([1.0, 2.0, 3.0], [0, 0, 1], [1, 1, 0], (2, 2)).toarray()
-    array([[0., 3.],
-           [3., 0.]])
-    """
-    values, (m, n) = _vector(data, "data"), _matrix_shape(shape)
-    (count,) = shape_of(values)
-    row, col = _index_vector(rows, "rows", count, m), _index_vector(columns, "columns", count, n)
-    return Coordinates(values, row, col, (m, n))
 
 
 def as_sparse(x: Any) -> Sparse:
     """Return one of our matrices, or one of SciPy's as ours, with its indices checked."""
     if isinstance(x, Sparse):
         return x
-    import scipy.sparse
+    from tensmith.frontend.library.sparse.construction import from_scipy
 
-    _matrix_shape(x.shape)
-    if x.format == "coo":
-        own: Sparse = coo(x.data, x.row, x.col, x.shape)
-    elif x.format == "csc":
-        own = csr(x.data, x.indices, x.indptr, x.shape[::-1]).T
-    else:
-        rows = x.tocsr()
-        own = csr(rows.data, rows.indices, rows.indptr, x.shape)
-    return own._with(is_matrix=scipy.sparse.isspmatrix(x))
+    return from_scipy(x)

@@ -22,8 +22,9 @@ import numpy as np
 
 from tensmith.errors import LimitError
 from tensmith.frontend.graph import Graph, Node, Var
+from tensmith.frontend.primitives.correlation import by_windows
 from tensmith.frontend.primitives.sparse import by_entries
-from tensmith.frontend.tracing import interpret, trace_closed
+from tensmith.frontend.tracing import interpret, specialise, trace_closed
 from tensmith.frontend.transforms.bodies import layout_of
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -195,9 +196,16 @@ def _dot(node: Node, operands: list[Any]) -> Sequence[Any]:
     return [np.broadcast_to(terms.reshape(terms.shape[: len(out)]), node.results[0].type.shape)]
 
 
-def _sparse_product(node: Node, operands: list[Any]) -> Sequence[Any]:
+def _spelt_out(formula: Callable[..., Any], node: Node, operands: list[Any]) -> Sequence[Any]:
     types = [var.type for var in node.operands]
-    return _run(trace_closed(lambda *xs: [by_entries(*xs, **node.params)], types), operands)
+    return _run(trace_closed(lambda *xs: [formula(*xs, **node.params)], types), operands)
+
+
+def _correlation(node: Node, operands: list[Any]) -> Sequence[Any]:
+    rank, taps = node.params["rank"], node.operands[1].type
+    if node.results[0].type.size * math.prod(taps.shape[-rank:]) > _MOST_TERMS:
+        return _dense(node, operands, taps.ndim - rank)
+    return _spelt_out(by_windows, node, operands)
 
 
 def _solve(node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -209,6 +217,24 @@ def _cond(node: Node, operands: list[Any]) -> Sequence[Any]:
     if index is not None:
         return _run(branches[int(np.clip(index, 0, len(branches) - 1))], arguments)
     return list(map(_joined, zip(*(_run(branch, arguments) for branch in branches), strict=True)))
+
+
+@functools.lru_cache(256)
+def _with_length(body: Graph, extent: str, length: int) -> Graph:
+    return specialise(body, {extent: length})
+
+
+def _sized(node: Node, operands: list[Any]) -> Sequence[Any]:
+    (length, *arguments), [body] = operands, node.bodies()
+    if length is None:
+        return _dense(node, operands)
+    return _run(_with_length(body, node.params["extent"], max(int(length), 0)), arguments)
+
+
+def _padded(node: Node, operands: list[Any]) -> Sequence[Any]:
+    (x,), result = operands, _filled(node.results[0].type.shape).copy()
+    result[tuple(map(slice, x.shape))] = x
+    return [result]
 
 
 def _settled(body: Graph, consts: list[Any], carry: list[Any], rows: list[Any]) -> Any:
@@ -227,14 +253,24 @@ def _settled(body: Graph, consts: list[Any], carry: list[Any], rows: list[Any]) 
 
 def _while(node: Node, operands: list[Any]) -> Sequence[Any]:
     _, consts, carry, _ = layout_of(node).operands(operands)
-    return _settled(node.params["body"], consts, carry, []) or _dense(node, operands)
+    body = node.params["body"]
+    for _ in range(_MOST_STEPPED // (len(body.nodes) + 1)):
+        (goes_on,) = _run(node.params["cond"], [*consts, *carry])
+        if goes_on is None:
+            break
+        if not goes_on:
+            return carry
+        carry = _run(body, [*consts, *carry])
+    return _settled(body, consts, carry, []) or _dense(node, operands)
 
 
 def _scan(node: Node, operands: list[Any]) -> Sequence[Any]:
     control, consts, carry, xs = layout_of(node).operands(operands)
     body, length = node.params["body"], node.params["length"]
+    count_is_traced = any(count is None for count in control)
+    length = length if count_is_traced else min([length, *map(int, control)])
     inner, stacked = list(body.walk()), node.results[len(carry) :]
-    can_step = not control and length * len(inner) <= _MOST_STEPPED
+    can_step = not count_is_traced and length * len(inner) <= _MOST_STEPPED
     steps_differ = xs or stacked or any(step.primitive.name in _INDEXING for step in inner)
     if not (can_step and steps_differ):
         rows = [_merged(x, [0])[0, ...] if _is_pattern(x) else None for x in xs]
@@ -264,7 +300,10 @@ _RULES: dict[str, Rule] = {
     "cumulative": _cumulative,
     "fft": _along_axis,
     "dot": _dot,
-    "sparse_product": _sparse_product,
+    "sparse_product": functools.partial(_spelt_out, by_entries),
+    "correlation": _correlation,
+    "sized": _sized,
+    "padded": _padded,
     "solve": _solve,
     "triangular_solve": _solve,
     "cond": _cond,
@@ -277,7 +316,7 @@ def _step(node: Node, operands: list[Any]) -> Sequence[Any]:
     primitive, unknown = node.primitive, [None] * len(node.results)
     if not any(map(_is_pattern, operands)):
         if node.has_effect or any(x is None for x in operands):
-            return _run(primitive.expansion(node), operands) if primitive.expansion else unknown
+            return unknown
         return primitive.compute(operands, node.params)
     if all(var.type.dtype.kind not in "fc" or var.type.size == 0 for var in node.results):
         return unknown

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from tensmith.frontend.api.loops import fori_loop, while_loop
 from tensmith.frontend.library.special.gammas import (
-    NEAR_PEAK,
     STIRLING_START,
     curvature,
     gamma_excess,
@@ -37,8 +36,8 @@ from tensmith.frontend.tracing import Value
 
 # The power series serves while both arguments are at most this, with so many terms.
 _SMALL, _SERIES_TERMS = 1.5, 21
-# Temme's expansion serves from this `a` on, near the peak, with so many terms.
-_UNIFORM_START, _UNIFORM_TERMS = 12.0, 32
+# Temme's expansion serves from this `a` on, for `x / a` in this range, with so many terms.
+_UNIFORM_START, _UNIFORM_RANGE, _UNIFORM_TERMS = 12.0, (0.3, 2.35), 32
 # Everywhere else the continued fractions have converged after so many terms.
 _FRACTION_TERMS = 70
 
@@ -110,7 +109,7 @@ def _series_tail(a: Value, x: Value, upper: bool) -> Value:
 def gamma_tail(a: Value, x: Value, *, upper: bool) -> Value:
     """Return `gammaincc(a, x)` if `upper`, and else `gammainc(a, x)`."""
     beyond = x >= a
-    uniform = (a >= _UNIFORM_START) & (abs(x - a) < NEAR_PEAK * (a + x))
+    uniform = (a >= _UNIFORM_START) & (x > _UNIFORM_RANGE[0] * a) & (x < _UNIFORM_RANGE[1] * a)
     tail = where(
         uniform, _uniform_tail(a, x, where(beyond, 1.0, -1.0)), _fraction_tail(a, x, beyond)
     )

@@ -1,0 +1,42 @@
+"""A sparse matrix is differentiated in its stored entries, and its gradient has its indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontend import trees
+from tensmith.frontend.api.functions import Tree
+
+
+def _is_sparse(node: Any) -> bool:
+    return trees.is_sparse_class(type(node))
+
+
+def holds_sparse(tree: Tree) -> bool:
+    """Tell whether there is a sparse matrix in `tree`."""
+    return any(map(_is_sparse, trees.tree_leaves(tree, _is_sparse)))
+
+
+def entries_of(tree: Tree) -> Tree:
+    """Replace each sparse matrix by its stored entries."""
+    return trees.tree_map(
+        lambda x: trees.tree_leaves(x)[0] if _is_sparse(x) else x, tree, is_leaf=_is_sparse
+    )
+
+
+def _own(indices: Any) -> Any:
+    return indices.copy() if isinstance(indices, np.ndarray) else indices
+
+
+def with_entries(tree: Tree, entries: Tree) -> Tree:
+    """Invert `entries_of`, given the tree that it was applied to."""
+
+    def restored(old: Any, new: Any) -> Any:
+        if not _is_sparse(old):
+            return new
+        (_, *indices), structure = trees.flatten(old)
+        return trees.unflatten(structure, [new, *map(_own, indices)])
+
+    return trees.tree_map(restored, tree, entries, is_leaf=_is_sparse)

@@ -1,0 +1,138 @@
+"""SciPy's functions whose name, arguments or defaults are not those of ours."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontend import source
+from tensmith.frontend.capture.spellings import Function, find, refusal
+from tensmith.frontend.ops.promotion import as_value, shape_of
+from tensmith.frontend.tracing import concrete
+
+_linalg = functools.partial(find, "scipy.linalg")
+
+
+def _cholesky(a: Any, lower: bool = False) -> Any:
+    from tensmith.frontend.library.linalg.solves import numpy_cholesky
+
+    return numpy_cholesky(a, upper=not lower)
+
+
+def _eigh(a: Any, b: Any = None, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+    return _linalg("eigvalsh" if eigvals_only else "eigh")(a, UPLO="L" if lower else "U", b=b)
+
+
+def _qr(a: Any, mode: str = "full", pivoting: bool = False) -> Any:
+    if mode not in ("full", "economic", "r"):
+        raise refusal("scipy.linalg.qr", f"mode={mode!r} is not supported on traced values")
+    factors = _linalg("qr")(a, "reduced" if mode == "economic" else "complete", pivoting=pivoting)
+    return tuple(factors)[mode == "r" :]
+
+
+def _solve(a: Any, b: Any, lower: bool = False, assume_a: str | None = None) -> Any:
+    if assume_a in ("pos", "positive definite"):
+        return _linalg("cho_solve")(_linalg("cho_factor")(a, lower), b)
+    if assume_a in ("lower triangular", "upper triangular"):
+        return _solve_triangular(a, b, lower=assume_a.startswith("lower"))
+    if assume_a in ("sym", "symmetric", "her", "hermitian"):
+        half = np.tril(as_value(a)) if lower else np.triu(as_value(a))
+        other = np.triu(half.mT, 1) if lower else np.tril(half.mT, -1)
+        a = half + (other.conj() if assume_a.startswith("her") else other)
+    elif assume_a not in (None, "gen", "general"):
+        raise refusal("scipy.linalg.solve", f"{assume_a=} is not supported on traced values")
+    return _linalg("solve")(a, b)
+
+
+def _solve_triangular(
+    a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False
+) -> Any:
+    return _linalg("solve_triangular")(a, b, lower=lower, trans=trans, unit_diagonal=unit_diagonal)
+
+
+def _lstsq(a: Any, b: Any, cond: Any = None) -> Any:
+    x, residuals, rank, s = _linalg("lstsq")(a, b, -1 if cond is None else cond)
+    return x, residuals[..., 0] if as_value(b).ndim == 1 else residuals, rank, s
+
+
+def _sparse(kind: str) -> Function:
+    """Stand for a class such as `csr_array`, in the forms that have traced entries."""
+    format = kind.partition("_")[0]
+
+    @source.operation(f"scipy.sparse.{kind}")
+    def make(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
+        from tensmith.frontend.library.sparse import construction, matrices
+
+        if matrices.is_sparse(arg1):
+            own = matrices.as_sparse(arg1)
+        elif isinstance(arg1, tuple) and len(arg1) == 3:
+            own = construction.from_parts(format, *arg1, shape or _shape(format, *arg1[1:]))
+        elif isinstance(arg1, tuple) and len(arg1) == 2:
+            own = construction.coo(arg1[0], *arg1[1], shape or _shape("coo", *arg1[1]))
+        else:
+            raise refusal(
+                f"scipy.sparse.{kind}",
+                "the pattern of a traced array is not known; pass (data, (rows, columns))",
+            )
+        return _converted(own, format, dtype, is_matrix=kind.endswith("matrix"))
+
+    return make
+
+
+def _shape(format: str, first: Any, second: Any) -> tuple[Any, Any]:
+    """Return the least shape that holds the indices, as SciPy does."""
+
+    def extent(indices: Any) -> int:
+        if (known := concrete(as_value(indices))) is None:
+            raise refusal("scipy.sparse", "traced indices do not tell the shape; pass shape=")
+        return int(known.max()) + 1
+
+    if format == "coo":
+        return extent(first), extent(second)
+    count = shape_of(as_value(second))[0] - 1
+    return (count, extent(first)) if format == "csr" else (extent(first), count)
+
+
+def _converted(matrix: Any, format: str | None, dtype: Any, *, is_matrix: bool) -> Any:
+    matrix = getattr(matrix, f"to{format}", matrix.tocoo)().replace(is_matrix=is_matrix)
+    return matrix if dtype is None else matrix.astype(dtype)
+
+
+def _diags(*, is_matrix: bool) -> Function:
+    def make(
+        diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+    ) -> Any:
+        from tensmith.frontend.library.sparse.construction import diags
+
+        return _converted(diags(diagonals, offsets, shape), format, dtype, is_matrix=is_matrix)
+
+    return make
+
+
+def _from(module: str, name: str) -> Function:
+    return lambda *args, **kwargs: find(module, name)(*args, **kwargs)
+
+
+# Each takes SciPy's arguments. None is for a function that ours of the same name is not.
+ADAPTERS: dict[tuple[str, str], Function | None] = {
+    ("scipy.linalg", "cholesky"): _cholesky,
+    ("scipy.linalg", "eigh"): _eigh,
+    ("scipy.linalg", "eigvalsh"): functools.partial(_eigh, eigvals_only=True),
+    ("scipy.linalg", "lstsq"): _lstsq,
+    ("scipy.linalg", "qr"): _qr,
+    ("scipy.linalg", "solve"): _solve,
+    ("scipy.linalg", "solve_triangular"): _solve_triangular,
+    ("scipy.sparse", "diags"): _diags(is_matrix=True),
+    ("scipy.sparse", "diags_array"): _diags(is_matrix=False),
+    **{
+        ("scipy.sparse", f"{format}_{kind}"): _sparse(f"{format}_{kind}")
+        for format in ("coo", "csc", "csr")
+        for kind in ("array", "matrix")
+    },
+    ("scipy.special", "psi"): _from("scipy.special", "digamma"),
+    **{
+        ("scipy.special", name): _from("numpy", name) for name in ("cbrt", "exp2", "expm1", "log1p")
+    },
+}
