@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from tensmith.frontend import source, trees
 from tensmith.frontend.api.functions import Flat, Tree, check_callable, owned
 from tensmith.frontend.graph import DTYPE_NAMES, Graph, Node, Type, map_bodies
 from tensmith.frontend.ops.promotion import as_value
-from tensmith.frontend.primitives.effects import callback_p, print_p
+from tensmith.frontend.primitives.effects import callback_p, check_p, print_p
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value, current_scope, interpret, trace_closed
 from tensmith.frontend.trees import TreeDef
@@ -182,7 +183,10 @@ def callback(f: Callable[..., Any], spec: Tree, *arrays: Tree) -> Tree:
 
 
 def without_python(graph: Graph) -> Graph:
-    """Return a graph that can be exported. Prints are dropped, and callbacks refused."""
+    """Return a graph that can be exported. Prints are dropped, and callbacks refused.
+
+    A check keeps its file's name and line, but not the folders of the machine that exports it.
+    """
     prints = {}
     for node in graph.walk():
         if node.primitive is callback_p:
@@ -196,14 +200,16 @@ def without_python(graph: Graph) -> Graph:
             prints[node.source.location] = node.source
     for line in prints.values():
         source.warn("debug.print is left out of an exported function", line)
-    return _without_prints(graph) if prints else graph
+    return _with_checks_only(graph) if graph.has_effect else graph
 
 
-def _without_prints(graph: Graph) -> Graph:
+def _with_checks_only(graph: Graph) -> Graph:
     def step(node: Node, operands: list[Value]) -> Sequence[Value]:
         if node.primitive is print_p:
             return []
-        params = map_bodies(node.params, _without_prints) if node.has_effect else node.params
+        params = map_bodies(node.params, _with_checks_only) if node.has_effect else node.params
+        if node.primitive is check_p:
+            params = {**params, "location": os.path.basename(params["location"])}
         return node.primitive.apply(operands, params)
 
     return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types).pruned()

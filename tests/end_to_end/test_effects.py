@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import ctypes
+import os
 import pickle
 import shutil
 import signal
@@ -86,9 +87,8 @@ def test_a_check_in_every_exported_form(tmp_path):
     library, result = ctypes.CDLL(tmp_path / "libmodel.so"), np.zeros(())
     library.model_last_error.restype = ctypes.c_char_p
     assert library.model_main(np.array(-9.0).ctypes, result.ctypes) == 5
-    assert (
-        library.model_last_error().decode() == f"Diverged: {{:.1f}} is negative (at {CHECK_LINE})"
-    )
+    line = os.path.basename(CHECK_LINE)
+    assert library.model_last_error().decode() == f"Diverged: {{:.1f}} is negative (at {line})"
     assert (library.model_main(np.array(9.0).ctypes, result.ctypes), result) == (0, 3)
 
 
@@ -211,7 +211,6 @@ def test_export_refuses_a_callback_and_drops_a_print(tmp_path, capsys):
     assert ts.runtime.load(tmp_path / "f")(np.ones(2)) == 2 and capsys.readouterr().out == ""
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 @posix_only
 def test_ctrl_c_stops_each_kind_of_loop_and_the_function_works_afterwards():
     code = """

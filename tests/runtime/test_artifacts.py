@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tensmith as ts
 from tensmith.runtime import container, cpu, load
-from tests.support.artifacts import FIXTURE, fixture_function, rewritten, run_module
+from tests.support.artifacts import FIXTURES, fixture_function, relax, rewritten, run_module
 from tests.support.processes import WITHOUT_COMPILER, run_python
 
 ODD = 'na"me\\ é\n*/ %0'
@@ -222,14 +222,22 @@ except ts.ArtifactError as error:
 
 
 @on_x86
-def test_the_version_1_fixture_runs_as_it_is_and_from_its_graph():
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_fixture_runs_as_it_is_and_from_its_graphs(version):
     params = {"a": np.array([[2.0, 1.0], [5.0, 3.0]]), "shift": np.array(1.5)}
     x = np.array([[-1.0, 0.5], [-1.0, 0.25], [0.5, -2.0]])
     expected = ts.tree_leaves(fixture_function(params, x, 4))
-    for data in FIXTURE.read_bytes(), unloadable(FIXTURE.read_bytes()):
-        results = ts.tree_leaves(load(data)(params, x, steps=4))
+    stored = (FIXTURES / f"version{version}.vmfb").read_bytes()
+    for model in load(stored), load(unloadable(stored)):
+        results = ts.tree_leaves(model["main"](params, x, steps=4))
         for result, wanted in zip(results, expected, strict=True):
             assert_allclose(result, wanted, rtol=1e-12)
+        if version == 2:
+            u, plain = np.arange(1.0, 6.0), np.arange(1.0, 6.0)
+            assert model["relax"](u, 20.0) == relax(plain, 20.0)
+            assert_array_equal(u, plain)
+            with pytest.raises(ValueError, match="-1.0 is negative"):
+                model["relax"](u, -1.0)
 
 
 def test_an_interrupted_export_leaves_the_old_file_whole(small, tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
-"""Tools for tests of artifacts, and the program in the version 1 fixture.
+"""Tools for tests of artifacts, and the programs in the fixtures.
 
-`python -m tests.support.artifacts` writes the fixture. That is only for a format that is not
+`python -m tests.support.artifacts` writes the newest fixture. That is only for a format that is not
 yet released.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 import tensmith as ts
 from tensmith.runtime import container
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "version1.vmfb"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def fixture_function(params, x, steps):
@@ -27,6 +27,15 @@ def fixture_function(params, x, steps):
 
     y = ts.linalg.solve(params["a"], ts.fori_loop(0, steps, step, ts.sum(x, axis=0)))
     return {"y": y, "rest": (x[1:][:, np.array([1, 0])], ts.abs(y * 1j + 1))}
+
+
+def relax(u, limit):
+    """What format 2 adds: a write in place, a check, and a length that depends on a counter."""
+    if limit < 0:
+        raise ValueError(f"{limit} is negative")
+    for i in range(1, len(u)):
+        u[i] = min(u[i] + u[:i].sum(), limit)
+    return u[-1] - u[0]
 
 
 def rewritten(data, change=None, **replaced):
@@ -63,5 +72,8 @@ def run_module(path, function, arrays, outputs, folder, prefix=(), program=None)
 
 if __name__ == "__main__":
     specs = {"a": ts.Spec((2, 2)), "shift": ts.Spec()}, ts.Spec(("n", 2)), ts.Spec((), int)
-    FIXTURE.parent.mkdir(exist_ok=True)
-    ts.export(FIXTURE, ts.jit(fixture_function).trace(*specs), target="x86-64")
+    programs = {
+        "main": ts.jit(fixture_function).trace(*specs),
+        "relax": ts.jit(relax, inplace=True).trace(ts.Spec(("n",)), ts.Spec()),
+    }
+    ts.export(FIXTURES / "version2.vmfb", programs, target="x86-64")
