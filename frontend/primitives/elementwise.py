@@ -50,6 +50,7 @@ div: Rule
 scale: Rule
 floor_divide: Rule
 pow_: Rule
+abs_: Rule
 sign: Rule
 sqrt: Rule
 exp: Rule
@@ -367,9 +368,13 @@ def _atan_slope(x: Value, y: Value) -> Value:
 
 
 def _sech_squared(x: Value, tanh_x: Value) -> Value:
-    # 1 - tanh(x)**2 would lose the tails, and cosh(x) would overflow in them.
-    decay = exp(times(select(lt(real(x), full_like(real(x), 0)), x, neg(x)), 2))
-    return div(times(decay, 4), integer_pow(_plus(decay, 1), 2))
+    # 1 - tanh(x)**2 would lose the tails. For x >= 0, 1 - tanh(x) is exp(-2x) (1 + tanh(x)).
+    if is_complex(x):
+        is_left = lt(real(x), full_like(real(x), 0))
+        x, tanh_x = (select(is_left, neg(z), z) for z in (x, tanh_x))
+    else:
+        x, tanh_x = abs_(x), abs_(tanh_x)
+    return mul(exp(times(x, -2)), integer_pow(_plus(tanh_x, 1), 2))
 
 
 # The slope of `tanh`. It takes `tanh(x)` too, with which its own slope has no cancellation.

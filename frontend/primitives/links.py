@@ -19,7 +19,7 @@ from tensmith.frontend.primitives.definition import (
     register,
 )
 from tensmith.frontend.primitives.shape import full_like
-from tensmith.frontend.tracing import Linear, Value, find_primitive
+from tensmith.frontend.tracing import Linear, Primitive, Value, find_primitive
 
 # The kinds of link that rules make. Each has a third operand, its witness.
 # The slope is not finite only where the result is not. It is 0 where the witness is.
@@ -156,25 +156,29 @@ def doubt(x: Value, mask: Value) -> Value:
     return doubt_p.bind(x, mask)
 
 
-def _borrow_type(value: Type, surrogate: Type) -> Type:
-    assert (value.ndim, value.dtype) == (surrogate.ndim, surrogate.dtype), (value, surrogate)
+def _borrow_type(value: Type, *surrogates: Type) -> Type:
+    assert all((x.ndim, x.dtype) == (value.ndim, value.dtype) for x in surrogates), surrogates
     return value
 
 
-borrow_p = register(
+borrow_p: Primitive = register(
     "borrow",
     _borrow_type,
-    lambda value, surrogate: value,
+    lambda value, *surrogates: value,
     lambda _, t, *__: t,
     None,
+    differentiated=lambda value, first, *later: borrow_p.bind(value, *later or [first]),
     expansion=first_operand,
     cost=0,
 )
 
 
-def borrow(value: Value, surrogate: Value) -> Value:
-    """Return `value`, with the derivatives of `surrogate`, which compiled code never computes."""
-    return borrow_p.bind(_stop_gradient(value), surrogate)
+def borrow(value: Value, *surrogates: Value) -> Value:
+    """Return `value`, with the derivative of a surrogate, which compiled code never computes.
+
+    Each differentiation takes the next of the surrogates, until it comes to the last.
+    """
+    return borrow_p.bind(_stop_gradient(value), *surrogates)
 
 
 def _share(loser: Value, winner: Value) -> Value:

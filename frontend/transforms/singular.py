@@ -126,6 +126,8 @@ class _ForwardLinks(_Links):
             tangents = [x for x in operands if x.bits & _STEEP]
             masks = [_is_finite(x.value) if x.companion is None else x.companion for x in tangents]
             results[0].companion = functools.reduce(e.and_, masks)
+        elif node.primitive.cost == 0 and operands and operands[0].companion is not None:
+            (results[0].companion,) = replay(node, [operands[0].companion])
         return results
 
 

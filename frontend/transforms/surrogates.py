@@ -1,14 +1,15 @@
 """Before a graph is differentiated, some nodes borrow the derivatives of an equal formula.
 
 The values stay as the user wrote them. A power of a root, or a root of a power, gets a formula with
-no singular point where the whole has none: `sqrt(x) ** 3` is differentiated as `x * sqrt(x)`.
+no singular point where the whole has none: `sqrt(x) ** 3` is differentiated as `x * sqrt(x)`. The
+least or greatest of many values gets one that does less work; see `extremes`.
 """
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.primitives import elementwise as e
@@ -16,7 +17,8 @@ from tensmith.frontend.primitives.contraction import dot_p
 from tensmith.frontend.primitives.links import borrow
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast_p, full_like, transpose
-from tensmith.frontend.tracing import Primitive, Value, constant_p, current_scope, make_tracer
+from tensmith.frontend.tracing import Value, constant_p, current_scope, make_tracer
+from tensmith.frontend.transforms.extremes import at_the_winners, is_long_extreme
 from tensmith.frontend.transforms.notes import Noted, Rewriter, all_bits, replay_noted
 
 _DIFFERENTIATED = 1
@@ -37,7 +39,7 @@ def _number(var: Var) -> float | None:
 
 def _as_power(node: Node | None) -> tuple[Var, float] | None:
     """Return the base and the constant exponent of a node that is a power or a root."""
-    if node is None or node.results[0].type.dtype.kind != "f":
+    if node is None or not node.primitive.elementwise or node.results[0].type.dtype.kind != "f":
         return None
     primitive = node.primitive
     exponent = {e.sqrt_p: 1 / 2, e.cbrt_p: 1 / 3}.get(primitive)
@@ -53,7 +55,7 @@ def _as_power(node: Node | None) -> tuple[Var, float] | None:
 def _nested_powers(node: Node) -> Value | None:
     """Differentiate `(x ** inner) ** outer` as one power, if just one of the two is a root."""
     outer = _as_power(node)
-    inner = _as_power(outer[0].node) if outer and outer[0].node and outer[0].node.results else None
+    inner = _as_power(outer[0].node) if outer else None
     if outer is None or inner is None:
         return None
     (middle, p), (base, q) = outer, inner
@@ -82,18 +84,18 @@ def _sum_of_squares(node: Node) -> Value | None:
     return transpose(total, [kept.index(label) for label in out])
 
 
-Formula = Callable[[Node], Any]
-_POWERS = e.sqrt_p, e.cbrt_p, e.pow_p, e.integer_pow_p, e.mul_p
+Formula = Callable[[Node], Value | None]
+_ROOTS = e.sqrt_p, e.cbrt_p, e.pow_p
 
 
 class _Surrogates(Rewriter):
-    def __init__(self, formulas: dict[Primitive, Formula]) -> None:
+    def __init__(self, formulas: dict[Node, Formula]) -> None:
         self.formulas = formulas
 
     def step(self, node: Node, operands: list[Noted]) -> list[Noted]:
         bits = 0 if node.primitive is e.stop_gradient_p else all_bits(operands)
         results = replay_noted(node, operands, bits)
-        if bits and (formula := self.formulas.get(node.primitive)):
+        if bits and (formula := self.formulas.get(node)):
             (result,) = results
             if (surrogate := formula(result.value.variable.node)) is not None:
                 result.value = borrow(result.value, surrogate)
@@ -102,9 +104,18 @@ class _Surrogates(Rewriter):
 
 def with_surrogates(graph: Graph, wrt: Sequence[bool]) -> Graph:
     """Return a graph with the same values, which is better to differentiate."""
-    formulas: dict[Primitive, Formula] = {}
-    if any(node.primitive in (e.sqrt_p, e.cbrt_p, e.pow_p) for node in graph.walk()):
-        formulas |= {**dict.fromkeys(_POWERS, _nested_powers), dot_p: _sum_of_squares}
+    nodes = list(graph.walk())
+    has_roots = any(node.primitive in _ROOTS for node in nodes)
+    readers = collections.Counter(var for node in nodes for var in node.operands)
+    formulas: dict[Node, Formula] = {}
+    for node in nodes:
+        if has_roots and _as_power(node):
+            formulas[node] = _nested_powers
+        elif has_roots and node.primitive is dot_p:
+            formulas[node] = _sum_of_squares
+        # With another reader, all of the operand is differentiated anyway.
+        elif is_long_extreme(node) and readers[node.operands[0]] == 1:
+            formulas[node] = at_the_winners
     if not formulas:
         return graph
     return _Surrogates(formulas).rewritten(graph, [_DIFFERENTIATED * flag for flag in wrt])

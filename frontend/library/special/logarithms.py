@@ -151,8 +151,8 @@ def logsumexp(
         # Infinite terms tie with an infinite shift, and share the derivative.
         offset = ew.select(ew.eq(a, full_like(a, math.inf)), full_like(a, 0), offset)
         leader = _lone_leader(a, offset, axes)
-        offset = borrow(offset, ew.sub(a, broadcast(leader, shape, kept)))
-        shift = borrow(shift, leader)
+        offset = borrow(offset, a, ew.sub(a, broadcast(leader, shape, kept)))
+        shift = borrow(shift, shift, leader)
     if dtype.kind == "c":
         size, sign = _complex_log_sum(offset, weights, axes)
     else:
@@ -181,7 +181,7 @@ def _peak(x: Value, axes: tuple[int, ...]) -> Value:
 def _lone_leader(a: Value, offset: Value, axes: tuple[int, ...]) -> Value:
     """Return the element whose offset is 0, or 0 at a tie.
 
-    Derivatives that are taken relative to it avoid `1 - p` for a weight that rounds to 1.
+    Second derivatives that are taken relative to it avoid `1 - p` for a weight that rounds to 1.
     """
     leads = ew.eq(offset, full_like(offset, 0))
     count = reduce(ew.convert(leads, type_of(a).dtype), "sum", axes)
