@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.errors import ArgumentError, IndexingError, LimitError, ShapeError, TraceError
-from tensmith.frontend import sizes
+from tensmith.frontend import sizes, source
 from tensmith.frontend.api.branches import scalar
 from tensmith.frontend.api.carry import Carry, NeedsTrace
 from tensmith.frontend.api.functions import (
@@ -38,6 +38,9 @@ from tensmith.frontend.source import operation
 from tensmith.frontend.tracing import Closure, Tracer, Value, concrete, size_value, trace, type_of
 from tensmith.frontend.transforms.batching import row
 from tensmith.frontend.transforms.lists import cut
+
+# The operation of the node that ends a loop at `max_steps`, by which `check=True` knows it.
+STEP_LIMIT = "max_steps"
 
 
 def _count(value: Any, what: str) -> Size:
@@ -170,7 +173,7 @@ def _bind_while(
 def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any = None) -> Tree:
     """Apply `carry = body_fn(carry)` while `cond_fn(carry)` holds, and return the last carry.
 
-    The loop also ends after `max_steps`, if that is given.
+    The loop also ends after `max_steps`, if that is given. `jit(f, check=True)` warns when it does.
 
     >>> ts.while_loop(lambda x: x < 100, lambda x: 2 * x, 1.0)
     array(128.)
@@ -202,7 +205,12 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any 
 
     def test(*values: Value) -> list[Value]:
         go = holds(carry.arguments(values[: len(carry.values)]))
-        return [go if bound is None else e.and_(go, e.lt(values[-1], size_value(bound)))]
+        if bound is None:
+            return [go]
+        has_steps_left = e.lt(values[-1], size_value(bound))
+        call = source.current.source or source.caller()
+        with source.operating(call._replace(operation=STEP_LIMIT)):
+            return [e.and_(go, has_steps_left)]
 
     extras = [COUNTER] * len(counters)
     body = carry.trace(step, extras)

@@ -280,21 +280,21 @@ class Jitted(ArgumentBinder, Generic[P]):
     def _compile(self, trace: _Trace, call: _FlatCall, leaves: Sequence[Any]) -> _Compiled:
         graph = trace.graph
         arguments = list(zip(self._names(call), call.leaves, leaves, strict=True))
+        traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
+        names = [name for name, _ in traced]
         if self._check:
-            from tensmith.frontend.api.checking import run_checked, with_checks
+            from tensmith.frontend.api.checking import run_checked
 
-            run: Runner = functools.partial(run_checked, with_checks(drop_rules(graph)))
+            run: Runner = functools.partial(run_checked, drop_rules(graph), names)
         else:
             kinds = {name: _describe(given, leaf) for name, given, leaf in arguments}
             last, self._last = self._last, kinds
             log_unrolled_loops(self.__name__, graph, trace.loops)
             marked, reason = trace.graph_to_compile(), _reason(last, kinds)
             run = Executable(marked, self.__name__, reason, backend=self._backend).run
-        traced = [(name, given) for name, given, leaf in arguments if not isinstance(leaf, Static)]
         numbers = {i: name for i, (name, given) in enumerate(traced) if type(given) in (int, float)}
         run = with_number_checks(run, graph, numbers) if numbers else run
-        nest, names = result_builder(trace.treedef), [name for name, _ in traced]
-        return _Compiled(run, nest, names, trace)
+        return _Compiled(run, result_builder(trace.treedef), names, trace)
 
     def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
         """Time such a call, and report the time and the bytes of each line, slowest first.
@@ -467,7 +467,7 @@ def jit(
     """Compile `f` on its first call, once for each set of shapes and dtypes. Also a decorator.
 
     A static argument reaches `f` as it is, and each new value compiles again. With `check`, the
-    graph runs uncompiled, and raises at the line of the first bad index or NaN.
+    graph runs uncompiled, and raises at the line of a bad index, or of a NaN that reaches a result.
 
     With `inplace=True`, what `f` writes to its arguments reaches the caller's arrays. Otherwise
     those never change, and unless `inplace=False` says so, a lost update gives a warning. With

@@ -1,4 +1,4 @@
-"""`jit`: its arguments, its results, when it traces again, and `check=True`."""
+"""`jit`: its arguments, its results, and when it traces again."""
 
 import collections
 import dataclasses
@@ -263,47 +263,3 @@ def test_a_compile_is_logged_with_its_reason(caplog, monkeypatch, tmp_path):
         "compiling shifted for host: its first call",
         "compiling shifted for host: x changed from f64[3] to f64[5]; n changed from 1 to 2",
     ]
-
-
-def faulty(x, i):
-    def step(carry, j):
-        picked = x[j]
-        return carry + ts.sqrt(picked), None
-
-    return ts.scan(step, 0.0, i)[0]
-
-
-@pytest.mark.parametrize(
-    ("indices", "error", "words", "line"),
-    [
-        ([0, 3, 1], ts.IndexingError, "index 3 is out of range for an axis of size 3", 2),
-        ([0, -4], ts.IndexingError, "index -4 is out of range", 2),
-        ([0, 1, 3], ts.CheckError, "^sqrt: the result is NaN", 3),
-    ],
-)
-def test_check_finds_the_line_of_the_first_fault(indices, error, words, line):
-    with pytest.raises(error, match=words) as caught:
-        ts.jit(faulty, check=True)(np.array([4.0, -1.0, 9.0]), np.array(indices))
-    assert caught.value.location == f"{__file__}:{faulty.__code__.co_firstlineno + line}"
-
-
-def test_check_looks_into_the_lanes_of_a_batched_loop_that_still_run():
-    def descend(x):
-        return ts.while_loop(lambda v: ts.abs(v) > 1, ts.log, x)
-
-    checked = ts.jit(ts.vmap(descend), check=True)
-    assert_allclose(checked(np.array([-0.5, 2.0])), [-0.5, np.log(2)])
-    with pytest.raises(ts.CheckError, match="^log: "):
-        checked(np.array([2.0, -3.0]))
-
-
-def test_check_passes_what_is_meant():
-    def f(x, i):
-        masked = ts.nn.masked_softmax(x, ~ts.isnan(x))
-        return masked, ts.at(masked)[i].get(fill=7.0), ts.dynamic_slice(masked, (i,), (1,))
-
-    masked, filled, clamped = ts.jit(f, check=True)(np.array([np.nan, 1.0]), 5)
-    assert (masked.tolist(), filled, clamped.tolist()) == ([0, 1], 7, [1])
-    assert ts.jit(faulty, check=True)(np.array([4.0, -1.0, 9.0]), np.array([0, -1])) == 5
-    with pytest.raises(ts.IndexingError, match="index 2"):
-        ts.jit(lambda x, i: ts.at(x)[i].add(1.0), check=True)(np.ones(2), np.array([0, 2]))

@@ -22,7 +22,9 @@ FUNCTIONS = {
     "first axis": lambda x, c: ts.sum(ts.sqrt(squares(x, c)).max(axis=0) ** 3),
     "both axes": lambda x, c: ts.exp(-squares(x, c)).max(),
     "product": lambda x, c: ts.sum(ts.tanh(x @ c.T + c[:, 0]).T.max(axis=0) * x[:, 1]),
-    "masked": lambda x, c: ts.sum(ts.where(x[:, :1] > c[:, 0] - 9, ts.log(squares(x, c)), 9).min(1)),
+    "masked": lambda x, c: ts.sum(
+        ts.where(x[:, :1] > c[:, 0] - 9, ts.log(squares(x, c)), 9).min(1)
+    ),
     "batch": lambda x, c: ts.sum(ts.vmap(lambda p: abs(p - c).sum(1).min())(x) ** 2),
 }
 
