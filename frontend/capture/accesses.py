@@ -13,7 +13,7 @@ import numpy as np
 
 from tensmith.frontend import source
 from tensmith.frontend.aliasing import Unavailable, UnavailableError, recording
-from tensmith.frontend.capture import calls, indexed, purity, shadows
+from tensmith.frontend.capture import calls, indexed, purity, shadows, sparse_calls
 from tensmith.frontend.capture.flow import facts, joins, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
 from tensmith.frontend.capture.flow.regions import Facts, Place
@@ -46,6 +46,8 @@ def load(value: Any) -> Any:
         return load(_if_bound(value))
     if kind is Unavailable:
         raise regions.error(value.message, kind=UnavailableError)
+    if sparse_calls.is_sparse(value):
+        return sparse_calls.present(value)
     purity.check_use(value)
     return value
 
@@ -59,6 +61,8 @@ def attribute(owner: Any, name: str) -> Any:
     """Return `getattr(owner, name)`. The user's properties are converted."""
     if type(owner) not in purity.SIMPLE_TYPES:
         owner = load(owner)
+        if sparse_calls.is_sparse(owner):
+            sparse_calls.check_attribute(owner, name)
         found = getattr(type(owner), name, None)
         if isinstance(found, property) and found.fget and not purity.is_library(found.fget):
             return load(calls.callee(found.fget)(owner))
@@ -226,16 +230,23 @@ class Attributes(Items):
         return attribute(self.owner, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        _store_attribute(self.owner, name, value)
+        _store_attribute(sparse_calls.origin(self.owner), name, value)
 
     def __delitem__(self, name: str) -> None:
         regions.changing(self.owner, "", "del")
         delattr(self.owner, name)
 
 
+def _is_number(value: Any) -> bool:
+    return not value.type.shape if isinstance(value, Tracer) else np.isscalar(value)
+
+
 def updated(old: Any, operator: str, value: Any) -> Any:
     """Return what an augmented assignment stores, once it has changed `old` if that is mutable."""
     target = load(old)
+    if sparse_calls.is_sparse(target) and operator in ("mul", "truediv") and _is_number(value):
+        updater(Attributes(target), "data", operator)(value)
+        return old
     if isinstance(target, np.ndarray):
         value = shadows.present_inside(value)
         target = shadows.writable(target) if _is_written_in_trace(target, value) else target

@@ -17,9 +17,8 @@ import numpy as np
 from tensmith.errors import TraceError
 from tensmith.frontend import trees
 from tensmith.frontend.aliasing import recording
-from tensmith.frontend.capture import purity, python_functions, shadows, spellings
+from tensmith.frontend.capture import purity, python_functions, shadows, sparse_calls, spellings
 from tensmith.frontend.capture.flow import facts, failures, joins, regions
-from tensmith.frontend.capture.sparse_operands import holds_traced_entries, sparse_method
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.ops.promotion import is_symbolic
 from tensmith.frontend.tracing import Tracer, stage
@@ -142,6 +141,15 @@ def _check_effects(function: Any, given: list[Any]) -> None:
         regions.unroll_for(f"passes a function to {_name_of(function)}")
 
 
+def _scipy_method_name(function: Any) -> tuple[str, str] | None:
+    """Name a method of one of SciPy's objects, or such an object that is called."""
+    kind = type(getattr(function, "__self__", function))
+    if purity.package_of(kind) != "scipy":
+        return None
+    module = kind.__module__.partition("._")[0]
+    return module, f"{kind.__name__}.{getattr(function, '__name__', '__call__')}"
+
+
 def _as_it_is(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a function that we have no counterpart of. It may only need operators, or constants."""
     try:
@@ -149,7 +157,7 @@ def _as_it_is(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     except (TypeError, ValueError, AttributeError) as error:
         args, kwargs = trees.tree_map(facts.settled, (args, kwargs))
         if is_symbolic(trees.tree_leaves((args, kwargs))):
-            name = purity.public_name(function)
+            name = purity.public_name(function) or _scipy_method_name(function)
             if name is None or not isinstance(error, TraceError) and name[0].startswith("numpy"):
                 raise
             raise spellings.lacking(spellings.spelling(*name)) from None
@@ -161,8 +169,8 @@ def _with_traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if isinstance(owner, (np.ndarray, np.generic)):
         array = shadows.traced(owner) if owner.ndim else stage(np.asarray(owner))
         return getattr(array, function.__name__)(*args, **kwargs)
-    if trees.is_sparse_class(type(owner)):
-        return sparse_method(owner, function.__name__)(*args, **kwargs)
+    if (for_sparse := sparse_calls.stand_in(function)) is not None:
+        return for_sparse(*args, **kwargs)
     if isinstance(owner, str) and function.__name__ == "format":
         return failures.formatted(False, owner, *args, **kwargs)
     if _is_among(function, _SHOWING):
@@ -180,6 +188,22 @@ def _with_traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return _as_it_is(function, args, kwargs) if ours is None else ours(*args, **kwargs)
 
 
+def _plainly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call with no traced argument. A function that SciPy calls back may still give one."""
+    try:
+        return function(*args, **kwargs)
+    except TraceError as error:
+        name = purity.public_name(function)
+        is_scipys = name is not None and name[0].startswith("scipy")
+        if not (name and is_scipys and sparse_calls.takes_function([*args, *kwargs.values()])):
+            raise
+        from tensmith.frontend.capture import stand_ins
+
+        if (ours := stand_ins.stand_in(function)) is None:
+            raise spellings.lacking(spellings.spelling(*name)) from error
+    return ours(*args, **kwargs)
+
+
 def call(function: Any, convert: Converter, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is not converted."""
     owner = getattr(function, "__self__", None)
@@ -191,7 +215,7 @@ def call(function: Any, convert: Converter, /, *args: Any, **kwargs: Any) -> Any
         _check_effects(function, given)
     elif owner is not None and purity.changed_container(function) is not None:
         regions.check_not_frozen(owner)
-    is_traced = is_symbolic(given) or holds_traced_entries(given)
+    is_traced = is_symbolic(given) or sparse_calls.holds_traced_entries(given)
     if isinstance(owner, np.ndarray) and function.__name__ in _ARRAY_METHODS_THAT_WRITE:
         function = getattr(_shadowed(owner, is_traced), function.__name__)
     if places := _written_places(function, args, kwargs):
@@ -199,7 +223,7 @@ def call(function: Any, convert: Converter, /, *args: Any, **kwargs: Any) -> Any
         kwargs = {k: _shadowed(x, is_traced) if k in places else x for k, x in kwargs.items()}
         is_traced = is_symbolic([*args, *kwargs.values()])
     function = _without_garbage(function, args, kwargs)
-    result = _with_traced(function, args, kwargs) if is_traced else function(*args, **kwargs)
+    result = _with_traced(function, args, kwargs) if is_traced else _plainly(function, args, kwargs)
     if recording.journal is not None and not isinstance(result, Tracer):
         _note_made(function, result, [owner, *given])
     return shadows.present(result)

@@ -20,6 +20,7 @@ from tensmith.frontend import source
 from tensmith.frontend.capture import spellings
 from tensmith.frontend.capture.flow import branches, facts, joins, steps
 from tensmith.frontend.capture.flow.branches import truth, weak
+from tensmith.frontend.capture.sparse_calls import as_scipy_sees
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
@@ -86,7 +87,7 @@ def _as_python_sees(x: Any) -> Any:
     if isinstance(x, Dim):
         return 0
     if not isinstance(x, Tracer):
-        return x
+        return as_scipy_sees(x)
     example = np.zeros((), x.type.dtype)
     return example.item() if x.weak else example if joins.is_mutable(x) else example[()]
 

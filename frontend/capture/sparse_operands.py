@@ -7,8 +7,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tensmith.frontend.capture.spellings import Function, lacking
-from tensmith.frontend.tracing import Tracer
 from tensmith.frontend.trees import is_sparse_class
 
 _OPERATORS = {
@@ -30,22 +28,6 @@ def with_sparse(symbol: str, operands: Sequence[Any], reflected: bool) -> Any:
     if isinstance(matrix, Sparse):
         return NotImplemented
     return _OPERATORS[symbol](traced, as_sparse(matrix))
-
-
-def sparse_method(matrix: Any, name: str) -> Function:
-    """Return our method for that of a sparse matrix, or raise."""
-    from tensmith.frontend.library.sparse.matrices import as_sparse
-
-    method: Function | None = getattr(as_sparse(matrix), name, None)
-    if method is None:
-        raise lacking(f"scipy.sparse.{type(matrix).__name__}.{name}")
-    return method
-
-
-def holds_traced_entries(arguments: Sequence[Any]) -> bool:
-    """Tell whether one of a call's arguments is a sparse matrix with traced entries."""
-    matrices = (x for x in arguments if is_sparse_class(type(x)))
-    return any(isinstance(getattr(x, "data", None), Tracer) for x in matrices)
 
 
 def is_asked_by_sparse_operator() -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from tensmith.frontend import source, trees
 from tensmith.frontend.api.vmap import vmap
 from tensmith.frontend.capture import dispatch, purity, spellings
+from tensmith.frontend.capture.scipy_adapters import reading_lower_triangle
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.library import namespace as ts
 from tensmith.frontend.ops.promotion import as_value, is_symbolic
@@ -52,7 +53,11 @@ class _Frozen:
 
     def __getattr__(self, name: str) -> Function:
         distribution, args, kwargs = self._given
-        return lambda x: _of_distribution(distribution, name)(x, *args, **kwargs)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        from tensmith.frontend.library.stats import frozen
+
+        return frozen(_of_distribution(distribution, name), args, kwargs)
 
 
 def _distribution_name(distribution: Any) -> str:
@@ -65,7 +70,7 @@ def _of_distribution(distribution: Any, method: str) -> Function:
     if not hasattr(ours, method):
         raise spellings.lacking(f"scipy.stats.{name}.{method}")
     function: Function = getattr(ours, method)
-    return function
+    return reading_lower_triangle(function) if name == "multivariate_normal" else function
 
 
 def _from_stats(function: Any) -> Function | None:
@@ -78,7 +83,8 @@ def _from_stats(function: Any) -> Function | None:
     if hasattr(owner, "alpha"):
         return getattr(_Frozen(owner, owner.alpha), function.__name__)  # type: ignore[no-any-return]
     if isinstance(getattr(owner, "cov", None), np.ndarray):
-        return getattr(_Frozen(owner, owner.mean, owner.cov), function.__name__)  # type: ignore[no-any-return]
+        parameters = owner.mean, owner.cov, owner.allow_singular
+        return getattr(_Frozen(owner, *parameters), function.__name__)  # type: ignore[no-any-return]
     return (
         _of_distribution(owner, function.__name__)
         if type(owner).__name__.endswith("_gen")

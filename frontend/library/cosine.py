@@ -67,7 +67,16 @@ def _fourth(x: Value, n: Size) -> Value:
     return 2 * e.real(_span(fft(x * _twiddles(x, n), 2 * n), 0, n) * _twiddles(x, n, 0.5))
 
 
-def _transform(x: ArrayLike, kind: int, n: Any, axis: int, norm: Norm, *, inverse: bool) -> Value:
+def _transform(
+    x: ArrayLike,
+    kind: int,
+    n: Any,
+    axis: int,
+    norm: Norm,
+    orthogonalize: bool | None,
+    *,
+    inverse: bool,
+) -> Value:
     check_option("type", kind, _INVERSES)
     check_option("norm", norm, (None, "backward", "ortho", "forward"))
     kind = _INVERSES[kind] if inverse else kind
@@ -79,12 +88,15 @@ def _transform(x: ArrayLike, kind: int, n: Any, axis: int, norm: Norm, *, invers
     # An orthogonal transform weighs the ends of its symmetric sides differently.
     ends = (k == 0) | (e.equal(k, length - 1) & (kind == 1))
     weights = cast(e.where(ends, math.sqrt(2), 1), dtype)
-    if norm == "ortho" and kind in (1, 3):
+    is_weighted = norm == "ortho" if orthogonalize is None else orthogonalize
+    if is_weighted and kind in (1, 3):
         value = value * weights
     rule = {1: _first, 2: _second, 3: _third, 4: _fourth}[kind]
     result = e.by_parts(lambda part: rule(part, length), value)
+    if is_weighted and kind in (1, 2):
+        result = result * (1 / weights)
     if norm == "ortho":
-        result = result * (cast(1 / sqrt(period), dtype) / (weights if kind in (1, 2) else 1))
+        result = result * cast(1 / sqrt(period), dtype)
     elif inverse != (norm == "forward"):
         result = result * cast(e.divide(1, period), dtype)
     return moveaxis(result, -1, axis)
@@ -92,23 +104,37 @@ def _transform(x: ArrayLike, kind: int, n: Any, axis: int, norm: Norm, *, invers
 
 @array_function("fft.dct")
 def dct(
-    x: ArrayLike, type: int = 2, n: Size | None = None, axis: int = -1, norm: Norm = None
+    x: ArrayLike,
+    type: int = 2,
+    n: Size | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    *,
+    orthogonalize: bool | None = None,
 ) -> Value:
     """Return the discrete cosine transform along an axis, cut or padded to `n` points.
+
+    `orthogonalize` weighs the ends as an orthogonal transform does. "ortho" has it by default.
 
     >>> ts.fft.dct([1.0, 1.0]).tolist()
     [4.0, 0.0]
     """
-    return _transform(x, type, n, axis, norm, inverse=False)
+    return _transform(x, type, n, axis, norm, orthogonalize, inverse=False)
 
 
 @array_function("fft.idct")
 def idct(
-    x: ArrayLike, type: int = 2, n: Size | None = None, axis: int = -1, norm: Norm = None
+    x: ArrayLike,
+    type: int = 2,
+    n: Size | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    *,
+    orthogonalize: bool | None = None,
 ) -> Value:
     """Return the inverse of `dct` with the same `type` and `norm`.
 
     >>> ts.fft.idct([4.0, 0.0]).tolist()
     [1.0, 1.0]
     """
-    return _transform(x, type, n, axis, norm, inverse=True)
+    return _transform(x, type, n, axis, norm, orthogonalize, inverse=True)

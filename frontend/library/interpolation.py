@@ -6,6 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.joining import unstack
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
+    as_dtype,
     as_real,
     as_value,
     broadcast_values,
@@ -74,11 +76,15 @@ def map_coordinates(
     order: int = 3,
     mode: str = "constant",
     cval: ArrayLike = 0.0,
+    prefilter: bool = True,
+    *,
+    output: Any = None,
 ) -> Value:
     """Return `input` at the points whose coordinates along axis `i` are `coordinates[i]`.
 
     `order` must be given: 0 for the nearest element, or 1 for linear interpolation. The modes past
-    the edges are SciPy's, in which "constant" is `cval` everywhere outside the array.
+    the edges are SciPy's, in which "constant" is `cval` everywhere outside the array. `output` is
+    the result's dtype, and `prefilter` does nothing at these orders.
 
     >>> ts.signal.map_coordinates([0.0, 10.0, 20.0], [[0.5, 2.0, 2.5]], order=1)
     array([ 5., 20.,  0.])
@@ -88,6 +94,7 @@ def map_coordinates(
     check_option("mode", mode, _MODES)
     values = as_value(input)
     check_rank(values, 1)
+    dtype = dtype_of(values) if output is None else as_dtype(output)
     given = coordinates if isinstance(coordinates, (tuple, list)) else unstack(coordinates)
     if len(given) != values.ndim:
         raise ShapeError(
@@ -105,9 +112,9 @@ def map_coordinates(
     result = functools.reduce(operator.add, terms)
     if mode == "constant":
         result = e.where(_within(points, shape_of(values)), result, cval)
-    if dtype_of(values).kind in "iu" and dtype_of(result).kind == "f":
+    if dtype.kind in "iu" and dtype_of(result).kind == "f":
         result = e.trunc(result + e.copysign(0.5, result))
-    return cast(result, dtype_of(values))
+    return cast(result, dtype)
 
 
 def _within(places: Sequence[Value], shape: Shape) -> Value:

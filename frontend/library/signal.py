@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
+from tensmith.frontend.api.functions import Function
+from tensmith.frontend.api.vmap import vmap
 from tensmith.frontend.library import fourier
 from tensmith.frontend.ops.elementwise import conj, rint
-from tensmith.frontend.ops.manipulation import flip
+from tensmith.frontend.ops.manipulation import flip, moveaxis
 from tensmith.frontend.ops.padding import pad
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
@@ -19,10 +22,13 @@ from tensmith.frontend.ops.promotion import (
     cast,
     check_option,
     check_rank,
+    common_shape,
     dtype_of,
+    normalise_axes,
     promote,
     promote_inexact,
     shape_of,
+    stretch,
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives import shape as strict
@@ -33,6 +39,7 @@ from tensmith.frontend.tracing import Value
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+_BOUNDARIES |= {"pad": "constant", "circular": "wrap", "symmetric": "symmetric"}
 # Three transforms of `n` points take as long as so many times `n log2(n)` direct products.
 _FFT_PRICE = 24
 Margins = Sequence[tuple[Size, Size]]
@@ -122,13 +129,33 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
 
 
 @array_function("signal.fftconvolve")
-def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full") -> Value:
+def fftconvolve(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: int | Sequence[int] | None = None
+) -> Value:
     """Do what `convolve` does, by Fourier transforms. Integers become floats.
+
+    With `axes` it convolves along those alone, and the others broadcast.
 
     >>> ts.signal.fftconvolve([1, 2, 3], [1, 1]).round(12)
     array([1., 3., 5., 3.])
     """
-    return convolve(*promote_inexact(as_value(in1), as_value(in2)), mode, "fft")
+    x, taps = promote_inexact(as_value(in1), as_value(in2))
+    chosen = normalise_axes(axes, x.ndim)
+    others = [axis for axis in range(x.ndim) if axis not in chosen]
+    if not others or x.ndim != taps.ndim:
+        return convolve(x, taps, mode, "fft")
+    leading = list(range(len(others)))
+    pair = [moveaxis(value, others, leading) for value in (x, taps)]
+    batch = common_shape(*(shape_of(value)[: len(others)] for value in pair))
+    rows = [stretch(value, (*batch, *shape_of(value)[len(others) :])) for value in pair]
+    function: Function = functools.partial(convolve, mode=mode, method="fft")
+    for _ in others:
+        function = vmap(function)
+    result = moveaxis(function(*rows), leading, others)
+    # "same" cuts an axis that was broadcast down to that of `in1` again.
+    kept = shape_of(x if mode == "same" else result)
+    starts = [(have - want) // 2 for have, want in zip(shape_of(result), kept, strict=True)]
+    return strict.slice(result, starts, kept, [1] * x.ndim)
 
 
 @array_function("signal.correlate")
@@ -182,4 +209,7 @@ def correlate2d(
     >>> ts.signal.correlate2d([[1, 2, 3]], [[1, 10]], "valid")
     array([[21, 32]])
     """
-    return _in_two_axes(in1, conj(flip(in2)), mode, boundary, fillvalue, late=True)
+    x, taps = as_value(in1), as_value(in2)
+    result = _in_two_axes(x, conj(flip(taps)), mode, boundary, fillvalue, late=True)
+    # Where SciPy swaps the arrays, it is the smaller one that it conjugates.
+    return conj(result) if mode == "valid" and not _fits(taps, x) and _fits(x, taps) else result

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tensmith.errors import ShapeError
+from tensmith.errors import ArgumentError, ShapeError
 from tensmith.frontend import sizes
 from tensmith.frontend.library.linalg.solves import cholesky, solve_triangular
+from tensmith.frontend.library.linalg.spectral import eigh_apply, eigvalsh
 from tensmith.frontend.library.special import (
     betaln,
     gammaln,
@@ -26,7 +27,9 @@ from tensmith.frontend.library.special import (
     xlog1py,
     xlogy,
 )
+from tensmith.frontend.library.special.stirling import LOG_ROOT_TWO_PI
 from tensmith.frontend.ops import reductions
+from tensmith.frontend.ops.creation import eye
 from tensmith.frontend.ops.elementary import exp, log, log1p
 from tensmith.frontend.ops.elementwise import floor, isfinite, isnan, where
 from tensmith.frontend.ops.indexing import diagonal
@@ -41,6 +44,7 @@ from tensmith.frontend.ops.promotion import (
     shape_of,
 )
 from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.primitives.elementwise import one_for_zero, stop_gradient
 from tensmith.frontend.tracing import Value
 
 __all__ = [
@@ -49,9 +53,22 @@ __all__ = [
 ]  # fmt: skip
 
 Method = Callable[..., Value]
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # How far from 1 the sum of a point on the simplex may be, as in SciPy. Float32 needs more.
 _SIMPLEX_SLACK = 1e-9
+# As in SciPy, a variance counts as 0 up to this share of the largest, and a point as in the support
+# up to `_SUPPORT_SLACK` times that.
+_NEGLIGIBLE_VARIANCE, _SUPPORT_SLACK = 1e6 * 2.0**-52, 1e3
+
+
+def frozen(method: Method, parameters: Sequence[Any], named: Mapping[str, Any]) -> Method:
+    """Return a method as a function of the point alone, which may be passed by its name."""
+
+    def at(*point: ArrayLike, **by_name: ArrayLike) -> Value:
+        if len(point) + len(by_name) != 1:
+            raise ArgumentError("with its parameters fixed, a distribution takes only the point")
+        return method(*point, *by_name.values(), *parameters, **named)
+
+    return at
 
 
 class Distribution:
@@ -79,10 +96,8 @@ class Distribution:
         return method
 
     def __call__(self, *parameters: Any, **named: Any) -> SimpleNamespace:
-        def frozen(method: Method) -> Method:
-            return lambda x: method(x, *parameters, **named)
-
-        return SimpleNamespace(**{name: frozen(method) for name, method in self.methods.items()})
+        methods = self.methods.items()
+        return SimpleNamespace(**{name: frozen(f, parameters, named) for name, f in methods})
 
     def __reduce__(self) -> str:
         return self._name
@@ -129,7 +144,7 @@ def norm(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Value:
     array([-2.01755082, -2.51755082])
     """
     z, log_scale = _standardised(x, loc, scale)
-    return -0.5 * z * z - (log_scale + _LOG_ROOT_TWO_PI)
+    return -0.5 * z * z - (log_scale + LOG_ROOT_TWO_PI)
 
 
 def _normal_tail(function: Method, side: int) -> Method:
@@ -159,7 +174,7 @@ def t(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> 
     (z, log_scale), [df] = _standardised(x, loc, scale), _doubles(df)
     height = -betaln(0.5 * df, 0.5) - 0.5 * log(df)
     value = height - 0.5 * (df + 1) * _log1p_square(z, df)
-    value = where(df == math.inf, -0.5 * z * z - _LOG_ROOT_TWO_PI, value)
+    value = where(df == math.inf, -0.5 * z * z - LOG_ROOT_TWO_PI, value)
     return where(df > 0, value - log_scale, math.nan)
 
 
@@ -198,7 +213,7 @@ def lognorm(x: ArrayLike, s: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
     """
     (z, log_scale), [s] = _standardised(x, loc, scale), _doubles(s)
     logarithm = log(z)
-    value = -0.5 * (logarithm / s) ** 2 - logarithm - (log(s) + log_scale + _LOG_ROOT_TWO_PI)
+    value = -0.5 * (logarithm / s) ** 2 - logarithm - (log(s) + log_scale + LOG_ROOT_TWO_PI)
     return _limited(value, z, z > 0, s > 0)
 
 
@@ -332,17 +347,41 @@ def _whitened(offsets: Value, cov: Value) -> tuple[Value, Value]:
     return squeeze(z, -1), log(diagonal(root, 0, -2, -1))
 
 
+def _on_subspace(offsets: Value, cov: Value) -> Value:
+    """Return the log density within the range of a covariance matrix that may be singular."""
+    variances = eigvalsh(stop_gradient(cov))
+    largest = one_for_zero(variances[..., -1])
+
+    def on_range(function: Method) -> Value:
+        scaled = cov / largest[..., None, None]
+        return eigh_apply(lambda w: where(w > _NEGLIGIBLE_VARIANCE, function(w), 0.0), scaled)
+
+    def applied(matrix: Value) -> Value:
+        return reductions.sum(matrix * offsets[..., None, :], -1)
+
+    rank = reductions.sum(variances > _NEGLIGIBLE_VARIANCE * largest[..., None], -1)
+    log_volume = reductions.sum(diagonal(on_range(log), 0, -2, -1), -1) + rank * log(largest)
+    square = reductions.sum(offsets * applied(on_range(lambda w: 1 / w)), -1) / largest
+    distance = reductions.sum((offsets - applied(on_range(lambda w: w / w))) ** 2, -1) ** 0.5
+    slack = _NEGLIGIBLE_VARIANCE * largest
+    inside = (rank == shape_of(cov)[-1]) | (distance < _SUPPORT_SLACK * slack)
+    value = -0.5 * (square + log_volume) - rank * LOG_ROOT_TWO_PI
+    return _limited(value, square, inside, variances[..., 0] >= -slack)
+
+
 @_continuous
-def multivariate_normal(x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1) -> Value:
+def multivariate_normal(
+    x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1, allow_singular: bool = False
+) -> Value:
     """The normal distribution of vectors, which lie along the last axis of `x`.
 
-    `cov` is a number, a diagonal, or a positive definite matrix or stack of them. As in SciPy, the
-    result has no axes of size 1.
+    `cov` is a number, a diagonal, or a matrix or stack of them, which must be positive definite
+    unless `allow_singular`. As in SciPy, the result has no axes of size 1.
 
     >>> ts.stats.multivariate_normal.logpdf([[0.0, 0.0], [1.0, 0.0]], cov=np.eye(2))
     array([-1.83787707, -2.33787707])
     """
-    x, centre, cov = _doubles(x, 0 if mean is None else mean, cov)
+    x, centre, cov = _doubles(x, 0 if mean is None else mean, 1 if cov is None else cov)
     size = shape_of(atleast_1d(cov if mean is None else centre))[-1]
     if size == 1 and x.ndim < 2:
         x = expand_dims(x, -1)
@@ -352,5 +391,7 @@ def multivariate_normal(x: ArrayLike, mean: ArrayLike = None, cov: ArrayLike = 1
             raise ShapeError(f"x is a number, and the distribution has {size} dimensions")
         for own in found[-1:]:
             sizes.agree(own, size, lambda: f"{name} has the shape {found}, for {size} dimensions")
+    if allow_singular:
+        return squeeze(_on_subspace(x - centre, cov * eye(size) if cov.ndim < 2 else cov))
     z, log_spreads = _whitened(x - centre, cov)
-    return squeeze(reductions.sum(-0.5 * z * z - (log_spreads + _LOG_ROOT_TWO_PI), -1))
+    return squeeze(reductions.sum(-0.5 * z * z - (log_spreads + LOG_ROOT_TWO_PI), -1))

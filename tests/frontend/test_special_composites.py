@@ -185,8 +185,8 @@ def test_a_pickled_program_keeps_its_slopes():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(ts.DTypeError, match="special.gamma: expected a real argument"):
-        ts.special.gamma(1j)
+    with pytest.raises(ts.DTypeError, match="special.k0: expected a real argument"):
+        ts.special.k0(1j)
     with pytest.raises(ts.DTypeError, match="special.sph_harm_y: expected integer"):
         ts.special.sph_harm_y(1.5, 0, 0.0, 0.0)
     with pytest.raises(ts.ShapeError, match="special.gammainc: the shapes"):

@@ -22,6 +22,7 @@ from tensmith.frontend.graph import Type
 from tensmith.frontend.library.flattening import tree_ravel
 from tensmith.frontend.library.linalg import krylov
 from tensmith.frontend.library.linalg.krylov import Operator, Problem
+from tensmith.frontend.library.sparse.construction import product_of
 from tensmith.frontend.library.sparse.diagonals import repeated_product
 from tensmith.frontend.library.sparse.matrices import as_sparse, is_sparse
 from tensmith.frontend.ops import reductions
@@ -73,9 +74,8 @@ def _operator(a: Any, name: str, b: Tree) -> Operator:
     """Return a matrix or a function of trees like `b` as a function of vectors."""
     vector, unravel = tree_ravel(b)
     (n,) = shape_of(vector)
-    # A `LinearOperator` of SciPy's would turn its argument into a NumPy array.
-    if hasattr(a, "_matvec"):
-        a = getattr(a, "A", a._matvec)
+    if hasattr(type(a), "_matvec"):
+        a = product_of(a)
     if callable(a):
 
         def function(x: Value) -> Value:
@@ -125,7 +125,7 @@ def _scaled(method: Method, problem: Problem, rtol: Value, enough: Value) -> tup
 def _solve(
     method: Method, hermitian: bool, a: Any, b: Tree, x0: Tree, m: Any, **limits: ArrayLike
 ) -> tuple[Tree, Value]:
-    if not callable(a):
+    if not callable(a) or hasattr(a, "shape"):
         b = tree_ravel(as_value(b))[0]
         x0 = None if x0 is None else as_value(x0)
     vector, unravel = tree_ravel(b)

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensmith.errors import ArgumentError, IndexingError, ShapeError
+from tensmith.errors import ArgumentError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
-from tensmith.frontend.library.sparse.matrices import Compressed, Coordinates, Sparse
+from tensmith.frontend.library.sparse.matrices import (
+    Compressed,
+    Coordinates,
+    Sparse,
+    as_sparse,
+    is_sparse,
+)
 from tensmith.frontend.ops.joining import concat
 from tensmith.frontend.ops.manipulation import (
     atleast_1d,
@@ -31,7 +38,7 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.primitives.shape import iota
 from tensmith.frontend.primitives.sparse import INDEX_DTYPES
 from tensmith.frontend.sizes import Shape, Size
-from tensmith.frontend.source import operation
+from tensmith.frontend.source import call_user, operation
 from tensmith.frontend.tracing import Value, concrete
 
 
@@ -94,15 +101,33 @@ def coo(data: ArrayLike, rows: ArrayLike, columns: ArrayLike, shape: Any) -> Coo
     return Coordinates(values, row, col, (m, n))
 
 
-def from_scipy(x: Any) -> Sparse:
-    """Return one of SciPy's matrices as ours."""
+def from_scipy(x: Any, data: Value | None = None) -> Sparse:
+    """Return one of SciPy's matrices as ours, or with `data` in place of its own."""
     import scipy.sparse
 
     _matrix_shape(x.shape)
+    if data is not None and x.format not in ("coo", "csc", "csr"):
+        raise TraceError(f"a matrix in the format {x.format!r} cannot take traced values; use CSR")
     given = x if x.format in ("coo", "csc") else x.tocsr()
     parts = (given.row, given.col) if x.format == "coo" else (given.indices, given.indptr)
-    own = from_parts(given.format, given.data, *parts, x.shape)
+    own = from_parts(given.format, given.data if data is None else data, *parts, x.shape)
     return own.replace(is_matrix=scipy.sparse.isspmatrix(x))
+
+
+def product_of(operator: Any) -> Callable[[Value], Value]:
+    """Return what a `LinearOperator` of SciPy's does to a vector, with no NumPy array between."""
+    kind, parts = type(operator).__name__, getattr(operator, "args", ())
+    if kind == "MatrixLinearOperator":
+        matrix = as_sparse(operator.A) if is_sparse(operator.A) else operator.A
+        return lambda x: matrix @ x
+    if kind == "_ScaledLinearOperator":
+        return lambda x: parts[1] * product_of(parts[0])(x)
+    if kind == "_SumLinearOperator":
+        return lambda x: product_of(parts[0])(x) + product_of(parts[1])(x)
+    if kind == "_ProductLinearOperator":
+        return lambda x: product_of(parts[0])(product_of(parts[1])(x))
+    function = getattr(operator, "_CustomLinearOperator__matvec_impl", operator._matvec)
+    return lambda x: ravel(call_user(function, x))
 
 
 def from_parts(format: str, data: ArrayLike, first: Any, second: Any, shape: Any) -> Sparse:

@@ -1,4 +1,4 @@
-"""The gamma and beta functions, and Stirling's formula, which keeps large arguments accurate."""
+"""The gamma and beta functions."""
 
 from __future__ import annotations
 
@@ -6,13 +6,21 @@ import math
 
 import numpy as np
 
+from tensmith.frontend.library.special import complex_plane
 from tensmith.frontend.library.special.pointwise import (
     at_least,
     at_most,
+    complex_function,
     fitted,
+    is_complex,
     magnitude,
-    polynomial,
     real_function,
+)
+from tensmith.frontend.library.special.stirling import (
+    LOG_ROOT_TWO_PI,
+    STIRLING_START,
+    is_odd,
+    stirling_rest,
 )
 from tensmith.frontend.ops.elementary import exp, log, log1p, sin
 from tensmith.frontend.ops.elementwise import floor, isinf, rint, where
@@ -20,23 +28,13 @@ from tensmith.frontend.ops.promotion import ArrayLike, cast
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.elementwise import stop_gradient
 from tensmith.frontend.primitives.indexing import gather
-from tensmith.frontend.primitives.special import bernoulli_numbers, digamma, gammaln
+from tensmith.frontend.primitives.special import digamma, gammaln
 from tensmith.frontend.tracing import Value
 
-# From here on, eight terms of Stirling's series are exact in float64.
-STIRLING_START = 10.0
-_STIRLING = [float(b / (2 * k * (2 * k - 1))) for k, b in enumerate(bernoulli_numbers(8), 1)]
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # The gamma function of 0 (a placeholder) to 171, after which it overflows.
 _AT_INTEGERS = np.array([1.0, *(float(math.factorial(n)) for n in range(171))])
 # `curvature` holds while `(x - a) / (x + a)` is at most this in size.
 NEAR_PEAK = 0.55
-
-
-def stirling_rest(x: Value) -> Value:
-    """Return what `gammaln(x)` has beyond `(x - 1/2) log(x) - x + log(2 pi) / 2`, for large `x`."""
-    inverse = 1 / x
-    return inverse * polynomial(inverse * inverse, _STIRLING)
 
 
 def gamma_excess(t: Value) -> Value:
@@ -57,12 +55,8 @@ def log_kernel(a: Value, x: Value, gap: Value) -> Value:
     logarithm = a * log(where(large, x / a, x))
     near = abs(gap) < NEAR_PEAK * (a + x)
     deviance = where(near, 0.5 * gap * (gap * curvature(a, x, gap)), gap - logarithm)
-    height = where(large, 0.5 * log(a) - _LOG_ROOT_TWO_PI - stirling_rest(a), -gammaln(a))
+    height = where(large, 0.5 * log(a) - LOG_ROOT_TWO_PI - stirling_rest(a), -gammaln(a))
     return height + where(large, -deviance, logarithm - x)
-
-
-def _is_odd(whole: Value) -> Value:
-    return floor(whole * 0.5) * 2 != whole
 
 
 def _positive_gamma(x: Value) -> Value:
@@ -84,7 +78,7 @@ def _positive_gamma(x: Value) -> Value:
 def _gamma(x: Value) -> Value:
     size, nearest = magnitude(x), rint(x)
     positive = _positive_gamma(size)
-    sine = sin(math.pi * (x - nearest)) * where(_is_odd(nearest), -1.0, 1.0)
+    sine = sin(math.pi * (x - nearest)) * where(is_odd(nearest), -1.0, 1.0)
     reflected = where(x == nearest, math.nan, math.pi / (sine * (size * positive)))
     return where(x < 0, reflected, where(x == 0, 1 / x, positive))
 
@@ -96,6 +90,8 @@ def gamma(x: ArrayLike, /) -> Value:
     >>> ts.special.gamma([5.0, 0.5, -1.0])
     array([24.        ,  1.77245385,         nan])
     """
+    if is_complex(x):
+        return complex_function(complex_plane.gamma, x)
     return real_function(_gamma, x, slopes={0: lambda result, x: result * digamma(x)})
 
 
@@ -107,7 +103,7 @@ def log_beta(a: Value, b: Value) -> Value:
     of_small, logarithm = gammaln(small), small * log(where(both_large, total / small, total))
     of_large = stirling_rest(large) - stirling_rest(total) - (large - 0.5) * log1p(small / large)
     rest = where(
-        both_large, _LOG_ROOT_TWO_PI - 0.5 * log(small) + stirling_rest(small), of_small + small
+        both_large, LOG_ROOT_TWO_PI - 0.5 * log(small) + stirling_rest(small), of_small + small
     )
     result = where(
         one_large, rest + of_large - logarithm, of_small + (gammaln(large) - gammaln(total))
@@ -123,7 +119,7 @@ def _past_poles(a: Value, b: Value) -> tuple[Value, Value, Value]:
     """Where a pole of `gamma(a + b)` cancels one above it, reflect. Also tell if the sign flips."""
     small, large = where(a < b, a, b), where(a < b, b, a)
     cancels = _is_pole(small) & (large > 0) & _is_pole(a + b)
-    return where(cancels, 1 - (a + b), small), large, cancels & _is_odd(large)
+    return where(cancels, 1 - (a + b), small), large, cancels & is_odd(large)
 
 
 def _betaln(a: Value, b: Value) -> Value:
@@ -135,7 +131,7 @@ def _beta(a: Value, b: Value) -> Value:
     size = exp(_betaln(a, b))
     a, b, negative = _past_poles(a, b)
     for x in (a, b, a + b):
-        negative = negative ^ ((x < 0) & _is_odd(floor(x)))
+        negative = negative ^ ((x < 0) & is_odd(floor(x)))
     return where(negative & ~(_is_pole(a) | _is_pole(b)), -size, size)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.errors import ArgumentError
 from tensmith.frontend.api.loops import fori_loop
 from tensmith.frontend.library.special.pointwise import magnitude, with_slopes
 from tensmith.frontend.ops import reductions
@@ -59,7 +60,9 @@ def _legendre(highest: int | None, n: Value, m: Value, theta: Value) -> Value:
 
 
 @array_function("special.sph_harm_y")
-def sph_harm_y(n: ArrayLike, m: ArrayLike, theta: ArrayLike, phi: ArrayLike) -> Value:
+def sph_harm_y(
+    n: ArrayLike, m: ArrayLike, theta: ArrayLike, phi: ArrayLike, *, diff_n: int = 0
+) -> Value:
     """Return the spherical harmonic of degree `n` and order `m`, or 0 where `abs(m) > n`.
 
     `theta` is the polar angle and `phi` the azimuth. The Condon-Shortley phase is included.
@@ -67,6 +70,8 @@ def sph_harm_y(n: ArrayLike, m: ArrayLike, theta: ArrayLike, phi: ArrayLike) -> 
     >>> ts.special.sph_harm_y([0, 1], 0, 0.0, 0.0)
     array([0.28209479+0.j, 0.48860251+0.j])
     """
+    if diff_n:
+        raise ArgumentError("diff_n must be 0; take derivatives with ts.jvp or ts.grad")
     whole = [as_value(n), as_value(m)]
     for value in whole:
         check_kind(dtype_of(value), "iu")

@@ -6,7 +6,14 @@ import math
 
 import numpy as np
 
-from tensmith.frontend.library.special.pointwise import at_most, fitted, real_function
+from tensmith.frontend.library.special import complex_plane
+from tensmith.frontend.library.special.pointwise import (
+    at_most,
+    complex_function,
+    fitted,
+    is_complex,
+    real_function,
+)
 from tensmith.frontend.ops.elementary import exp, log, sqrt
 from tensmith.frontend.ops.elementwise import isinf, where
 from tensmith.frontend.ops.promotion import ArrayLike
@@ -25,11 +32,13 @@ def _exp1(x: Value) -> Value:
 
 @array_function("special.exp1")
 def exp1(x: ArrayLike, /) -> Value:
-    """Return the exponential integral E1 of a real argument, or NaN below 0.
+    """Return the exponential integral E1. A real argument below 0 gives NaN.
 
     >>> ts.special.exp1([0.0, 1.0])
     array([       inf, 0.21938393])
     """
+    if is_complex(x):
+        return complex_function(complex_plane.exp1, x, slopes={0: lambda _, z: -exp(-z) / z})
     slopes = {0: lambda _, x: where(x < 0, math.nan, -exp(-x) / x)}
     return real_function(_exp1, x, slopes=slopes)
 

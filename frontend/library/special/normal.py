@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tensmith.frontend.library.special.pointwise import (
     at_most,
+    complex_function,
     fitted,
+    is_complex,
     magnitude,
     polynomial,
     real_function,
-    with_slopes,
 )
 from tensmith.frontend.ops.elementary import cos, exp, log, sin, sqrt
 from tensmith.frontend.ops.elementwise import floor, imag, isinf, isnan, real, rint, where
-from tensmith.frontend.ops.promotion import ArrayLike, as_strong, cast, dtype_of, promote_inexact
+from tensmith.frontend.ops.promotion import ArrayLike
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.primitives.elementwise import complex_, complex_dtype
+from tensmith.frontend.primitives.elementwise import complex_
 from tensmith.frontend.tracing import Value
 
 _ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -44,6 +43,12 @@ def _ndtr(x: Value) -> Value:
     return where(x < 0, tail, 1 - tail)
 
 
+def _complex_ndtr(z: Value) -> Value:
+    left = real(z) < 0
+    tail = 0.5 * exp(-0.5 * z * z) * _complex_erfcx(where(left, -z, z) * math.sqrt(0.5))
+    return where(left, tail, 1 - tail)
+
+
 @array_function("special.ndtr")
 def ndtr(x: ArrayLike, /) -> Value:
     """Return the standard normal distribution function.
@@ -51,6 +56,10 @@ def ndtr(x: ArrayLike, /) -> Value:
     >>> ts.special.ndtr([0.0, -10.0])
     array([5.00000000e-01, 7.61985302e-24])
     """
+    if is_complex(x):
+        return complex_function(
+            _complex_ndtr, x, {0: lambda _, z: exp(-0.5 * z * z) / _ROOT_TWO_PI}
+        )
     slopes = {0: lambda _, x: _gaussian(magnitude(x), -0.5) * (1 / _ROOT_TWO_PI)}
     return real_function(_ndtr, x, slopes=slopes)
 
@@ -80,6 +89,10 @@ def _erfcx(x: Value) -> Value:
     return where(x < 0, 2 * _gaussian(size, 1.0) - right, right)
 
 
+def _complex_erfcx(z: Value) -> Value:
+    return _wofz(complex_(-imag(z), real(z)))
+
+
 @array_function("special.erfcx")
 def erfcx(x: ArrayLike, /) -> Value:
     """Return `exp(x**2) * erfc(x)`, which does not underflow for large `x`.
@@ -87,6 +100,8 @@ def erfcx(x: ArrayLike, /) -> Value:
     >>> ts.special.erfcx([0.0, 100.0])
     array([1.        , 0.00564161])
     """
+    if is_complex(x):
+        return complex_function(_complex_erfcx, x)
     return real_function(_erfcx, x)
 
 
@@ -143,6 +158,4 @@ def wofz(z: ArrayLike, /) -> Value:
     >>> ts.special.wofz([1j, 2.0])
     array([0.42758358+0.j        , 0.01831564+0.34002622j])
     """
-    (value,) = promote_inexact(z)
-    result = with_slopes(_wofz, [as_strong(cast(value, np.complex128))], {})
-    return cast(result, complex_dtype(dtype_of(value)))
+    return complex_function(_wofz, z)

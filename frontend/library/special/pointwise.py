@@ -25,6 +25,7 @@ from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_real,
     as_strong,
+    as_value,
     broadcast_values,
     cast,
     common_shape,
@@ -125,3 +126,15 @@ def real_function(formula: Formula, *arguments: ArrayLike, slopes: Slopes | None
     dtype = dtype_of(as_real(promote_inexact(*arguments)[0]))
     values = [as_strong(cast(x, np.float64)) for x in promote_inexact(*arguments)]
     return cast(with_slopes(formula, values, slopes or {}), dtype)
+
+
+def is_complex(x: ArrayLike) -> bool:
+    """Tell whether an argument is complex."""
+    return ew.is_complex(as_value(x))
+
+
+def complex_function(formula: Formula, z: ArrayLike, slopes: Slopes | None = None) -> Value:
+    """Do what `real_function` does, for a holomorphic formula of one argument."""
+    (value,) = promote_inexact(z)
+    result = with_slopes(formula, [as_strong(cast(value, np.complex128))], slopes or {})
+    return cast(result, ew.complex_dtype(dtype_of(value)))
