@@ -179,7 +179,10 @@ def _generators(owners: list[Any], names: set[str]) -> list[Any]:
     # A function that seeds what it draws from repeats itself in Python too.
     if not names.isdisjoint(["seed", "manual_seed"]):
         return []
-    shared = [getattr(sys.modules.get("torch"), "default_generator", None), random.random]
+    shared: list[Any] = [getattr(sys.modules.get("torch"), "default_generator", None)]
+    # Libraries use Python's generator for names and searches, which say nothing of the result.
+    if "random" in names:
+        shared.append(random.random)
     # NumPy imports its module on first use, which must not be between our two looks.
     if "random" in names or "numpy.random" in sys.modules:
         shared.append(np.random.random)

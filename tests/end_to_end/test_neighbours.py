@@ -1,5 +1,7 @@
 """Other packages' functions under `jit`, as they are, against the same calls on NumPy arrays."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 
@@ -33,15 +35,21 @@ def test_einops():
     np.testing.assert_allclose(ts.jit(gradient)(x), 2 * x)
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("quimb"), reason="needs the heavy-peers extra")
 def test_quimb_compresses_a_state():
-    networks = pytest.importorskip("quimb.tensor")
+    code = """
+        from quimb.tensor import MatrixProductState, MPS_rand_state
 
-    def function(*arrays):
-        state = networks.MatrixProductState(list(arrays))
-        state.compress(max_bond=2, cutoff=0.0)
-        return [state.to_dense()]
+        def function(*arrays):
+            state = MatrixProductState(list(arrays))
+            state.compress(max_bond=2, cutoff=0.0)
+            return state.to_dense()
 
-    assert_as_in_numpy(function, *networks.MPS_rand_state(4, 3, seed=1).arrays)
+        arrays = MPS_rand_state(4, 3, seed=1).arrays
+        print(np.abs(ts.jit(function)(*arrays) - function(*arrays)).max())
+    """
+    # On NumPy arrays quimb would first have Numba compile its helpers, which takes a minute.
+    assert float(run_python(code, NUMBA_DISABLE_JIT=1)) < 1e-13
 
 
 def test_scipys_array_api_functions():

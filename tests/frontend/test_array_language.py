@@ -167,7 +167,7 @@ def test_numpy_code_traces(use):
         ("np.asarray(x)", ts.TraceError, r"ts.asarray\(x\)"),
         ("MATRIX[x.argmax()]", ts.TraceError, r"ts.asarray\(table\)\[i\]"),
         ("np.i0(x)", ts.TraceError, "^np.i0: tensmith has no such function"),
-        ("scipy.special.j0(x)", ts.TraceError, "^scipy.special.j0:"),
+        ("scipy.special.airy(x)", ts.TraceError, "^scipy.special.airy:"),
         ("np.subtract.reduce(x)", ts.TraceError, "^np.subtract.reduce:"),
         ("np.nan_to_num(x, copy=False)", ts.TraceError, "option copy="),
     ],

@@ -42,16 +42,16 @@ def test_nested_derivatives_keep_their_perturbations_apart():
     assert ts.grad(ts.grad(lambda x: ts.sin(x) ** 2))(0.0) == 2
 
 
-def test_python_if_works_under_grad_alone():
+def test_python_if_works_under_grad_and_needs_conversion_when_compiled():
     def f(x):
         return x**3 if x > 0 else -x
 
     assert [ts.grad(f)(2.0), ts.grad(f)(-2.0), ts.grad(ts.grad(f))(2.0)] == [12, -1, 12]
     assert ts.grad(lambda x: max(x, 0))(-1.0) == 0
     assert ts.grad(lambda x: ts.checkpoint(f)(x + 1))(1.0) == 12
-    for wrap in (ts.vmap, lambda g: ts.jit(g, check=True)):
-        with pytest.raises(ts.TraceError, match="ts.cond"):
-            wrap(lambda x: ts.grad(f)(ts.sum(x)))(X)
+    assert ts.vmap(ts.grad(f))(np.array([2.0, -2.0])).tolist() == [12, -1]
+    with pytest.raises(ts.TraceError, match="ts.cond"):
+        ts.jit(ts.grad(f), convert=False)(2.0)
 
 
 def test_results_are_owned_and_keep_their_dtype():
@@ -129,7 +129,7 @@ def test_a_chain_of_100_000_nodes():
             x = -x
         return x
 
-    backward = vjp_graph(ts.jit(chain).trace(np.float64(1)).graph, [True])
+    backward = vjp_graph(ts.jit(chain, convert=False).trace(np.float64(1)).graph, [True])
     assert len(backward.nodes) == 200_000
     assert evaluate(backward, [np.array(3.0), np.array(2.0)]) == [3, 2]
 

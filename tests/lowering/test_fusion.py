@@ -147,8 +147,9 @@ def test_a_long_graph_is_cut_into_sections():
         return x, y
 
     x, y = np.random.default_rng(0).standard_normal((2, 3))
-    assert "@section" in ts.jit(chain).trace(x, y).mlir()
-    check(ts.jit(chain)(x, y), chain(x, y))
+    unrolled = ts.jit(chain, convert=False)
+    assert "@section" in unrolled.trace(x, y).mlir()
+    check(unrolled(x, y), chain(x, y))
 
 
 def test_explain_names_loops_kernels_and_memory():

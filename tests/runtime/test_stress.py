@@ -87,7 +87,7 @@ def test_a_chain_of_100_000_nodes_traces_differentiates_and_pickles():
             x = ts.positive(-x)
         return x
 
-    gradient = ts.jit(chain).trace(ts.Spec()).grad("x")
+    gradient = ts.jit(chain, convert=False).trace(ts.Spec()).grad("x")
     assert len(gradient.graph.nodes) >= 100_000
     copy = pickle.loads(pickle.dumps(gradient))
     assert serialise.digest(copy.graph) == serialise.digest(gradient.graph)
