@@ -135,14 +135,18 @@ class Signature:
             twice = next(place for place in places if places.count(place) > 1)
             raise InputError(f"the input {self.inputs[twice].name!r} was given twice")
         if len(given) < len(self.inputs):
-            absent = {i: input for i, input in enumerate(self.inputs) if i not in given}
-            if missing := [repr(input.name) for input in absent.values() if input.default is None]:
-                subject = "input {} is" if len(missing) == 1 else "inputs {} are"
-                raise InputError(
-                    f"the {subject.format(', '.join(missing))} missing; the inputs are {self}"
-                )
-            given.update({i: input.default for i, input in absent.items()})
+            given.update(self._defaults(given))
         return [given[i] for i in range(len(self.inputs))]
+
+    def _defaults(self, given: Mapping[int, Any]) -> dict[int, Any]:
+        """Return the default of each input that is not given, by its place."""
+        absent = {i: input for i, input in enumerate(self.inputs) if i not in given}
+        if missing := [repr(input.name) for input in absent.values() if input.default is None]:
+            subject = "input {} is" if len(missing) == 1 else "inputs {} are"
+            raise InputError(
+                f"the {subject.format(', '.join(missing))} missing; the inputs are {self}"
+            )
+        return {i: input.default for i, input in absent.items()}
 
     def read_sizes(self, shapes: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         """Return the symbols' values, given the shape of each argument."""

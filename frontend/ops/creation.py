@@ -269,6 +269,33 @@ def _traced_range(start: Any, stop: Any, step: Any) -> Value:
     return e.add(e.multiply(steps, stride), first)
 
 
+def _range_length(first: Any, last: Any, stride: Any, *, whole: bool) -> Any:
+    if stride == 0:
+        raise ArgumentError("the step is zero")
+    has_symbolic_end = isinstance(first, Dim) or isinstance(last, Dim)
+    if isinstance(stride, Dim) or (has_symbolic_end and not whole):
+        raise TraceError(
+            "a range with a symbolic end needs whole numbers and a constant step; "
+            "write start + step * ts.arange(count)"
+        )
+    if not whole:
+        return max(math.ceil((last - first) / stride), 0)
+    span = last - first if stride > 0 else first - last
+    return sizes.maximum((span + abs(stride) - 1) // abs(stride), 0)
+
+
+def _first_and_stride(
+    first: Any, last: Any, stride: Any, *, whole: bool, dtype: np.dtype[Any]
+) -> list[Any]:
+    """Return them as NumPy takes them for a range of `dtype`. Integers wrap into 64 bits."""
+    is_past_floats = any(isinstance(x, int) and abs(x) > 2**53 for x in (first, last, stride))
+    if dtype.kind in "iu" and not whole:
+        first, stride = int(first), int(first + stride) - int(first)
+    elif dtype.kind not in "iu" and is_past_floats:
+        first, stride = float(first), float(stride)
+    return [(x + 2**63) % 2**64 - 2**63 if type(x) is int else x for x in (first, stride)]
+
+
 @array_function("arange")
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
@@ -286,30 +313,13 @@ def arange(
     if any(isinstance(x, Dim) for x in ends) and any(isinstance(x, float) for x in ends):
         ends = [int(x) if isinstance(x, float) and x.is_integer() else x for x in ends]
         dtype = np.float64 if dtype is None else dtype
-    first, last, stride = ends
-    if stride == 0:
-        raise ArgumentError("the step is zero")
     whole = not any(isinstance(x, float) for x in ends)
-    if isinstance(stride, Dim) or not whole and any(isinstance(x, Dim) for x in ends):
-        raise TraceError(
-            "a range with a symbolic end needs whole numbers and a constant step; "
-            "write start + step * ts.arange(count)"
-        )
-    if whole:
-        span = last - first if stride > 0 else first - last
-        count = sizes.maximum((span + abs(stride) - 1) // abs(stride), 0)
-    else:
-        count = max(math.ceil((last - first) / stride), 0)
+    count = _range_length(*ends, whole=whole)
     result = as_dtype((np.int64 if whole else np.float64) if dtype is None else dtype)
-    if result.kind in "iu" and not whole:
-        first, stride = int(first), int(first + stride) - int(first)
-    elif result.kind not in "iu" and any(isinstance(x, int) and abs(x) > 2**53 for x in ends):
-        first, stride = float(first), float(stride)
-    first, stride = (
-        x if type(x) is not int else (x + 2**63) % 2**64 - 2**63 for x in (first, stride)
-    )
-    # A range of floats steps by the distance between its first two elements, as NumPy's does.
-    stride = (first + stride) - first if isinstance(first, float) and count > 1 else stride
+    first, stride = _first_and_stride(*ends, whole=whole, dtype=result)
+    if isinstance(first, float) and count > 1:
+        # A range of floats steps by the distance between its first two elements, as NumPy's does.
+        stride = (first + stride) - first
     steps = strict.iota(count) if stride == 1 and whole else e.multiply(strict.iota(count), stride)
     if whole and first == 0:
         return cast(steps, result)

@@ -166,6 +166,36 @@ def _ramp(edge: Value, axis: int, width: Size, end: Any, *, at_end: bool) -> Val
     return cast(e.floor(result) if dtype_of(edge).kind in "iu" else result, dtype_of(edge))
 
 
+def _option_of(mode: str, given: dict[str, Any]) -> Any:
+    """Return the setting of the one option that `mode` takes, and refuse any other."""
+    for name, setting in given.items():
+        if setting is not None and name != _PAD_OPTIONS[mode]:
+            modes = " or ".join(repr(key) for key, own in _PAD_OPTIONS.items() if own == name)
+            raise ArgumentError(f"mode={mode!r} takes no {name}; leave it out, or use {modes}")
+    default = None if mode in _STATISTICS else 0
+    return next((setting for setting in given.values() if setting is not None), default)
+
+
+def _pad_axis(value: Value, axis: int, before: Size, after: Size, mode: str, options: Any) -> Value:
+    """Extend one axis. `options` has the mode's setting for each end."""
+    size = shape_of(value)[axis]
+    if mode != "constant" and size == 0:
+        raise ShapeError(f"axis {axis} is empty, so mode={mode!r} has nothing to extend it with")
+    if mode == "constant":
+        first, last = (as_value(constant, dtype_of(value)) for constant in options)
+    elif mode in _STATISTICS:
+        first = _statistic(value, axis, options[0], mode, at_end=False)
+        last = _statistic(value, axis, options[1], mode, at_end=True)
+    elif mode in ("edge", "linear_ramp"):
+        first, last = (strict.slice_axis(value, axis, i, 1) for i in (0, size - 1))
+        if mode == "linear_ramp":
+            first = _ramp(first, axis, before, options[0], at_end=False)
+            last = _ramp(last, axis, after, options[1], at_end=True)
+    else:
+        return _periodic(value, axis, before, after, mode)
+    return concat([_fill(value, axis, before, first), value, _fill(value, axis, after, last)], axis)
+
+
 @array_function("pad")
 def pad(
     array: ArrayLike,
@@ -187,13 +217,7 @@ def pad(
     """
     check_option("mode", mode, tuple(_PAD_OPTIONS))
     given = dict(constant_values=constant_values, stat_length=stat_length, end_values=end_values)
-    option: Any = None if mode in _STATISTICS else 0
-    for name, setting in given.items():
-        if setting is not None:
-            if name != _PAD_OPTIONS[mode]:
-                modes = " or ".join(repr(key) for key, own in _PAD_OPTIONS.items() if own == name)
-                raise ArgumentError(f"mode={mode!r} takes no {name}; leave it out, or use {modes}")
-            option = setting
+    option = _option_of(mode, given)
     value = as_value(array)
     if isinstance(pad_width, dict):
         chosen = {normalise_axis(axis, value.ndim): width for axis, width in pad_width.items()}
@@ -206,29 +230,8 @@ def pad(
         return strict.update_slice(blank, value, [a for a, _ in widths], [1] * value.ndim)
     options = _pairs(option, value.ndim, _PAD_OPTIONS[mode] or "")
     for axis, (before, after) in enumerate(widths):
-        if before == 0 and after == 0:
-            continue
-        size = shape_of(value)[axis]
-        if mode != "constant" and size == 0:
-            raise ShapeError(
-                f"axis {axis} is empty, so mode={mode!r} has nothing to extend it with"
-            )
-        if mode == "constant":
-            first, last = (as_value(constant, dtype) for constant in options[axis])
-        elif mode in _STATISTICS:
-            first = _statistic(value, axis, options[axis][0], mode, at_end=False)
-            last = _statistic(value, axis, options[axis][1], mode, at_end=True)
-        elif mode in ("edge", "linear_ramp"):
-            first, last = (strict.slice_axis(value, axis, i, 1) for i in (0, size - 1))
-            if mode == "linear_ramp":
-                first = _ramp(first, axis, before, options[axis][0], at_end=False)
-                last = _ramp(last, axis, after, options[axis][1], at_end=True)
-        else:
-            value = _periodic(value, axis, before, after, mode)
-            continue
-        value = concat(
-            [_fill(value, axis, before, first), value, _fill(value, axis, after, last)], axis
-        )
+        if before != 0 or after != 0:
+            value = _pad_axis(value, axis, before, after, mode, options[axis])
     return value
 
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from tensmith.frontend.primitives.elementwise import real_dtype as real_dtype
+
 if TYPE_CHECKING:
     from tensmith.lowering.codegen.builder import Builder
     from tensmith.lowering.codegen.functions import Function
@@ -27,12 +29,6 @@ def mlir_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
         return "!llvm.ptr"
     name = "i1" if dtype == BOOL else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
     return name if lanes == 1 else f"vector<{lanes}x{name}>"
-
-
-def real_dtype(dtype: Any) -> np.dtype[Any]:
-    """Return the dtype of one plane."""
-    whole: np.dtype[Any] = np.dtype(dtype)
-    return np.dtype(f"f{whole.itemsize // 2}") if whole.kind == "c" else whole
 
 
 def _operator(

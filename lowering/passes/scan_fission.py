@@ -110,23 +110,29 @@ def _before(loop: Loop) -> Rewrite | None:
     return rewrite
 
 
-def _after(loop: Loop) -> Rewrite | None:
-    """Plan to compute after the loop what only the ys and the running sums need."""
-    body = loop.body
-    consts, _, xs = loop.groups(body.inputs)
-    last, ys = loop.results(body.outputs)
-    terms = summands(loop)
+def _late_values(loop: Loop) -> tuple[set[Var], float]:
+    """Find the costly values that no recurrence needs and what follows from them, and its cost."""
+    body, terms = loop.body, summands(loop)
     sums = {var.node for parts in terms.values() for var in parts.additions}
-    pinned = [var for i, var in enumerate(last) if i not in terms]
+    pinned = [var for i, var in enumerate(loop.results(body.outputs)[0]) if i not in terms]
     pinned += [node.results[0] for node in body.nodes if not (_is_movable(node) or node in sums)]
     stays = set(ancestors(pinned)) | sums
     late: set[Var] = set()
-    gain = 0.0
+    cost = 0.0
     for node in body.nodes:
         costly = node_cost(node) >= _STACKING * elements(node.results[0])
         if node not in stays and (costly or not late.isdisjoint(node.operands)):
             late.update(node.results)
-            gain += node_cost(node)
+            cost += node_cost(node)
+    return late, cost
+
+
+def _after(loop: Loop) -> Rewrite | None:
+    """Plan to compute after the loop what only the ys and the running sums need."""
+    body, terms = loop.body, summands(loop)
+    consts, _, xs = loop.groups(body.inputs)
+    last, ys = loop.results(body.outputs)
+    late, gain = _late_values(loop)
     added = [(i, var) for i, parts in terms.items() for var in parts.terms if var in late]
     moved = [var in late for var in ys]
     outputs = chosen(ys, moved) + [var for _, var in added]

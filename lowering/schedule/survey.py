@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.primitives.elementwise import real_dtype
 from tensmith.frontend.transforms.costs import estimated_size
-from tensmith.lowering.codegen.values import INDEX, real_dtype
+from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.passes.windows import affine_table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -38,7 +39,7 @@ def _with_overwrites(text: str) -> Graph:
 
 def lower_with_timers(text: str, target: Target) -> pipeline.Lowered:
     """Generate the tuned back end's code for a profile."""
-    options = pipeline.Options(timed=True)
+    options = dataclasses.replace(pipeline.default_options, timed=True)
     return pipeline.lower({"main": _with_overwrites(text)}, target, public=False, options=options)
 
 

@@ -40,6 +40,17 @@ _WAY_BYTES, _WAYS = 4096, 8
 _STREAMS = 8
 # A block is made just long enough to hide its overhead, so that threads share blocks evenly.
 _BLOCK_CYCLES, _BLOCK_OVERHEAD = 4000, 60
+# The most indices that a block has in a group. Longer ones gain nothing, and threads lose by them.
+_MOST_SUMMED, _MOST_COLUMNS, _MOST_ROWS, _MOST_BATCH = 256, 4096, 1024, 1024
+# The share of the first cache for a strip of a, which is taken to have at least so many rows.
+_STRIP_SHARE, _LEAST_STRIP_ROWS = 3 / 8, 6
+# How many rows of a large b are read side by side at most, where they lie.
+_MOST_STREAMS = 32
+# With fewer strips of rows than this, or blocks of a sum, threads must share the columns: in at
+# least so many parts, if each keeps so many bytes of a row.
+_LEAST_SHARED, _COLUMN_PARTS, _LEAST_ROW_BYTES = 8, 4, 2048
+# A block has so many strips if their rows take work to reach, and so many vectors of the batch.
+_LEAST_STRIPS, _LEAST_BATCH_VECTORS = 8, 16
 # For each vector, or each element where there are none.
 _PACKING_CYCLES = {"": 0.0, "copy": 1.3, "transpose": 2.5}
 # Packing against the grain of its source reads so many rows side by side, and turns squares of at
@@ -206,9 +217,46 @@ class _Search:
                 if plan := self.complete(kind, self.blocks(kind, vectors)):
                     yield plan
 
+    def depth_and_room(self, kind: Kind) -> tuple[int, int]:
+        """Return how many summed indices a block has at most, and the bytes for its part of b."""
+        l1, l2, item, totals = self.target.l1_bytes, self.target.l2_bytes, self.item, self.totals
+        is_one_strip = totals[ROWS] <= kind.height
+        if kind.vector == SUMMED:
+            is_reused = totals[COLUMNS] > kind.width and not is_one_strip
+            depth = l1 // 2 // item
+            return (depth // kind.height, l2 // 8) if is_reused else (depth, l2 // 2)
+        is_b_large = self.bytes[B] // totals[BATCH] > (l1 if is_one_strip else l2 // 2)
+        if is_b_large and not kind.packing[B]:
+            # Read in place, a large b goes by in a few long rows, and fewer if they share a set.
+            stride = self.groups[SUMMED][0].strides[B] * item // self.planes
+            streams = min(_WAYS * _WAY_BYTES // math.gcd(stride, _WAY_BYTES), _MOST_STREAMS)
+            streams = _STREAMS if totals[ROWS] <= 2 else streams
+            return max(streams, l1 // 2 // item // totals[COLUMNS]), l2 // 4
+        step_bytes = max(kind.height, _LEAST_STRIP_ROWS) * item
+        return min(int(_STRIP_SHARE * l1) // step_bytes, _MOST_SUMMED), l2 // 2
+
+    def most_columns(self, kind: Kind, summed: Cut, room: int) -> int:
+        """Fill `room` bytes with a block of b, unless that leaves threads too little to share."""
+        fitting = min(room // (summed.count * self.item), _MOST_COLUMNS)
+        shares_sum = self.bytes[C] <= SMALL_RESULT * self.item and summed.blocks >= _LEAST_SHARED
+        shares_rows = self.totals[BATCH] * self.totals[ROWS] >= _LEAST_SHARED * kind.height
+        if not self.threaded or shares_sum or shares_rows:
+            return fitting
+        part = max(self.totals[COLUMNS] // _COLUMN_PARTS, _LEAST_ROW_BYTES // self.item)
+        return min(fitting, part)
+
+    def most_batch(self, kind: Kind, rows: Cut, columns: Cut, summed: Cut, strip: float) -> int:
+        """Take vectors of the batch for a block's worth of cycles, if their panels stay near."""
+        length = min(int(_BLOCK_CYCLES / strip / -(-rows.count // kind.height)), _MOST_BATCH)
+        for operand, across in ((A, rows), (B, columns)):
+            if kind.packing[operand]:
+                size = (across.count + 2 * kind.panel(operand)) * summed.count * self.item
+                length = min(length, self.target.l1_bytes // 2 // size)
+        lanes = kind.lanes_of(BATCH)
+        return max(length, _LEAST_BATCH_VECTORS if lanes > 1 else 1) * lanes
+
     def blocks(self, kind: Kind, vectors: _Vectors) -> tuple[Cut, ...]:
         """Keep a strip of a in the first cache, while a block of b streams from the second."""
-        l1, l2, item = self.target.l1_bytes, self.target.l2_bytes, self.item
 
         def cut(group: int, limit: float, side: int) -> Cut:
             axes, most = vectors[1:3] if group == kind.vector else (self.groups[group], 64)
@@ -217,44 +265,17 @@ class _Search:
                 self.cuts[key] = _cut(axes, *key[1:])
             return self.cuts[key]
 
-        depth, room = min(l1 * 3 // 8 // (max(kind.height, 6) * item), 256), l2 // 2
-        once = self.totals[ROWS] <= kind.height
-        if kind.vector == SUMMED:
-            reused = self.totals[COLUMNS] > kind.width and not once
-            depth = l1 // 2 // item // (kind.height if reused else 1)
-            room = l2 // 8 if reused else room
-        elif not kind.packing[B] and self.bytes[B] // self.totals[BATCH] > (
-            l1 if once else l2 // 2
-        ):
-            # Read in place, a large b goes by in a few long rows, and fewer if they share a set.
-            stride = self.groups[SUMMED][0].strides[B] * item // self.planes
-            depth = min(_WAYS * _WAY_BYTES // math.gcd(stride, _WAY_BYTES), 32)
-            depth = _STREAMS if self.totals[ROWS] <= 2 else depth
-            depth = max(depth, l1 // 2 // item // self.totals[COLUMNS])
-            room = l2 // 4
-        summed = cut(SUMMED, depth, kind.lanes_of(SUMMED))
-        tile = _step_cycles(kind.height, kind.width, self.planes) * summed.count
-        tile /= kind.lanes_of(SUMMED)
-        tile += _tile_cycles(kind.lanes_of(SUMMED), kind.height, kind.width, self.planes)
-        length = min(room // (summed.count * item), 4096)
-        splits = self.bytes[C] <= SMALL_RESULT * item and summed.blocks >= 8
-        if (
-            self.threaded
-            and self.totals[BATCH] * self.totals[ROWS] < 8 * kind.height
-            and not splits
-        ):
-            length = min(length, max(self.totals[COLUMNS] // 4, 2048 // item))
-        columns = cut(COLUMNS, length, kind.panel(B))
-        strip = tile * -(-columns.count // kind.panel(B))
-        fewest = 8 if kind.packing[A] or len(self.groups[ROWS]) > 1 else 1
-        rows = cut(ROWS, min(max(_BLOCK_CYCLES // strip, fewest) * kind.height, 1024), kind.height)
-        length = min(int(_BLOCK_CYCLES / strip / -(-rows.count // kind.height)), 1024)
-        for operand, across in ((A, rows), (B, columns)):
-            if kind.packing[operand]:
-                size = (across.count + 2 * kind.panel(operand)) * summed.count * item
-                length = min(length, l1 // 2 // size)
-        side = kind.lanes_of(BATCH)
-        return cut(BATCH, max(length, 16 if side > 1 else 1) * side, side), rows, columns, summed
+        depth, room = self.depth_and_room(kind)
+        folded, tile = kind.lanes_of(SUMMED), (kind.height, kind.width, self.planes)
+        summed = cut(SUMMED, depth, folded)
+        columns = cut(COLUMNS, self.most_columns(kind, summed, room), kind.panel(B))
+        tile_cycles = _step_cycles(*tile) * summed.count / folded + _tile_cycles(folded, *tile)
+        strip = tile_cycles * -(-columns.count // kind.panel(B))
+        fewest = _LEAST_STRIPS if kind.packing[A] or len(self.groups[ROWS]) > 1 else 1
+        strips = max(_BLOCK_CYCLES // strip, fewest)
+        rows = cut(ROWS, min(strips * kind.height, _MOST_ROWS), kind.height)
+        batch = self.most_batch(kind, rows, columns, summed, strip)
+        return cut(BATCH, batch, kind.lanes_of(BATCH)), rows, columns, summed
 
     def complete(self, kind: Kind, cuts: tuple[Cut, ...]) -> ProductPlan | None:
         """Settle how the operands are reached, if they can be, and cost the result."""

@@ -21,6 +21,7 @@ from tensmith.lowering.codegen.builder import (
     Number,
     Pointer,
     Value,
+    Variable,
     real_dtype,
 )
 from tensmith.lowering.codegen.functions import Function
@@ -199,55 +200,78 @@ class _Side(NamedTuple):
     gap: Index
 
 
-def _sums(
-    k: Builder, kind: Kind, dtype: np.dtype[Any], sides: tuple[_Side, _Side], summed: _Walk
-) -> list[list[Number]]:
-    """Return a tile's sums over the block's summed indices."""
-    planes, step = 1 + (dtype.kind == "c"), kind.lanes_of(SUMMED)
+class _Factors(NamedTuple):
+    """Loads what a tile multiplies: its lines of a and of b, at one summed index."""
 
-    def places(operand: int, s: Index) -> list[list[Pointer]]:
+    k: Builder
+    kind: Kind
+    dtype: np.dtype[Any]
+    sides: tuple[_Side, _Side]
+    summed: _Walk
+
+    def places(self, operand: int, s: Index) -> list[list[Pointer]]:
         """Return, for each plane, where each line has the summed index `s`."""
-        lines, gaps = sides[operand].lines, (0, sides[operand].gap)[:planes]
-        if kind.packing[operand]:
-            start = s * (kind.panel(operand) * planes)
-            return [[line + start + gap for line in lines] for gap in gaps]
-        offset = summed.offset(s, operand)
-        return [list(map(_mover(k, offset + gap, dtype), lines)) for gap in gaps]
+        side = self.sides[operand]
+        gaps = (0, side.gap) if self.dtype.kind == "c" else (0,)
+        if self.kind.packing[operand]:
+            start = s * (self.kind.panel(operand) * len(gaps))
+            return [[line + start + gap for line in side.lines] for gap in gaps]
+        offset = self.summed.offset(s, operand)
+        return [list(map(_mover(self.k, offset + gap, self.dtype), side.lines)) for gap in gaps]
 
-    def part(operand: int, plane: int, place: Pointer) -> Value:
+    def part(self, operand: int, plane: int, place: Pointer) -> Value:
+        """Load one plane of one line."""
+        kind = self.kind
         lanes = 1 if operand == A and kind.vector == COLUMNS else kind.lanes
         value: Value = place.load(0, lanes).splat(kind.lanes)
         return -value if plane and kind.conjugate[operand] else value
 
-    def factors(operand: int, s: Index) -> list[Number]:
-        lines = zip(*places(operand, s), strict=True)
-        parts = [[part(operand, *place) for place in enumerate(line)] for line in lines]
-        return [Complex(*x) if planes == 2 else x[0] for x in parts]
+    def numbers(self, operand: int, s: Index) -> list[Number]:
+        """Load all planes of every line."""
+        lines = zip(*self.places(operand, s), strict=True)
+        parts = [[self.part(operand, *place) for place in enumerate(line)] for line in lines]
+        return [Complex(*x) if self.dtype.kind == "c" else x[0] for x in parts]
 
-    stop = summed.count
+
+def _start_sums(factors: _Factors) -> tuple[list[list[Variable]], Value]:
+    """Return a tile's sums, and the summed index up to which they still lack their terms."""
+    k, kind, dtype, sides, summed = factors
+    step = kind.lanes_of(SUMMED)
     if step == 1:
-        sums = [[k.variable(0, dtype, kind.lanes) for _ in sides[B].lines] for _ in sides[A].lines]
-    else:
-        # The last vector goes first, without the lanes that it shares with the one before.
-        stop = (summed.count - 1) & -step
-        fresh = _lanes_from(k, stop - (summed.count - step), step, dtype)
-        left, right = (factors(x, summed.count - step) for x in (A, B))
-        sums = [[k.variable(k.select(fresh, x * y, 0)) for y in right] for x in left]
-    # The shorter side stays in registers while the longer one passes through, plane by plane.
+        zeros = [[k.variable(0, dtype, kind.lanes) for _ in sides[B].lines] for _ in sides[A].lines]
+        return zeros, summed.count
+    # The last vector goes first, without the lanes that it shares with the one before.
+    stop = (summed.count - 1) & -step
+    fresh = _lanes_from(k, stop - (summed.count - step), step, dtype)
+    left, right = (factors.numbers(x, summed.count - step) for x in (A, B))
+    return [[k.variable(k.select(fresh, x * y, 0)) for y in right] for x in left], stop
+
+
+def _add_terms(factors: _Factors, sums: list[list[Variable]], s: Index) -> None:
+    """The shorter side stays in registers while the longer one passes through, plane by plane."""
+    k, kind, dtype = factors.k, factors.kind, factors.dtype
     held, passing = (B, A) if kind.width <= kind.height else (A, B)
     crowded = k.target.architecture == "x86_64" and dtype.kind in "fc" and not kind.packing[B]
-    with k.loop(0, stop, step) as s:
-        ys = factors(held, s)
-        for plane, lines in enumerate(places(passing, s)):
-            ys = [Complex(-y.imag, y.real) for y in ys] if plane else ys
-            for i, place in enumerate(lines):
-                x = part(passing, plane, place)
-                totals = sums[i] if passing == A else [line[i] for line in sums]
-                values = [_add_product(k, x, y, t.value) for y, t in zip(ys, totals, strict=True)]
-                for total, value in zip(totals, values, strict=True):
-                    total.value = value
-                if crowded:
-                    _pin(k, values)
+    ys = factors.numbers(held, s)
+    for plane, lines in enumerate(factors.places(passing, s)):
+        if plane:
+            ys = [Complex(-y.imag, y.real) for y in ys]
+        for i, place in enumerate(lines):
+            x = factors.part(passing, plane, place)
+            totals = sums[i] if passing == A else [line[i] for line in sums]
+            values = [_add_product(k, x, y, t.value) for y, t in zip(ys, totals, strict=True)]
+            for total, value in zip(totals, values, strict=True):
+                total.value = value
+            if crowded:
+                _pin(k, values)
+
+
+def _sums(factors: _Factors) -> list[list[Number]]:
+    """Return a tile's sums over the block's summed indices."""
+    sums, stop = _start_sums(factors)
+    step = factors.kind.lanes_of(SUMMED)
+    with factors.k.loop(0, stop, step) as s:
+        _add_terms(factors, sums, s)
     return [[total.value.sum() if step > 1 else total.value for total in line] for line in sums]
 
 
@@ -348,7 +372,7 @@ def _multiply(k: Builder, job: Pointer, kind: Kind, dtype: np.dtype[Any], scaled
                 right = blocks.side(B, element, j, starts)
                 blocks.prefetch_operands(left, right, i, j)
                 blocks.prefetch_result(targets, starts)
-                sums = _sums(k, kind, dtype, (left, right), blocks.summed)
+                sums = _sums(_Factors(k, kind, dtype, (left, right), blocks.summed))
                 if scaled:
                     sums = blocks.scaled(sums)
                 if kind.scattered:
