@@ -39,8 +39,8 @@ from tensmith.frontend.ops.promotion import (
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.subscripts import as_indices
 from tensmith.frontend.ops.value_checks import refuse_where
-from tensmith.frontend.primitives import sorting
-from tensmith.frontend.primitives.indexing import scatter
+from tensmith.frontend.primitives import selection, sorting
+from tensmith.frontend.primitives.indexing import gather, paired_indices, scatter
 from tensmith.frontend.primitives.shape import (
     full,
     full_like,
@@ -49,6 +49,7 @@ from tensmith.frontend.primitives.shape import (
     reshape,
     slice_axis,
 )
+from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Tracer, Value, concrete
 
 __all__ = [
@@ -60,6 +61,8 @@ __all__ = [
 _SORT_KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 # Up to this many candidates, comparing with each beats a sort and two searches.
 _FEW_CANDIDATES = 16
+# Up to this length, sorting a row is as fast as selecting from it.
+SHORT_ROW = 256
 
 
 class TopK(NamedTuple):
@@ -159,28 +162,37 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
     return moveaxis(_lexical_order(parts, False), -1, axis)
 
 
-def _check_kth(x: ArrayLike, kth: Any, axis: int | None) -> None:
-    """A full sort serves every `kth`, so all that is left is to refuse one that does not exist."""
+def _for_each_row(rank: ArrayLike, rows: Value) -> Value:
+    return stretch(reshape(cast(as_value(rank), np.int64), ()), (*shape_of(rows)[:-1], 1))
+
+
+def _partitioned(x: ArrayLike, kth: Any, axis: int | None, *, positions: bool) -> Value:
     value, axis = with_axis(x, axis)
-    size = shape_of(value)[axis]
+    size, ranks = shape_of(value)[axis], cast(as_indices(kth), np.int64)
     refuse_where(
         lambda k, size: (k >= size) | (k < -size),
         IndexingError,
         f"kth is {{}}, and the axis has only {size} elements",
-        cast(as_indices(kth), np.int64),
+        ranks,
         as_value(size),
     )
+    if dtype_of(value).kind == "c" or sizes.product(shape_of(ranks)) != 1:
+        return argsort(value, axis) if positions else sort(value, axis)
+    rows, rank = moveaxis(value, axis, -1), e.where(e.less(ranks, 0), e.add(ranks, size), ranks)
+    split = selection.argpartition if positions else selection.partition
+    return moveaxis(split(rows, _for_each_row(rank, rows)), -1, axis)
 
 
 @array_function("partition")
 def partition(x: ArrayLike, kth: Any, axis: int | None = -1) -> Value:
-    """Put the `kth` smallest element in its place, with none larger before it. This sorts fully.
+    """Put the `kth` smallest element in its place, with none larger before it.
+
+    Those on either side keep their order. Several `kth`, or complex numbers, are sorted fully.
 
     >>> ts.partition([3, 1, 2], 1)
     array([1, 2, 3])
     """
-    _check_kth(x, kth, axis)
-    return sort(x, axis)
+    return _partitioned(x, kth, axis, positions=False)
 
 
 @array_function("argpartition")
@@ -190,8 +202,19 @@ def argpartition(x: ArrayLike, kth: Any, axis: int | None = -1) -> Value:
     >>> ts.argpartition([3, 1, 2], 1)
     array([1, 2, 0])
     """
-    _check_kth(x, kth, axis)
-    return argsort(x, axis)
+    return _partitioned(x, kth, axis, positions=True)
+
+
+def _end_of_order(rows: Value, count: Size, *, last: bool) -> Value:
+    """Return the first or the last `count` columns of `argsort`, having sorted only those."""
+    size = shape_of(rows)[-1]
+    start = size - count if last else 0
+    if sizes.known(size, SHORT_ROW) or sizes.known(size, 2 * count):
+        return slice_axis(sorting.argsort(rows), -1, start, count)
+    rank = _for_each_row(start if last else count - 1, rows)
+    chosen = slice_axis(selection.argpartition(rows, rank), -1, start, count)
+    order = sorting.argsort(gather(rows, *paired_indices(chosen)))
+    return gather(chosen, *paired_indices(order))
 
 
 @array_function("top_k")
@@ -208,12 +231,13 @@ def top_k(x: ArrayLike, k: Any, /, axis: int | None = -1, *, mode: str = "larges
     size = shape_of(value)[axis]
     check_kind(dtype_of(value), "biuf")
     sizes.require(count, size, lambda: f"k is {count}, and the axis has only {size} elements")
+    rows = moveaxis(value, axis, -1)
     if mode == "smallest":
-        order = slice_axis(argsort(value, axis), axis, 0, count)
+        order = _end_of_order(rows, count, last=False)
     else:
         # Read backwards, an ascending sort of the reversed array has NaN and low indices first.
-        backwards = slice_axis(argsort(flip(value, axis), axis), axis, size - 1, count, -1)
-        order = e.subtract(size - 1, backwards)
+        order = e.subtract(size - 1, flip(_end_of_order(flip(rows, -1), count, last=True), -1))
+    order = moveaxis(order, -1, axis)
     return TopK(take_along_axis(value, order, axis), order)
 
 

@@ -12,7 +12,7 @@ from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions as r
 from tensmith.frontend.ops.elementary import sqrt
 from tensmith.frontend.ops.indexing import diagonal
-from tensmith.frontend.ops.joining import concat
+from tensmith.frontend.ops.joining import concat, stack
 from tensmith.frontend.ops.manipulation import (
     atleast_2d,
     expand_dims,
@@ -40,11 +40,12 @@ from tensmith.frontend.ops.promotion import (
     stretch,
 )
 from tensmith.frontend.ops.public import array_function
-from tensmith.frontend.ops.searching import sort
+from tensmith.frontend.ops.searching import SHORT_ROW, sort
 from tensmith.frontend.ops.subscripts import read
 from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.primitives.selection import argselect
 from tensmith.frontend.tracing import Value
 
 __all__ = [
@@ -54,6 +55,8 @@ __all__ = [
 ]  # fmt: skip
 
 _PICKS = {"lower": e.floor, "higher": e.ceil, "nearest": e.round}
+# Selecting up to so many ranks, one by one, is faster than a sort.
+_FEW_RANKS = 6
 
 
 @array_function("average")
@@ -88,20 +91,34 @@ def average(
     return (result, total) if returned else result
 
 
-def _ranked(x: ArrayLike, axis: Axes) -> tuple[Value, tuple[int, ...]]:
-    """Merge the reduced axes into a first one, and sort along it."""
+def _columns(x: ArrayLike, axis: Axes) -> tuple[Value, tuple[int, ...]]:
+    """Merge the reduced axes into a first one."""
     value = as_value(x)
     check_kind(dtype_of(value), "biuf")
     axes = normalise_axes(axis, value.ndim)
     value = moveaxis(value, axes, range(len(axes)))
     shape = shape_of(value)
-    merged = strict.reshape(value, (sizes.product(shape[: len(axes)]), *shape[len(axes) :]))
-    return sort(merged, 0), axes
+    return strict.reshape(value, (sizes.product(shape[: len(axes)]), *shape[len(axes) :])), axes
 
 
-def _or_nan(result: Value, ranked: Value) -> Value:
-    last = read(ranked, -1)
-    return e.where(e.isnan(last), np.nan, result) if dtype_of(last).kind == "f" else result
+def _or_nan(result: Value, columns: Value) -> Value:
+    if dtype_of(columns).kind != "f":
+        return result
+    return e.where(r.any(e.isnan(columns), 0), np.nan, result)
+
+
+def _at_ranks(columns: Value, ranks: Value) -> Value:
+    """Read the sorted `columns` at `ranks`, whose last axes broadcast to their others."""
+    length, *others = shape_of(columns)
+    outer = shape_of(ranks)[: ranks.ndim - len(others)]
+    shape, count = (*outer, *others), sizes.product(outer)
+    ranks = stretch(cast(ranks, np.int64), shape)
+    places = [strict.positions(shape, axis) for axis in range(len(outer), len(shape))]
+    if sizes.known(length, SHORT_ROW) or not sizes.known(count, _FEW_RANKS):
+        return gather(sort(columns, 0), ranks, *places)
+    listed = strict.reshape(ranks, (count, *others))
+    found = argselect(moveaxis(columns, 0, -1), moveaxis(listed, 0, -1))
+    return gather(columns, strict.reshape(moveaxis(found, -1, 0), shape), *places)
 
 
 @array_function("median")
@@ -111,35 +128,29 @@ def median(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Value:
     >>> ts.median([4, 1, 2, 9])
     array(3.)
     """
-    ranked, axes = _ranked(x, axis)
-    count = shape_of(ranked)[0]
-    middle = strict.slice_axis(ranked, 0, (count - 1) // 2, 2 - count % 2)
-    result = _or_nan(r.mean(middle, 0), ranked)
+    columns, axes = _columns(x, axis)
+    count = shape_of(columns)[0]
+    ranks = e.add(strict.iota(2 - count % 2), (count - 1) // 2)
+    middle = _at_ranks(columns, expand_dims(ranks, range(1, columns.ndim)))
+    result = _or_nan(r.mean(middle, 0), columns)
     return expand_dims(result, axes) if keepdims else result
 
 
-def _at_ranks(ranked: Value, ranks: Value) -> Value:
-    """Read the first axis of `ranked`, at `ranks` whose last axes broadcast to its others."""
-    outer = shape_of(ranks)[: ranks.ndim - ranked.ndim + 1]
-    shape = (*outer, *shape_of(ranked)[1:])
-    columns = [strict.positions(shape, axis) for axis in range(len(outer), len(shape))]
-    return gather(ranked, stretch(cast(ranks, np.int64), shape), *columns)
-
-
-def _at_fractions(ranked: Value, count: ArrayLike, q: ArrayLike, method: str) -> Value:
-    """Return the quantiles of the first `count` elements of each column of `ranked`."""
+def _at_fractions(columns: Value, count: ArrayLike, q: ArrayLike, method: str) -> Value:
+    """Return the quantiles of the first `count` elements of each sorted column."""
     check_option("method", method, ("linear", "midpoint", *_PICKS))
     fraction = as_value(q, np.float64)
     message = "q must lie from 0 to 1 for a quantile, or to 100 for a percentile"
     refuse_where(lambda q: ~((q >= 0) & (q <= 1)), ArgumentError, message, fraction)
     last = e.subtract(count, 1)
-    place = e.multiply(expand_dims(fraction, range(1 - ranked.ndim, 0)), last)
+    place = e.multiply(expand_dims(fraction, range(1 - columns.ndim, 0)), last)
     if method in _PICKS:
-        return _at_ranks(ranked, _PICKS[method](place))
-    dtype = inexact_dtype(common_dtype(ranked, q if is_number(q) else fraction))
+        return _at_ranks(columns, _PICKS[method](place))
+    dtype = inexact_dtype(common_dtype(columns, q if is_number(q) else fraction))
     below = e.floor(place)
     above = e.minimum(e.add(below, 1), last)
-    low, high = (cast(_at_ranks(ranked, ranks), dtype) for ranks in (below, above))
+    neighbours = cast(_at_ranks(columns, stack([below, above])), dtype)
+    low, high = read(neighbours, 0), read(neighbours, 1)
     share = e.subtract(place, below)
     share = e.multiply(e.ceil(share), 0.5) if method == "midpoint" else share
     return e.add(low, e.multiply(e.subtract(high, low), cast(share, dtype)))
@@ -164,8 +175,8 @@ def quantile(
     >>> ts.quantile([1, 2, 3, 4], [0.5, 1.0])
     array([2.5, 4. ])
     """
-    ranked, axes = _ranked(x, axis)
-    result = _or_nan(_at_fractions(ranked, shape_of(ranked)[0], q, method), ranked)
+    columns, axes = _columns(x, axis)
+    result = _or_nan(_at_fractions(columns, shape_of(columns)[0], q, method), columns)
     return _with_axes_kept(result, axes, q) if keepdims else result
 
 
@@ -274,10 +285,10 @@ def nanmedian(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Val
     >>> ts.nanmedian([4, np.nan, 1])
     array(2.5)
     """
-    ranked, axes = _ranked(x, axis)
-    count = r.count_nonzero(_present(ranked), 0)
-    middle = [_at_ranks(ranked, e.floor_divide(end, 2)) for end in (e.subtract(count, 1), count)]
-    result = e.divide(e.add(*promote_inexact(*middle)), 2)
+    columns, axes = _columns(x, axis)
+    count = r.count_nonzero(_present(columns), 0)
+    middle = _at_ranks(columns, e.floor_divide(stack([e.subtract(count, 1), count]), 2))
+    result = r.mean(middle, 0)
     return expand_dims(result, axes) if keepdims else result
 
 
@@ -290,8 +301,8 @@ def nanquantile(
     >>> ts.nanquantile([1, np.nan, 3], 0.25)
     array(1.5)
     """
-    ranked, axes = _ranked(x, axis)
-    result = _at_fractions(ranked, r.count_nonzero(_present(ranked), 0), q, method)
+    columns, axes = _columns(x, axis)
+    result = _at_fractions(columns, r.count_nonzero(_present(columns), 0), q, method)
     return _with_axes_kept(result, axes, q) if keepdims else result
 
 

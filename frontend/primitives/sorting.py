@@ -18,7 +18,8 @@ from tensmith.frontend.primitives.shape import moveaxis, reshape, with_batch
 from tensmith.frontend.tracing import Primitive, Value, type_of
 
 
-def _check_rows(x: Type) -> Type:
+def check_rows(x: Type) -> Type:
+    """Insist on rows that have an order."""
     if x.dtype.kind == "c":
         raise DTypeError(f"{x.dtype} has no order; sort by the real part or the modulus instead")
     if not x.ndim:
@@ -59,13 +60,13 @@ def sort(x: Value, descending: bool = False) -> Value:
 
 argsort_p = Primitive(
     "argsort",
-    lambda x, *, descending: Type(_check_rows(x).shape, np.int64),
+    lambda x, *, descending: Type(check_rows(x).shape, np.int64),
     _argsort_numpy,
     batch=_batch_rows(argsort),
 )
 sort_p = Primitive(
     "sort",
-    lambda x, *, descending: _check_rows(x),
+    lambda x, *, descending: check_rows(x),
     _sort_numpy,
     jvp=_sort_jvp,
     batch=_batch_rows(sort),
@@ -76,7 +77,7 @@ sort_p = Primitive(
 def _searchsorted_type(table: Type, values: Type, *, side: str) -> Type:
     if side not in ("left", "right"):
         raise ArgumentError(f"side must be 'left' or 'right', but got {side!r}")
-    if _check_rows(table).dtype != _check_rows(values).dtype:
+    if check_rows(table).dtype != check_rows(values).dtype:
         raise DTypeError(f"cannot look for {values.dtype} values in a {table.dtype} array")
     leading = sizes.agree_shapes(
         table.shape[:-1],

@@ -12,7 +12,7 @@ from tensmith.lowering.schedule.fusion import reduced_axes
 
 # These kernels treat all but so many last axes as a batch.
 _CORE_AXES = {
-    **dict.fromkeys(["sort", "argsort", "searchsorted"], 1),
+    **dict.fromkeys(["sort", "argsort", "searchsorted", "partition", "argpartition"], 1),
     **dict.fromkeys(["cholesky", "solve", "triangular_solve"], 2),
 }
 

@@ -11,8 +11,11 @@ import pytest
 import tensmith as ts
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives.selection import argpartition, argselect, partition
 from tensmith.frontend.primitives.sorting import argsort, searchsorted, sort
 from tensmith.frontend.tracing import trace_closed, type_of
+from tensmith.lowering.target import resolve_target
+from tensmith.runtime import cpu
 from tests.support.compiled import compile_graph, run_compiled
 from tests.support.derivative_checks import check_derivatives
 
@@ -20,7 +23,7 @@ DTYPES = "bool i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split()
 M, N, R = map(sizes.symbol, "mnr")
 
 
-def awkward(rng, shape, dtype):
+def awkward(rng, shape, dtype, denormals=True):
     """Values with many ties, the extremes, both zeros, and NaNs of both signs."""
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
@@ -28,6 +31,7 @@ def awkward(rng, shape, dtype):
     if dtype.kind == "f":
         info, spread = np.finfo(dtype), rng.normal(size=shape)
         few = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, info.max, info.tiny, -info.tiny, 1]
+        few += [info.tiny / 2, info.tiny / 4, -info.tiny / 2] * denormals
     else:
         info = np.iinfo(dtype)
         spread, few = rng.integers(info.min, info.max, shape, dtype), [info.min, info.max, 0, 1]
@@ -117,6 +121,96 @@ def test_threads_share_a_long_row_in_any_initial_order():
     )
 
 
+def hard_rows(rng, n, dtype):
+    """Rows in the orders and with the ties that are hard for pivots, samples or shortened keys."""
+    up = np.arange(n)
+    rows = [up, -up, up * 0, up % 2, up % 37, np.minimum(up, n - up), up == 5, up != 5]
+    rows = [row.astype(dtype) for row in rows] + [awkward(rng, n, dtype) for _ in range(3)]
+    if np.dtype(dtype).itemsize == 8:
+        # Clusters within clusters, which differ only in their last bits.
+        scales = 1 << np.array([0, 3, 30, 61])
+        rows.append((rng.integers(0, 4, (n, 4)) @ scales + (1 << 52)).view(dtype))
+    if np.dtype(dtype).kind == "f":
+        rows += [rng.choice(np.array(few, dtype), n) for few in ([np.inf, np.nan], [0.0, -0.0])]
+    return np.stack(rows)
+
+
+def by_rank(x, ranks):
+    return [argselect(x, ranks), argpartition(x, ranks[:, :1]), partition(x, ranks[:, :1])]
+
+
+def check_by_rank(x, ranks, results):
+    order = np.argsort(x, kind="stable")
+    np.testing.assert_array_equal(results[0], np.take_along_axis(order, ranks, -1))
+    for row, rank, positions, values in zip(x, ranks[:, 0], *results[1:], strict=True):
+        levels = np.unique(row, return_inverse=True)[1]
+        sides = np.sign(levels - np.sort(levels)[rank])
+        np.testing.assert_array_equal(positions, np.argsort(sides, kind="stable"))
+        assert values.tobytes() == row[positions].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "dtypes"),
+    [("host", "f8 f4 i8 u4 i1 bool"), ("x86-64-v3", "f8 f4 u8 i2"), ("x86-64", "f8 i4")],
+)
+def test_sorting_and_selecting_at_each_vector_width(target, dtypes):
+    def everything(ranks, *xs):
+        return [y for x in xs for y in (argsort(x), sort(x), *by_rank(x, ranks))]
+
+    if not cpu.can_run((found := resolve_target(target)).architecture, found.features):
+        pytest.skip(f"this CPU is no {target}")
+    rng, dtypes, rows = np.random.default_rng(7), dtypes.split(), 14
+    types = [Type((rows, 3), np.int64), *(Type((rows, N), dtype) for dtype in dtypes)]
+    run = compile_graph(trace_closed(everything, types), target=target)
+    for n in [1, 2, 9, 31, 65, 128, 129, 257, 1000, 6007]:
+        xs = [np.resize(hard_rows(rng, n, dtype), (rows, n)) for dtype in dtypes]
+        ranks = np.stack([rng.permutation([0, rng.integers(n), n - 1]) for _ in range(rows)])
+        found = iter(run(ranks, *xs))
+        for x in xs:
+            order = np.argsort(x, kind="stable")
+            np.testing.assert_array_equal(next(found), order)
+            assert next(found).tobytes() == np.take_along_axis(x, order, -1).tobytes()
+            check_by_rank(x, ranks, [next(found) for _ in range(3)])
+            if target == "host":
+                check_by_rank(x, ranks, by_rank(x, ranks))
+
+
+def test_statistics_of_long_rows_select_and_agree_with_numpy():
+    def statistics(x, gaps):
+        medians = np.median(x), np.median(x[1:], axis=0), np.median(gaps, 0), np.nanmedian(gaps, 0)
+        quantiles = np.quantile(x, [0, 0.37, 1], 0), np.nanpercentile(gaps, 80, 0, method="lower")
+        return *medians, *quantiles, np.partition(x, -7, 0)[-7], np.median(x[x > 0])
+
+    rng = np.random.default_rng(8)
+    x = rng.normal(size=(700, 3)).round(2)
+    gaps = np.where(rng.random(x.shape) < [0, 0.01, 0.6], np.nan, x)
+    for got, expected in zip(ts.jit(statistics)(x, gaps), statistics(x, gaps), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-14)
+    graph = ts.jit(statistics).trace(x, gaps).graph
+    assert not {"sort", "argsort"} & {node.primitive.name for node in graph.walk()}
+
+
+def test_top_k_of_long_rows_breaks_ties_by_position():
+    def tops(x):
+        return [ts.top_k(x, k, 0, mode=mode).indices for mode in MODES for k in (1, 90)]
+
+    x = np.random.default_rng(9).integers(0, 30, (600, 2)).astype(float)
+    x[[3, 500], 0] = np.nan
+    orders = [np.argsort(key, 0, kind="stable") for key in (-np.nan_to_num(x, nan=99), x)]
+    for found in ts.jit(tops)(x), tops(x):
+        for got, expected in zip(found, [o[:k] for o in orders for k in (1, 90)], strict=True):
+            np.testing.assert_array_equal(got, expected)
+
+
+MODES = ("largest", "smallest")
+
+
+def test_derivatives_follow_selected_elements():
+    x = np.random.default_rng(10).permutation(301) / 10
+    check_derivatives(lambda x: [ts.partition(x * x, 1) ** 2], [x[:8].reshape(2, 4)])
+    np.testing.assert_array_equal(ts.vmap(ts.grad(ts.median))(x[None])[0], x == 15)
+
+
 def test_sorting_inside_a_loop():
     def medians(rows):
         return ts.scan(lambda c, row: (c + ts.sort(row[:5] + c)[2], ts.argsort(row)), 0.0, rows)
@@ -145,7 +239,10 @@ def test_searchsorted():
         (2, 64, 700),
         (5, 99, 8),
     ]:
-        pairs = [(np.sort(awkward(rng, (rows, n), d)), awkward(rng, (rows, m), d)) for d in dtypes]
+        pairs = [
+            (np.sort(awkward(rng, (rows, n), d, False)), awkward(rng, (rows, m), d, False))
+            for d in dtypes
+        ]
         found = iter(run(*[x for pair in pairs for x in pair]))
         for tables, values in pairs:
             for side in SIDES:

@@ -12,8 +12,8 @@ from tensmith.frontend.graph import DTYPE_NAMES
 from tensmith.frontend.library.linalg import spectral_primitives
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import indexing as ix
+from tensmith.frontend.primitives import selection, sorting, special
 from tensmith.frontend.primitives import shape as s
-from tensmith.frontend.primitives import sorting, special
 from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.linalg import linear_solve
 from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
@@ -121,6 +121,8 @@ def test_edge_values(dtype):
             for name, function in {
                 "sort": lambda x, flag=flag: sorting.sort(x, flag),
                 "argsort": lambda x, flag=flag: sorting.argsort(x, flag),
+                "argselect": lambda x: selection.argselect(x, index([[2, 0], [1, 99], [-1, 3]])),
+                "partition": lambda x: selection.partition(x, index([[2], [0], [99]])),
                 "search": lambda x, side=side: sorting.searchsorted(sorting.sort(x), x, side),
                 "argreduce": lambda x, op=op: argreduce(x, op, 0),
                 "reduce": lambda x, op=op: reduce(x, op, [0]),

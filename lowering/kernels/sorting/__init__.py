@@ -1,1 +1,1 @@
-"""Stable sorts, and searches in what is sorted."""
+"""Stable sorts, selection by rank, and searches in what is sorted."""

@@ -1,13 +1,14 @@
-"""The kernels of sort and argsort.
+"""The kernels of sort and argsort. Both are stable, though the sort of their keys is not.
 
-Sorting compares integer keys, which tie exactly where the order of the primitives does: both zeros
-have one key, and every NaN has the largest. Short rows are ranked in registers, without scratch.
+Among equal values only zeros and NaNs can be told apart, and `sort` copies those back in their
+first order. `argsort` sorts words that end in the position, and so never tie. Short rows are ranked
+in registers, without scratch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,129 +16,236 @@ from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
-from tensmith.lowering.kernels.sorting.merge_sort import (
-    PADDING,
-    merge_sort,
-    split_levels,
-    unsorted_keys,
+from tensmith.lowering.kernels.sorting.keys import (
+    denormals_kept,
+    extremes,
+    from_vector_key,
+    integer_key,
+    key_type,
+    vector_key,
 )
+from tensmith.lowering.kernels.sorting.quicksort import bit_length, sort_keys, split_levels
 from tensmith.lowering.kernels.sorting.search import search
 
 _SHORT_ROW = 16
 # A task sorts about this many elements.
-_GRAIN = 2048
+_GRAIN = 4096
 # From this length, threads share each row rather than take rows of their own.
 _LONG_ROW = 1 << 16
+# `sort` counts integers if there are so many for each value in their range.
+_COPIES = 8
+# A word has so many bits of key and position. With the bias it reads as a positive normal float64,
+# which every target compares faster than an int64.
+_WORD_BITS, _WORD_BIAS = 62, 1 << 61
 
 
-def _key_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(f"i{max(dtype.itemsize, 4)}")
+class _Row(NamedTuple):
+    """`length` elements to sort. `size` is their number as the graph has it."""
+
+    x: Pointer
+    length: Number
+    size: Size
+    descending: bool
+
+    def key(self, i: Number, lanes: int = 1) -> Number:
+        return integer_key(self.x.load(i, lanes), self.descending).astype(np.int64)
+
+    def is_narrow(self, span: Number) -> Number:
+        """Tell whether keys that differ by at most `span` can be counted, in linear time."""
+        return span.view(np.uint64) < self.length.view(np.uint64)
+
+    def key_range(self, *, only_if_narrow: bool) -> tuple[Number, Number]:
+        """Return the lowest key, and how far the highest is above it."""
+        k, width = self.x.k, self.x.k.target.lanes(np.int64)
+        high, low = (k.variable(start, np.int64, width) for start in extremes(np.dtype(np.int64)))
+        for i, lanes in in_vectors(k, 0, self.length, width):
+            keys = self.key(i, lanes)
+            low.value, high.value = k.minimum(keys, low.value), k.maximum(keys, high.value)
+            if only_if_narrow:
+                k.leave(~self.is_narrow(high.value - low.value).all())
+        least = low.value.fold(k.minimum)
+        return least, high.value.fold(k.maximum) - least
+
+    def tally(self, tallies: Pointer, low: Number, span: Number) -> None:
+        """Count each key from `low` on."""
+        with self.x.k.loop(span + 1) as slot:
+            tallies[slot] = 0
+        with self.x.k.loop(self.length) as i:
+            tallies[self.key(i) - low] += 1
 
 
-def _key(x: Number, descending: bool) -> Number:
-    """Map values to signed integers of at least 32 bits, in the same order."""
-    k, signed = x.k, _key_type(x.dtype)
-    limits = np.iinfo(signed)
-    if x.dtype.kind != "f":
-        key = x.astype(signed)
-        key = key ^ limits.min if x.dtype == f"u{signed.itemsize}" else key
-        return ~key if descending else key
-    bits = x.view(signed)
-    size = bits & limits.max
-    key = k.select(bits >= 0 if descending else bits < 0, -size, size)
-    return k.select(x != x, limits.max, key)
-
-
-def _from_key(key: Number, dtype: np.dtype[Any], descending: bool) -> Number:
-    """Invert `_key`, but for the signs of zeros and the bits of NaNs."""
-    signed = _key_type(dtype)
-    key, sign = key.astype(signed), np.iinfo(signed).min
-    if dtype.kind == "f":
-        return (abs(key) | (~key if descending else key) & sign).view(dtype)
-    key = ~key if descending else key
-    return (key ^ sign if dtype == f"u{signed.itemsize}" else key).astype(dtype)
-
-
-def _shared_sweep(k: Builder, count: Number, body: Callable[[Number, int], None]) -> None:
-    """Call `body(i, lanes)` for all of a row, in the parts that threads sort."""
+def _shared_sweep(k: Builder, count: Number, lanes: int) -> Iterator[tuple[Number, int]]:
+    """Cover a row as `in_vectors` does, in as many parts as the threads sort."""
     levels = split_levels(k, count)
     with k.parallel(1 << levels if k.threaded else 1) as part:
-        start, stop = part * count >> levels, (part + 1) * count >> levels
-        for i, lanes in in_vectors(k, start, stop, k.target.lanes(np.int32)):
-            body(i, lanes)
+        yield from in_vectors(k, part * count >> levels, (part + 1) * count >> levels, lanes)
 
 
-def _restore_ties(k: Builder, x: Pointer, out: Pointer, keys: Pointer, count: Number) -> None:
+# Values.
+
+
+def _restore_ties(k: Builder, x: Pointer, out: Pointer, count: Number, zeros_end: Number) -> None:
     """Copy the zeros and the NaNs from `x` to their runs in `out`, in their first order."""
-    last = np.iinfo(_key_type(x.dtype)).max
-    starts = search(k, keys, count, k.constant([0, 1, last], np.int64), "left")
-    zero, positive, nan = map(starts.lane, range(3))
-    with k.when((zero < positive) | (nan < count)):
-        places = k.variable(zero), k.variable(nan)
-        with k.loop(count) as i:
-            item = x[i]
-            for place, key in zip(places, (0, last), strict=True):
-                with k.when(_key(item, False) == key):
-                    out[place.value] = item
-                    place.value += 1
+    ends = k.variable(zeros_end), k.variable(count)
+    with k.loop(count - 1, -1, -1) as i:
+        item = x[i]
+        for end, belongs in zip(ends, (item == 0, item != item), strict=True):
+            with k.when(belongs):
+                end.value -= 1
+                out[end.value] = item
 
 
-def _merge_row(
-    k: Builder, x: Pointer, out: Pointer, work: Sequence[Pointer], count: Number, descending: bool
-) -> None:
-    positions = len(work) == 3
-    result, spare = [work[0], *[out] * positions], work[1:]
-    keys = unsorted_keys(k, result, spare, count)
-
-    def encode(i: Number, lanes: int) -> None:
-        keys.store(_key(x.load(i, lanes), descending).astype(np.int64), i)
-
-    def decode(i: Number, lanes: int) -> None:
-        out.store(_from_key(result[0].load(i, lanes), x.dtype, descending), i)
-
-    _shared_sweep(k, count, encode)
-    merge_sort(k, result, spare, count)
-    if not positions:
-        _shared_sweep(k, count, decode)
-        if x.dtype.kind == "f":
-            _restore_ties(k, x, out, result[0], count)
+def _sort_by_comparing(k: Builder, row: _Row, out: Pointer) -> None:
+    x, count, size, descending = row
+    dtype, is_float = key_type(x.dtype), x.dtype.kind == "f"
+    fits = dtype.itemsize == x.dtype.itemsize
+    keys = out.cast(dtype) if fits else k.scratch(dtype, size).pointer
+    has_unlike_ties = k.local(np.bool_).pointer
+    has_unlike_ties[0] = False
+    for i, lanes in _shared_sweep(k, count, k.target.lanes(dtype)):
+        items = x.load(i, lanes)
+        keys.store(vector_key(items, descending), i)
+        if is_float:
+            bits = items.view(f"i{dtype.itemsize}")
+            is_negative_zero = bits == extremes(bits.dtype)[0]
+            with k.when((is_negative_zero | (items != items)).any(), rare=True):
+                has_unlike_ties[0] = True
+    sort_keys(k, keys, k.scratch(dtype, size).pointer, count, size)
+    zeros_end = k.variable(0)
+    if is_float:
+        with k.when(has_unlike_ties[0]):
+            zeros_end.value = search(k, keys, count, k.constant(0, dtype), "right")
+    if descending or dtype != x.dtype:
+        for i, lanes in _shared_sweep(k, count, k.target.lanes(dtype)):
+            out.store(from_vector_key(keys.load(i, lanes), x.dtype, descending), i)
+    if is_float:
+        with k.when(has_unlike_ties[0]):
+            _restore_ties(k, x, out, count, zeros_end.value)
 
 
 @kernel()
-def _sort_row(
-    k: Builder, x: Pointer, out: Pointer, work: Sequence[Pointer], count: Number, descending: bool
-) -> None:
-    """Write the sorted values, or their positions if `work` has a third array for those.
-
-    Integers whose range is shorter than the row are counted, which takes linear time.
-    """
-    if x.dtype.kind == "f":
-        _merge_row(k, x, out, work, count, descending)
+def _sort_row(k: Builder, row: _Row, out: Pointer) -> None:
+    if row.x.dtype.kind == "f":
+        _sort_by_comparing(k, row, out)
         return
-
-    def key(i: Number) -> Number:
-        return _key(x[i], descending).astype(np.int64)
-
-    low, high = k.variable(np.iinfo(np.int64).max), k.variable(np.iinfo(np.int64).min)
-    narrow = k.variable(False)
-    with k.loop(count) as i:
-        low.value, high.value = k.minimum(key(i), low.value), k.maximum(key(i), high.value)
-        narrow.value = (high.value - low.value).view(np.uint64) < count.view(np.uint64)
-        k.leave(~narrow.value)
-    with k.when(narrow.value):
-        places, span, total = work[0], high.value - low.value + 1, k.variable(0)
-        with k.loop(span) as slot:
-            places[slot] = 0
-        with k.loop(count) as i:
-            places[key(i) - low.value] += 1
-        with k.loop(span) as slot:
-            places[slot], total.value = total.value, total.value + places[slot]
-        with k.loop(count) as i:
-            slot = key(i) - low.value
-            place = places[slot]
-            places[slot], out[place] = place + 1, i if len(work) == 3 else x[i]
+    low, span = row.key_range(only_if_narrow=True)
+    with k.when(row.is_narrow(span * _COPIES) & row.is_narrow(span)), k.frame():
+        tallies, place = k.scratch(np.int64, row.size).pointer, k.variable(0)
+        row.tally(tallies, low, span)
+        with k.loop(span + 1) as slot:
+            key = (low + slot).astype(key_type(out.dtype))
+            item, start = from_vector_key(key, out.dtype, row.descending), place.value
+            place.value += tallies[slot]
+            for i, lanes in in_vectors(k, start, place.value, k.target.lanes(key.dtype)):
+                out.store(item.splat(lanes), i)
     with k.otherwise():
-        _merge_row(k, x, out, work, count, descending)
+        _sort_by_comparing(k, row, out)
+
+
+# Positions.
+
+
+class _Ordering:
+    """A row that is being put in order, as words: the top bits of a key, then its position."""
+
+    def __init__(self, k: Builder, row: _Row, words: Pointer) -> None:
+        self.k, self.row, self.words, self.count = k, row, words, row.length
+        self.spare = k.scratch(np.int64, row.size).pointer
+        self.lanes = k.target.lanes(np.int64)
+        self.position_bits = bit_length(k, row.length)
+
+    def key(self, i: Number, lanes: int = 1) -> Number:
+        return self.row.key(i, lanes)
+
+    def position(self, word: Number) -> Number:
+        return word & (1 << self.position_bits) - 1
+
+    def lost_bits(self, span: Number) -> Number:
+        """Return how many low bits of keys in so wide a range have no room in a word."""
+        return self.k.maximum(bit_length(self.k, span) + self.position_bits - _WORD_BITS, 0)
+
+    def word(self, above_lowest: Number, lost_bits: Number, position: Number) -> Number:
+        kept = (above_lowest.view(np.uint64) >> lost_bits.view(np.uint64)).view(np.int64)
+        return (kept << self.position_bits | position) + _WORD_BIAS
+
+    def sort_words(self, start: Index, count: Number) -> None:
+        words, spare = (self.words + start).cast(np.float64), self.spare.cast(np.float64)
+        sort_keys(self.k, words, spare, count, self.row.size)
+
+    def by_counting(self, low: Number, span: Number) -> None:
+        k, places, total = self.k, self.spare, self.k.variable(0)
+        self.row.tally(places, low, span)
+        with k.loop(span + 1) as slot:
+            places[slot], total.value = total.value, total.value + places[slot]
+        with k.loop(self.count) as i:
+            slot = self.key(i) - low
+            place = places[slot]
+            places[slot], self.words[place] = place + 1, i
+
+    def by_sorting(self, low: Number, span: Number) -> None:
+        k, words, lost = self.k, self.words, self.lost_bits(span)
+        for i, lanes in _shared_sweep(k, self.count, self.lanes):
+            words.store(self.word(self.key(i, lanes) - low, lost, k.iota(lanes) + i), i)
+        self.sort_words(0, self.count)
+        with k.when(lost > 0):
+            self.settle_runs()
+        for i, lanes in _shared_sweep(k, self.count, self.lanes):
+            words.store(self.position(words.load(i, lanes)), i)
+
+    def settle_runs(self) -> None:
+        """Sort each run of words that agree but for their positions, by the bits that they lost."""
+        k, start = self.k, self.k.variable(0)
+
+        def agree(i: Number, j: Number, lanes: int = 1) -> Number:
+            return (
+                self.words.load(i, lanes) ^ self.words.load(j, lanes)
+            ) >> self.position_bits == 0
+
+        with k.forever():
+            with k.forever():
+                k.leave(start.value + self.lanes >= self.count)
+                k.leave(agree(start.value, start.value + 1, self.lanes).any())
+                start.value += self.lanes
+            first, stop = start.value, k.variable(start.value + 1)
+            k.leave(stop.value >= self.count)
+            with k.forever():
+                k.leave(stop.value >= self.count)
+                k.leave(~agree(first, stop.value))
+                stop.value += 1
+            start.value = stop.value
+            with k.when(stop.value > first + 1):
+                # If bits are lost again, the run has shorter runs in it.
+                start.value = k.select(self.sort_run(first, stop.value) > 0, first, stop.value)
+
+    def sort_run(self, start: Number, stop: Number) -> Number:
+        """Make words anew for the narrower range of a run's keys. Return the bits still lost."""
+        k, words = self.k, self.words
+        high, low = map(k.variable, extremes(np.dtype(np.int64)))
+        with k.loop(start, stop) as i:
+            key = self.key(self.position(words[i]))
+            low.value, high.value = k.minimum(key, low.value), k.maximum(key, high.value)
+        lost = self.lost_bits(high.value - low.value)
+        with k.when(low.value < high.value):
+            with k.loop(start, stop) as i:
+                position = self.position(words[i])
+                words[i] = self.word(self.key(position) - low.value, lost, position)
+            self.sort_words(start, stop - start)
+        return lost
+
+
+@kernel()
+def _argsort_row(k: Builder, row: _Row, out: Pointer) -> None:
+    ordering, (low, span) = _Ordering(k, row, out), row.key_range(only_if_narrow=False)
+    if row.x.dtype.kind == "f":
+        ordering.by_sorting(low, span)
+        return
+    with k.when(row.is_narrow(span)):
+        ordering.by_counting(low, span)
+    with k.otherwise():
+        ordering.by_sorting(low, span)
+
+
+# Rows.
 
 
 @kernel(inline=None)
@@ -147,7 +255,7 @@ def _rank_row(
     """Place each element after those that are smaller, or equal and earlier."""
     lanes = 1 << (count - 1).bit_length()
     items = [x[i] for i in range(count)]
-    keys = _key(k.vector(items + items[: lanes - count]), descending)
+    keys = integer_key(k.vector(items + items[: lanes - count]), descending)
     ranks: Number = 0
     for i in range(count):
         key, later = keys.lane(i), k.constant([j > i for j in range(lanes)], np.bool_)
@@ -159,16 +267,15 @@ def _rank_row(
 def _sort_rows(k: Builder, x: Buffer, out: Buffer, descending: bool, positions: bool) -> None:
     x, out = x.batched(1), out.batched(1)
     rows, count = x.shape
-    size: Size = x.sizes[1]
 
     def sort_range(start: Index, stop: Index) -> None:
         if isinstance(count, int) and count <= _SHORT_ROW:
             with k.loop(start, stop) as row:
                 _rank_row(k, x.at(row), out.at(row), count, descending, positions)
             return
-        work = [k.scratch(np.int64, size + PADDING).pointer for _ in range(2 + positions)]
-        with k.loop(start, stop) as row:
-            _sort_row(k, x.at(row), out.at(row), work, k.value(count), descending)
+        sort_row = _argsort_row if positions else _sort_row
+        with denormals_kept(k, out.dtype), k.loop(start, stop) as row:
+            sort_row(k, _Row(x.at(row), k.value(count), x.sizes[1], descending), out.at(row))
 
     if isinstance(rows, int) and rows == 1 or isinstance(count, int) and count >= _LONG_ROW:
         sort_range(0, rows)

@@ -12,7 +12,8 @@ from tensmith.frontend.control.scan import scan
 from tensmith.frontend.graph import Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
-from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.primitives.indexing import gather, paired_indices
+from tensmith.frontend.primitives.sorting import argsort
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, size_value, trace_closed, type_of
 from tensmith.lowering.stablehlo.spelling import COMBINERS, identity
@@ -136,6 +137,34 @@ def _true_places(w: Writer, result: Type, mask: Tensor) -> Tensor:
     return _argsort(w, result, mask, descending=True)
 
 
+def _taken(x: Value, order: Value) -> Value:
+    return gather(x, *paired_indices(order))
+
+
+@formula("argselect")
+def _argselect(x: Value, ranks: Value) -> Value:
+    return _taken(argsort(x), ranks)
+
+
+def _precedes(a: Value, b: Value) -> Value:
+    return e.or_(e.lt(a, b), e.and_(e.eq(a, a), e.ne(b, b)))
+
+
+@formula("argpartition")
+def _argpartition(x: Value, rank: Value) -> Value:
+    """Sort by the side of the pivot that an element is on."""
+    shape = type_of(x).shape
+    ranks = shapes.broadcast(shapes.reshape(rank, shape[:-1]), shape, range(len(shape) - 1))
+    pivot = _taken(x, _argselect(x, ranks))
+    before, after = (e.convert(_precedes(*pair), np.int32) for pair in ((x, pivot), (pivot, x)))
+    return argsort(e.sub(after, before))
+
+
+@formula("partition")
+def _partition(x: Value, rank: Value) -> Value:
+    return _taken(x, _argpartition(x, rank))
+
+
 @formula("searchsorted")
 def _searchsorted(table: Value, values: Value, *, side: str) -> Value:
     """Find the bits of each position, from the highest down."""
@@ -148,7 +177,7 @@ def _searchsorted(table: Value, values: Value, *, side: str) -> Value:
         rows = [shapes.positions(shape, axis) for axis in range(len(shape) - 1)]
         entry = gather(table, *rows, e.sub(further, shapes.full_like(found, 1)))
         a, b = (entry, values) if side == "left" else (values, entry)
-        before = e.or_(e.lt(a, b), e.and_(e.eq(a, a), e.ne(b, b)))
+        before = _precedes(a, b)
         inside = e.le(further, shapes.broadcast(size_value(size), shape, ()))
         passed = e.and_(before if side == "left" else e.not_(before), inside)
         return [e.select(passed, further, found), e.shift_right(bit, np.int64(1))]

@@ -1,0 +1,194 @@
+"""A quicksort of vector keys, with no branch that depends on one key.
+
+Each split moves its part between two arrays, and networks sort the short parts into the first.
+Threads share the splits of the top levels, and then take whole parts.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontend.sizes import Size
+from tensmith.lowering.codegen.builder import Builder, Index, Number, Pointer, kernel
+from tensmith.lowering.kernels.ranges import in_vectors
+from tensmith.lowering.kernels.sorting.keys import extremes, vector_key
+from tensmith.lowering.kernels.sorting.lanes import count_set, movable_lanes, separated
+from tensmith.lowering.kernels.sorting.network import MOST_VECTORS, sort_in_registers
+
+# A thread's part of a row is about this long at least, and there are at most 2**8 parts.
+_SMALLEST_PART, _MOST_LEVELS = 1024, 8
+# From this length a better pivot pays for sorting a sample.
+_SAMPLED_PART = 4096
+# A split asks for the memory that it will write so many vectors later.
+_AHEAD = 6
+# The shorter side is sorted first, so few parts wait at once.
+_MOST_WAITING = 64
+# An odd number with well mixed bits: 2**63 over the golden ratio.
+_MIXER = 0x4F1BBCDCBFA53E0B
+
+
+def leaf_size(k: Builder, dtype: np.dtype[Any]) -> int:
+    """Return the most keys that a network sorts."""
+    return MOST_VECTORS * k.target.lanes(dtype)
+
+
+def bit_length(k: Builder, number: Number) -> Number:
+    """Count the bits of an int64 that is taken as unsigned."""
+    return 64 - k.call_intrinsic("ctlz", [number, k.value(False)], number.dtype)
+
+
+def _probe(keys: Pointer, step: Number, number: Index, seed: Number) -> Number:
+    """Read a key from anywhere in one of the stretches of length `step`, whatever their pattern."""
+    mixed = (seed + number) * _MIXER
+    fraction = (mixed ^ mixed >> 32) * _MIXER >> 48 & 0xFFFF
+    return keys[number * step + (fraction * step >> 16)]
+
+
+def sorted_sample(k: Builder, keys: Pointer, count: Number) -> Pointer:
+    """Return `leaf_size` of the `count` keys, which are more than that, in order."""
+    size = leaf_size(k, keys.dtype)
+    sample = k.local(keys.dtype, size).pointer
+    with k.loop(size) as i:
+        sample[i] = vector_key(_probe(keys, count // size, i, count))
+    sort_in_registers(k, sample, sample, k.value(size), MOST_VECTORS, MOST_VECTORS // 2)
+    return sample
+
+
+@kernel()
+def _pivot(k: Builder, keys: Pointer, count: Number) -> Number:
+    def median(a: Number, b: Number, c: Number) -> Number:
+        return k.maximum(k.minimum(a, b), k.minimum(k.maximum(a, b), c))
+
+    pivot = k.variable(0, keys.dtype)
+    with k.when(count >= _SAMPLED_PART):
+        pivot.value = sorted_sample(k, keys, count)[leaf_size(k, keys.dtype) // 2]
+    with k.otherwise():
+        nine = [_probe(keys, count // 9, i, count) for i in range(9)]
+        pivot.value = median(*(median(*nine[i::3]) for i in range(3)))
+    return pivot.value
+
+
+@kernel()
+def _split(
+    k: Builder, keys: Pointer, out: Pointer, count: Number, pivot: Number, *, or_equal: bool
+) -> Number:
+    """Move the keys below the pivot to the front of `out` and the rest to its back. Count them.
+
+    Each vector is written whole at both ends of the gap. The odd keys go first, so the gap stays a
+    multiple of a vector, and the two writes are apart or else the same.
+    """
+    lanes, below = movable_lanes(k, keys.dtype), k.variable(0)
+
+    def move(i: Number, lanes: int) -> None:
+        some, front = keys.load(i, lanes), below.value
+        is_below = some <= pivot if or_equal else some < pivot
+        some = separated(some, is_below)
+        for place, ahead in (front, _AHEAD), (front + (count - lanes - i), -_AHEAD):
+            out.store(some, place)
+            if lanes > 1:
+                (out + place).prefetch(ahead * lanes)
+        below.value = front + count_set(is_below)
+
+    odd = count & lanes - 1
+    with k.loop(odd) as i:
+        move(i, 1)
+    with k.loop(odd, count, lanes) as i:
+        move(i, lanes)
+    return below.value
+
+
+def _sort_leaf(k: Builder, keys: Pointer, out: Pointer, count: Number) -> None:
+    """Use the smallest of three networks that holds the keys."""
+    lanes, most = k.target.lanes(keys.dtype), MOST_VECTORS
+    with k.when(count > most // 2 * lanes):
+        sort_in_registers(k, keys, out, count, most, most // 2)
+    with k.otherwise():
+        with k.when(count > most // 4 * lanes):
+            sort_in_registers(k, keys, out, count, most // 2, most // 4)
+        with k.otherwise():
+            sort_in_registers(k, keys, out, count, most // 4, 0)
+
+
+def _sides(k: Builder, out: Pointer, spare: Pointer, splits: Number) -> tuple[Pointer, Pointer]:
+    """Return the array that has a part after so many splits, and the other one."""
+    is_odd = splits & 1 == 1
+    return k.select(is_odd, spare, out), k.select(is_odd, out, spare)
+
+
+@kernel()
+def sort_part(k: Builder, out: Pointer, spare: Pointer, count: Number, splits: Number) -> None:
+    """Sort keys into `out`, on one thread. They start in `spare` if `splits` is odd."""
+    # A part has a start, a length and its splits so far, and a floor that no key of it is under.
+    waiting, floors = k.local(np.int64, _MOST_WAITING, 3), k.local(out.dtype, _MOST_WAITING)
+    depth = k.variable(0)
+
+    def push(start: Index, length: Index, floor: Number, splits: Number) -> None:
+        for column, word in enumerate((start, length, splits)):
+            waiting[depth.value, column] = word
+        floors[depth.value] = floor
+        depth.value += 1
+
+    push(0, count, extremes(out.dtype)[0], splits)
+    with k.forever():
+        k.leave(depth.value == 0)
+        depth.value -= 1
+        start, length, splits = (waiting[depth.value, column] for column in range(3))
+        keys, moved = (side + start for side in _sides(k, out, spare, splits))
+        with k.when(length <= leaf_size(k, out.dtype)):
+            _sort_leaf(k, keys, out + start, length)
+        with k.otherwise():
+            floor, pivot = floors[depth.value], _pivot(k, keys, length)
+            with k.when(pivot > floor):
+                below = _split(k, keys, moved, length, pivot, or_equal=False)
+                above = length - below
+                for is_lower in below > above, below <= above:
+                    push(
+                        k.select(is_lower, start, start + below),
+                        k.select(is_lower, below, above),
+                        k.select(is_lower, floor, pivot),
+                        splits + 1,
+                    )
+            with k.otherwise():
+                # The pivot is the least key, so all of its copies are done with.
+                copies = _split(k, keys, moved, length, pivot, or_equal=True)
+                for i, lanes in in_vectors(k, 0, copies, k.target.lanes(out.dtype)):
+                    out.store(pivot.splat(lanes), start + i)
+                push(start + copies, length - copies, floor, splits + 1)
+
+
+def split_levels(k: Builder, count: Number) -> Number:
+    """Return the logarithm of the number of parts in which threads should take a row."""
+    if not k.threaded:
+        return k.value(0)
+    wanted = k.select(k.workers > 1, k.minimum(k.workers * 4, 1 << _MOST_LEVELS), 1)
+    return k.minimum(bit_length(k, wanted - 1), bit_length(k, count // (2 * _SMALLEST_PART)))
+
+
+@kernel()
+def _sort_together(k: Builder, out: Pointer, spare: Pointer, count: Number) -> None:
+    levels, bounds = split_levels(k, count), k.local(np.int64, (1 << _MOST_LEVELS) + 1).pointer
+    bounds[0], bounds[1 << levels] = 0, count
+    with k.loop(levels) as level, k.parallel(1 << level) as part:
+        half = 1 << levels - level - 1
+        first = bounds + 2 * part * half
+        start, length = first[0], first[2 * half] - first[0]
+        keys, moved = (side + start for side in _sides(k, out, spare, level))
+        first[half] = start
+        with k.when(length > 0):
+            first[half] += _split(k, keys, moved, length, _pivot(k, keys, length), or_equal=False)
+    with k.parallel(1 << levels) as part:
+        start = bounds[part]
+        sort_part(k, out + start, spare + start, bounds[part + 1] - start, levels)
+
+
+def sort_keys(k: Builder, keys: Pointer, spare: Pointer, count: Number, most: Size) -> None:
+    """Sort `count` keys in place, overwriting `spare`. There are no more of them than `most`."""
+    if isinstance(most, int) and most <= leaf_size(k, keys.dtype):
+        vectors = 1 << ((most - 1) // k.target.lanes(keys.dtype)).bit_length()
+        sort_in_registers(k, keys, keys, count, max(vectors, 2), 0)
+    elif k.threaded and not (isinstance(most, int) and most < 2 * _SMALLEST_PART):
+        _sort_together(k, keys, spare, count)
+    else:
+        sort_part(k, keys, spare, count, k.value(0))
