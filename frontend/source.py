@@ -22,7 +22,8 @@ from tensmith.providers import provider
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_LIBRARIES = frozenset(
+# The packages whose lines are not the user's.
+LIBRARIES = frozenset(
     "tensmith numpy scipy opt_einsum optree autoray cotengra einops quimb "
     "contextlib functools".split()
 )
@@ -51,13 +52,13 @@ _shown: dict[str, dict[Any, Any]] = {}
 
 def is_library(frame: FrameType) -> bool:
     """Tell whether a frame is not the user's."""
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+    return frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES
 
 
 def caller(operation: str = "") -> Source:
     """Return the innermost line on the call stack that is not in a library."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
         frame = frame.f_back
     if frame is None:
         return Source(operation)

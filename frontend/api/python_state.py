@@ -33,7 +33,7 @@ _MOST_ITEMS = 200
 # An array up to this size is compared by its content, which finds an update in place.
 _COMPARED_BYTES = 1 << 24
 _PLAIN = (str, bytes, int, float, complex, type(None), np.ndarray, np.generic, Tracer)
-_LIBRARIES = frozenset(["tensmith", "numpy", "scipy", "jax", "torch", *sys.stdlib_module_names])
+_LIBRARIES = source.LIBRARIES | {"jax", "torch", *sys.stdlib_module_names}
 _GENERATOR_MAKERS = frozenset("default_rng RandomState Random SystemRandom SeedSequence".split())
 _ABSENT = object()
 
