@@ -397,6 +397,12 @@ def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
     return div(div(numerator, radius), radius)
 
 
+def _atan2_tangent(ty: Value, tx: Value, y: Value, x: Value, angle: Value) -> Value:
+    by_y = None if ty is None else link(ty, _over_squared_radius(x, x, y), ROOT, angle)
+    by_x = None if tx is None else link(tx, _over_squared_radius(neg(y), x, y), ROOT, angle)
+    return add_tangents(by_y, by_x)
+
+
 sqrt_p = define_unary(
     "sqrt", np.sqrt, lambda x, y: _over(0.5, y), INEXACT, planes=formulas.sqrt, cost=8, kind=ROOT
 )
@@ -468,15 +474,7 @@ acosh_p = define_unary(
     kind=ROOT,
 )
 atanh_p = define_unary("atanh", np.arctanh, _atanh_slope, INEXACT, planes=formulas.atanh, kind=POLE)
-atan2_p = define(
-    "atan2",
-    np.arctan2,
-    FLOAT,
-    _slopes(
-        lambda y, x, z: _over_squared_radius(x, x, y),
-        lambda y, x, z: _over_squared_radius(neg(y), x, y),
-    ),
-)
+atan2_p = define("atan2", np.arctan2, FLOAT, _atan2_tangent)
 hypot_p = define("hypot", np.hypot, FLOAT, _hypot_tangent)
 
 # Comparisons and bits.

@@ -16,7 +16,6 @@ the singular operations, and says where a zero cotangent is not to be trusted.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,12 +46,6 @@ def _is_zero(x: Value) -> Value:
 
 def _is_finite(x: Value) -> Value:
     return _is_zero(e.sub(x, x))
-
-
-def _is_infinite(x: Value) -> Value:
-    x = e.stop_gradient(x)
-    parts = [e.real(x), e.imag(x)] if e.is_complex(x) else [x]
-    return functools.reduce(e.or_, [e.eq(e.abs_(p), full_like(p, math.inf)) for p in parts])
 
 
 def _is_singular(graph: Graph) -> bool:
@@ -194,7 +187,9 @@ class _Masks(Rewriter):
             mask = e.and_(mask, e.not_(_is_zero(witness.value)))
             return Noted(_product(Noted(value, 0, self._as_mask(c)), slope), 0, mask)
         if mask is not None:
-            indeterminate = e.and_(_is_zero(value), _is_infinite(slope.value))
+            indeterminate = e.and_(
+                _is_zero(value), e.not_(_is_finite(e.stop_gradient(slope.value)))
+            )
             value = links.doubt(value, e.and_(mask, indeterminate))
         return Noted(e.scale(value, slope.value), c.bits, mask)
 

@@ -66,6 +66,8 @@ CASES = {
     "norm, first": (lambda x: ts.cos(ts.sqrt(x @ x)), ZERO, 1, [0, 0]),
     "cubed norm": (lambda x: ts.linalg.norm(x) ** 3, ZERO, 2, np.zeros((2, 2))),
     "cubed hypot": (lambda x: ts.hypot(*x) ** 3, ZERO, 2, np.zeros((2, 2))),
+    "polar": (lambda z: ts.hypot(*z) * ts.cos(ts.arctan2(z[1], z[0])), ZERO, 1, [1, 0], NAN),
+    "slogdet": (lambda x: ts.exp(ts.linalg.slogdet(ts.diag(x))[1]), [0.0, 1], 1, [1, 0], NAN),
     "abs * abs": (lambda x: abs(x) * abs(x), 0.0, 2, 2),
     "opposite abs": (lambda z: abs(z[0] - z[1]) * abs(z[1] - z[0]), ZERO, 2, [[2, -2], [-2, 2]]),
     "abs of a square": (lambda x: abs(-x * x), 0.0, 2, 2),

@@ -23,6 +23,7 @@ from tensmith.frontend.primitives import elementwise as ew
 from tensmith.frontend.primitives import shape
 from tensmith.frontend.primitives.linalg import linear_solve, matrices
 from tensmith.frontend.primitives.linalg.matrices import matrix_transpose
+from tensmith.frontend.primitives.links import POLE, link
 from tensmith.frontend.primitives.reduction import cumulative, reduce
 from tensmith.frontend.tracing import Value
 
@@ -170,6 +171,10 @@ def _slogdet_jvp(
     (a,), (da,) = primals, tangents
     sign, logarithm = _slogdet(a)
     change = _reduce_last(ew.mul(matrix_transpose(inv(a)), da), "sum", 2)
+    # Where the matrix is singular, a later slope of 0 must not make a derivative of 0.
+    is_singular = ew.eq(sign, shape.full_like(sign, 0))
+    slope = ew.select(is_singular, shape.full_like(change, np.inf), shape.full_like(change, 1))
+    change = link(change, slope, POLE, cast(logarithm, dtype_of(change)))
     if not ew.is_complex(a):
         return (sign, logarithm), (shape.full_like(sign, 0), change)
     turn = ew.complex_(shape.full_like(logarithm, 0), ew.imag(change))
