@@ -41,6 +41,8 @@ class _Current(threading.local):
     on_return: list[Callable[[], object]] | None = None
     # Whether `call_user` converts a function's source.
     converts = True
+    # Whether the trace is for `check=True`, which names the steps of a loop only if it stays one.
+    checks = False
     # Where the Python loops that are traced are recorded, if anywhere.
     loops: LoopNotes | None = None
 
@@ -113,15 +115,15 @@ def operating(where: Source | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def converting(converts: bool) -> Iterator[LoopNotes]:
+def converting(converts: bool, checks: bool = False) -> Iterator[LoopNotes]:
     """Switch conversion on or off for a trace, and give the record of its loops."""
-    saved = current.converts, current.loops
+    saved = current.converts, current.checks, current.loops
     notes: LoopNotes = {} if current.loops is None else current.loops
-    current.converts, current.loops = converts, notes
+    current.converts, current.checks, current.loops = converts, checks or current.checks, notes
     try:
         yield notes
     finally:
-        current.converts, current.loops = saved
+        current.converts, current.checks, current.loops = saved
 
 
 def when_function_returns(action: Callable[[], object]) -> None:

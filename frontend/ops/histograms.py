@@ -56,6 +56,9 @@ def _edges(value: Value, bins: Any, span: Any) -> Value:
     if as_value(bins).ndim or span is not None:
         message = "the edges of the bins, or the ends of their range, must rise"
         refuse_where(lambda edges: edges[1:] < edges[:-1], ArgumentError, message, edges)
+    else:
+        message = "the data have no finite range for the bins to span; give one with range="
+        refuse_where(lambda ends: ends - ends != 0, ArgumentError, message, edges)
     return edges
 
 

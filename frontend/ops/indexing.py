@@ -10,7 +10,7 @@ import numpy as np
 from tensmith.errors import IndexingError, ShapeError
 from tensmith.frontend import sizes, source
 from tensmith.frontend.aliasing import fresh
-from tensmith.frontend.graph import ancestors
+from tensmith.frontend.graph import Node, ancestors
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.creation import along, eye, meshgrid
@@ -18,6 +18,7 @@ from tensmith.frontend.ops.joining import concat, stack
 from tensmith.frontend.ops.manipulation import broadcast_arrays, moveaxis, ravel, with_axis
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
+    as_index,
     as_int,
     as_shape,
     as_tuple,
@@ -43,9 +44,11 @@ from tensmith.frontend.ops.subscripts import (
     wrapped_indices,
     write,
 )
+from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import indexing as dynamic
 from tensmith.frontend.primitives import shape as strict
-from tensmith.frontend.sizes import Shape
+from tensmith.frontend.primitives.reduction import argreduce_p
+from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.source import call_user
 from tensmith.frontend.tracing import Tracer, Value
 
@@ -282,6 +285,23 @@ def _diag(x: ArrayLike, k: int) -> Value:
 _diagonal_of = array_function("diag", view=True)(_diag)
 
 
+def _within(index: Value, size: Size, what: str) -> Value:
+    """Return positions that are computed with, and so cannot be clamped. Refuse any outside."""
+    check_from_start(index, size, what)
+    index = as_index(index)
+    if not isinstance(index, Tracer) or not _is_a_position(index.read().node, size):
+        message = f"index {{}} is out of range for {what}"
+        refuse_where(lambda i, n: (i < 0) | (i >= n), IndexingError, message, index, as_index(size))
+    return index
+
+
+def _is_a_position(node: Node | None, size: Size) -> bool:
+    """Tell whether a node is an `argmax` or an `argmin` over no more than `size` elements."""
+    if node is None or node.primitive is not argreduce_p:
+        return False
+    return sizes.known(node.operands[0].type.shape[node.params["axis"]], size)
+
+
 @array_function("unravel_index")
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Value, ...]:
     """Turn indices of the flattened array into one index for each axis.
@@ -290,7 +310,7 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Value, ...]:
     (array(1), array(2))
     """
     rest, dimensions, result = as_indices(indices), as_shape(shape), []
-    rest = wrapped_indices(rest, sizes.product(dimensions), 0)
+    rest = _within(rest, sizes.product(dimensions), f"the shape {dimensions}")
     for size in reversed(dimensions):
         rest, index = e.divmod(rest, size)
         result.append(index)
@@ -309,8 +329,8 @@ def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any) -> Value:
         raise ShapeError(f"there are {len(indices)} indices for the shape {dimensions}")
     result = as_value(0)
     for axis, (index, size) in enumerate(zip(map(as_indices, indices), dimensions, strict=True)):
-        check_from_start(index, size, f"axis {axis} of size {size}")
-        result = e.add(e.multiply(result, size), wrapped_indices(index, size, axis))
+        position = _within(index, size, f"axis {axis} of size {size}")
+        result = e.add(e.multiply(result, size), position)
     return result
 
 

@@ -18,7 +18,7 @@ from tensmith.frontend.tracing import Tracer, Value, make_tracer
 WRAPPING_OPERATIONS = ("astype", "random.")
 # A power is looked for behind this many of Python's own operators.
 _POWER_DEPTH = 6
-_ARITHMETIC = ("pow", "mul", "add", "sub", "neg")
+_ARITHMETIC = ("pow", "shift_left", "mul", "add", "sub", "neg")
 
 
 def is_python_integer(x: Any) -> bool:
@@ -40,12 +40,17 @@ def with_powers_in_floats(x: Tracer, depth: int = _POWER_DEPTH) -> Value:
     """Return a Python integer on its way to a float, with `2**-k` and `2**64` as Python has them.
 
     Which type Python gives a power depends on its value, so that is settled only where it is used.
+    A shift is a power too.
     """
     primitive, operands = _operands(x, depth)
     values = [with_powers_in_floats(operand, depth - 1) for operand in operands]
-    if primitive is None or primitive.name != "pow" and all(y.dtype.kind == "i" for y in values):
+    is_power = primitive in (strict.pow_p, strict.shift_left_p)
+    if not is_power and all(y.dtype.kind == "i" for y in values):
         return x
-    return primitive.bind(*(strict.convert(y, np.dtype(np.float64)) for y in values))
+    floats = [strict.convert(y, np.float64) for y in values]
+    if primitive is strict.shift_left_p:
+        return strict.mul(floats[0], strict.exp2(floats[1]))
+    return primitive.bind(*floats)
 
 
 def _powers(x: Tracer, depth: int = _POWER_DEPTH) -> Iterator[list[Tracer]]:

@@ -260,7 +260,7 @@ class Jitted(ArgumentBinder, Generic[P]):
             found.append((treedef, writes, line_that_needs_c_order()))
             return outputs
 
-        with source.converting(self._convert) as loops:
+        with source.converting(self._convert, self._check) as loops:
             graph, captured = tracing.trace(run, [_type_of(leaves[i]) for i in traced])
         return _Trace(graph, captured, *found[0], loops)
 

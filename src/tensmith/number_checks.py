@@ -5,7 +5,8 @@ Their values are not in the cache key, and Python's arithmetic on them is not al
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from tensmith.frontend.ops.python_integers import WRAPPING_OPERATIONS
 from tensmith.frontend.tracing import constant_p
 from tensmith.runtime.binding import Runner
 from tensmith.runtime.signature import Array
+
+# difference(result, *operands) says how Python's result is another, if it is.
+Difference = Callable[..., str | None]
+_SMALL = 1 << 16
 
 
 class _OnNumbers:
@@ -87,18 +92,65 @@ def _with_range_checks(run: Runner, numbers: _OnNumbers, names: Mapping[int, str
     return checked if limits else run
 
 
-def _is_real_power(node: Node) -> bool:
-    is_operator = node.source.operation.startswith("operator **")
-    is_real = node.results[0].type.dtype.kind == "f"
-    return is_operator and is_real and node.primitive.name in ("pow", "sqrt")
+def _complex_power(result: Array, base: Array, *_: Array) -> str | None:
+    if base < 0 and np.isnan(result):
+        return (
+            f"a fractional power of {base} is complex in Python, and NaN when compiled; write "
+            "(x + 0j) ** p for the former, or np.power for the latter"
+        )
+    return None
 
 
-def _with_power_checks(run: Runner, numbers: _OnNumbers) -> Runner:
-    """Warn of a negative number to a fractional power, which is complex in Python and NaN here.
+def _past_64_bits(symbol: str, exact: Callable[[int, int], int]) -> Difference:
+    def difference(result: Array, a: Array, b: Array) -> str | None:
+        if exact(int(a), int(b)) == int(result):
+            return None
+        return (
+            f"{a} {symbol} {b} is no 64-bit integer, and wraps when compiled; make one of them a "
+            "float, or the arguments static"
+        )
+
+    return difference
+
+
+def _zero_divisor(_: Array, a: Array, b: Array) -> str | None:
+    return None if b else f"dividing {a} by 0 raises in Python, and gives 0 when compiled"
+
+
+# By the primitive and the kind of its result: Python's operator, and how the two may differ.
+_DIFFERENCES: dict[tuple[str, str], tuple[str, Difference]] = {
+    ("pow", "f"): ("**", _complex_power),
+    ("sqrt", "f"): ("**", _complex_power),
+    ("mul", "i"): ("*", _past_64_bits("*", operator.mul)),
+    # Any count past 64 wraps, and Python would take long over a huge one.
+    ("shift_left", "i"): ("<<", _past_64_bits("<<", lambda a, b: a << min(abs(b), 64))),
+    ("floor_divide", "i"): ("//", _zero_divisor),
+    ("remainder", "i"): ("%", _zero_divisor),
+}
+
+
+def _difference(numbers: _OnNumbers, node: Node) -> Difference | None:
+    """Return the test for a node that is one of Python's operators, if it needs one."""
+    dtype = node.results[0].type.dtype
+    symbol, test = _DIFFERENCES.get((node.primitive.name, dtype.kind), ("", None))
+    if node.source.operation.rstrip("=") != f"operator {symbol}":
+        return None
+    if dtype.kind == "f":
+        return test
+    # Arithmetic with a small constant, as in `2 * n` or `n // 2`, is common, and not worth a test.
+    operands = numbers.operands(node)[0 if symbol == "*" else 1 :]
+    makers = [var.node for var in operands if var.node]
+    constants = [maker.params["value"] for maker in makers if maker.primitive is constant_p]
+    return test if dtype == np.int64 and not any(0 < abs(x) < _SMALL for x in constants) else None
+
+
+def _with_arithmetic_checks(run: Runner, numbers: _OnNumbers) -> Runner:
+    """Warn where Python's arithmetic on the arguments gives what ours does not.
 
     A check in the code would keep the loops around it from threads.
     """
-    nodes = numbers.needed_for(list(filter(_is_real_power, numbers.nodes)))
+    tests = {node: test for node in numbers.nodes if (test := _difference(numbers, node))}
+    nodes = numbers.needed_for(list(tests))
     read = {var for node in nodes for var in numbers.operands(node)}
     places = {var: place for var, place in numbers.places.items() if var in read}
     harmless: list[Any] = []
@@ -110,11 +162,7 @@ def _with_power_checks(run: Runner, numbers: _OnNumbers) -> Runner:
             for node in nodes:
                 operands = [values[var] for var in numbers.operands(node)]
                 [result] = [values[node.results[0]]] = node.primitive.compute(operands, node.params)
-                if _is_real_power(node) and operands[0] < 0 and np.isnan(result):
-                    message = (
-                        f"a fractional power of {operands[0]} is complex in Python, and NaN when "
-                        "compiled; write (x + 0j) ** p for the former, or np.power for the latter"
-                    )
+                if node in tests and (message := tests[node](result, *operands)):
                     source.warn(message, node.source)
                     break
             else:
@@ -126,5 +174,5 @@ def _with_power_checks(run: Runner, numbers: _OnNumbers) -> Runner:
 
 def with_number_checks(run: Runner, graph: Graph, names: Mapping[int, str]) -> Runner:
     """Return `run`, with checks of the Python numbers that `names` has by their places."""
-    numbers = _OnNumbers(graph, list(names))
-    return _with_power_checks(_with_range_checks(run, numbers, names), numbers)
+    numbers = _OnNumbers(graph.pruned(), list(names))
+    return _with_arithmetic_checks(_with_range_checks(run, numbers, names), numbers)

@@ -258,6 +258,9 @@ REFUSED = {
     "histogram": (lambda edges: np.histogram(X, edges)[0], np.arange(3.0), -np.arange(3.0)),
     "cov": (lambda w: np.cov(X, aweights=w), X, -X),
     "nanargmax": (np.nanargmax, X, X * np.nan),
+    "histogram of inf": (lambda x: np.histogram(x, 2)[0], X, X * np.inf),
+    "unravel_index": (lambda i: np.unravel_index(i, (2, 2)), I, 2 * I),
+    "ravel_multi_index": (lambda i: np.ravel_multi_index((i, i), (3, 3)), I, -I),
     "power": (lambda k: I**k, I, -I),
     "power of numbers": (lambda k: np.power(2, k), 3, -1),
     "narrow array": (lambda n: I.astype(np.int8) + 2 * n, 60, 64),
@@ -306,6 +309,27 @@ def test_powers_of_python_numbers():
     assert root(5.0, 1.0) == 2
     with warns_here("a fractional power of -4.0 is complex in Python"):
         root(1.0, 5.0)
+
+
+@pytest.mark.parametrize(
+    ("f", "good", "bad", "words"),
+    [
+        (lambda n: X / (n * n * n), 10**6, 10**7, r"0 \* 10000000 is no 64-bit integer"),
+        (lambda n: n * 10**9, 10**9, 10**10, "wraps when compiled"),
+        (lambda n: 3 << n, 61, 62, "3 << 62 is no 64-bit integer"),
+        (lambda n: 7 // (n - 1), 3, 1, "dividing 7 by 0 raises in Python"),
+        (lambda n: 7 % n, -3, 0, "dividing 7 by 0"),
+    ],
+)
+def test_integer_arithmetic_that_is_not_pythons_warns(f, good, bad, words):
+    jitted = traced(f)
+    assert_array_equal(jitted(good), f(good))
+    with warns_here(words):
+        jitted(bad)
+
+
+def test_a_shift_that_meets_a_float_has_no_width():
+    assert_array_equal(traced(lambda x, n: x / (3 << n))(X, 70), X / (3 << 70))
 
 
 def test_an_array_is_compared_with_none_element_by_element():
