@@ -108,7 +108,7 @@ def define(
 def composite(name: str, formula: Rule, kinds: str, *rules: Rule | None, **more: Any) -> Primitive:
     """Do what `define` does, for a formula of strict functions that has rules of its own.
 
-    It needs no kernel and no StableHLO form, since lowering puts the formula in its place.
+    The formula is its StableHLO form, and its code unless it is given an `elementary_rule`.
     """
 
     def numpy_rule(*arrays: Value, **params: Any) -> Value:

@@ -17,6 +17,7 @@ from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.planes import Pair, Plane
 from tensmith.frontend.primitives.reduction import cumulative
 from tensmith.frontend.tracing import (
+    Primitive,
     Value,
     constant_p,
     interpret,
@@ -199,6 +200,11 @@ _RULES: dict[tuple[str, str | None], Callable[[Node, Sequence[Split]], Pair | No
     ("complex", None): lambda node, parts: Pair(*map(Plane, parts)),
     ("dot", None): _half_real_dot,
 }
+
+
+def has_split(primitive: Primitive) -> bool:
+    """Tell whether an elementwise primitive on complex values can be done on their planes."""
+    return primitive.planes is not None or (primitive.name, None) in _RULES
 
 
 def _step(node: Node, operands: list[Split]) -> Sequence[Split]:

@@ -32,6 +32,18 @@ from tensmith.lowering.schedule.survey import GENERATORS, Survey
 # For each group and index, how many times the element is asked for.
 Uses: TypeAlias = dict[tuple[Group, Point], float]
 
+# These become no code: they are data, or name the planes of a complex value.
+_NO_STEP = frozenset(["constant", "complex", "real", "imag"])
+_WITH_BODIES = frozenset(["cond", "sized", "while", "scan", "tiles"])
+_IN_NESTS = frozenset([*GENERATORS, *VIEWS, *PIECEWISE, *UPDATES, "gather", "padded"])
+_REDUCTIONS = frozenset(["reduce", "argreduce"])
+
+
+def has_code(name: str) -> bool:
+    """Tell whether a Schedule can hold a primitive. The passes must have removed any other."""
+    is_built_in = any(name in names for names in (_NO_STEP, _WITH_BODIES, _IN_NESTS, _REDUCTIONS))
+    return is_built_in or elementwise.is_elementwise(name) or name in kernel_rules()
+
 
 class Need(enum.IntEnum):
     """How something other than a group wants a value: as a view, a dense view or a whole array."""
@@ -169,7 +181,11 @@ class Fusion:
 
     def _place(self, position: int, node: Node) -> None:
         name = node.primitive.name
-        if name in ("constant", "complex", "real", "imag"):
+        if not has_code(name):
+            error = CompileError(f"the operation {name} has no compiled form")
+            error.locate(node.source.operation, "compiling", node.source.location)
+            raise error
+        if name in _NO_STEP:
             return
         if not node.results:
             return self._place_single(position, node)
@@ -193,7 +209,7 @@ class Fusion:
         elif name in UPDATES and var.type.dtype.kind != "c":
             self._seed(position, var, node.operands[0])
             self._place_update(position, node)
-        elif name in ("reduce", "argreduce"):
+        elif name in _REDUCTIONS:
             self._keep(var)
             self._new_group(position, Root(var, node.operands[0], node), reduced=reduced_axes(node))
         else:
@@ -411,10 +427,6 @@ class Fusion:
 
     def _place_single(self, position: int, node: Node) -> None:
         name, operands = node.primitive.name, list(node.operands)
-        if name not in ("cond", "sized", "while", "scan", "tiles") and name not in kernel_rules():
-            error = CompileError(f"the operation {name} has no compiled form")
-            error.locate(node.source.operation, "compiling", node.source.location)
-            raise error
         results = [self._survey.planes(var) for var in node.results]
         for var in itertools.chain(*results):
             self._keep(var)
