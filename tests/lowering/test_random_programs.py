@@ -3,6 +3,9 @@
 `python -m tests.support.random_programs` runs more.
 """
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 
@@ -10,7 +13,11 @@ import tensmith as ts
 from tensmith.frontend.tracing import evaluate, specialise
 from tensmith.lowering.passes.inline import inline
 from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.schedule.build import build_schedule
+from tensmith.lowering.schedule.printing import schedule_text
 from tensmith.lowering.stablehlo.write.module import write_module
+from tensmith.lowering.stages import run_stages
+from tensmith.lowering.target import resolve_target
 from tests.support.random_programs import (
     Program,
     compile_together,
@@ -21,9 +28,11 @@ from tests.support.random_programs import (
 )
 from tests.support.stablehlo import run_on_xla
 
+COMPILED = 40
+
 
 def test_simplified():
-    for program in map(generate, range(60)):
+    for program in map(generate, range(COMPILED, COMPILED + 30)):
         graph = simplify(inline(program.graph))
         graph.verify()
         found = mismatch(
@@ -42,11 +51,25 @@ def test_on_xla():
         assert mismatch(program, run) is None, program.seed
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize("first", range(0, COMPILED, 10))
 def test_compiled(first):
     programs = [generate(seed) for seed in range(first, first + 10)]
     for program, run in zip(programs, compile_together(programs), strict=True):
         assert mismatch(program, run) is None, program.seed
+
+
+def test_they_reach_each_transformation_that_small_programs_can():
+    """`test_row_tiles` forces tiles on its programs, and `test_element_loops` draws its own."""
+    reached, target = set(), resolve_target("host")
+    for program in map(generate, range(COMPILED)):
+        graphs = run_stages(program.graph, target)
+        reached |= {b for a, b in itertools.pairwise(graphs) if graphs[a] is not graphs[b]}
+        if program.bindings[0] and "short rows" not in reached:
+            text = schedule_text(build_schedule(graphs["row_tiles"], target))
+            reached |= {"short rows"} if re.search(r"if \w+ <= ", text) else set()
+        if reached >= {"windows", "short rows", "split_complex"}:
+            return
+    pytest.fail(f"only {reached} changed any program")
 
 
 def test_single_precision_loosens_only_what_depends_on_it():

@@ -355,6 +355,19 @@ class Author:
         count = max(self.count([x.shape[i] for i in summed]), 1)
         return computed(result if x.kind == "i" else result / count)
 
+    def windows(self):
+        x = self.take("ifc", 1)
+        axis, width = self.axis(x), self.pick([1, 2, 3, 5])
+        if not self.fits((*x.shape, width)):
+            return None
+        ends = [(width - 1, 1) if own == axis else (0, 0) for own in range(len(x.shape))]
+        padded = x.value if sizes.known(width, x.shape[axis]) else ts.pad(x.value, ends)
+        view = np.lib.stride_tricks.sliding_window_view(padded, width, axis)
+        view = view[(slice(None),) * axis + (self.pick([np.s_[:], np.s_[::2], np.s_[::-1]]),)]
+        filters = self.like(x, self.pick([(width,), (width, 3), (width, 9)]))
+        result = view @ filters.value
+        return computed(result if x.kind == "i" else result / width)
+
     def fourier(self):
         x = self.take("fc", 1)
         function = ts.fft.rfft if x.kind == "f" else self.pick([ts.fft.fft, ts.fft.hfft])
@@ -483,6 +496,6 @@ _STEPS = {
     **{"smooth": 5, "arithmetic": 8, "outer": 2, "jump": 1, "test": 1, "select": 3, "extreme": 2},
     **{"convert": 3, "constant": 1, "transpose": 3, "reshape": 3, "slice": 4, "broadcast": 2},
     **{"join": 3, "pad": 2, "gather": 3, "update": 5, "dynamic": 3, "total": 5, "peak": 3},
-    **{"running": 2, "product": 3, "fourier": 0.5, "factorise": 2},
+    **{"running": 2, "product": 3, "windows": 1.5, "fourier": 0.5, "factorise": 2},
     **_NESTING,
 }
