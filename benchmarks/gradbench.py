@@ -275,17 +275,20 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="run the rows with one of these in their name")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cpu", action="store_true", help="count our CPU time, for tuning")
+    parser.add_argument("--json", type=Path, help="also write the timings to this file")
     options = parser.parse_intermixed_args()
     if not (options.folder / "evals").is_dir():
         parser.error(f"{options.folder} has no evals folder, so it is not a checkout of GradBench")
     clock = time.process_time if options.cpu else time.perf_counter
     ts.set_num_threads(1)
     print("| Case | Ours, ms | Peer time / ours |\n|---|---|---|")
-    ratios = []
+    ratios, saved = [], []
     for row in rows(options.folder):
         if options.words and not any(word in row.name for word in options.words):
             continue
         peers = measure(row, options.folder, options.rounds, clock)
+        timings = {side: {"seconds": seconds, "alone": seconds} for side, seconds in peers.items()}
+        saved.append({"case": row.name, "timings": timings})
         ours = peers.pop("ours")
         cells = ", ".join(f"{peer} {seconds / ours:.2f}" for peer, seconds in peers.items())
         print(f"| {row.name} | {ours * 1e3:.3g} | {cells or 'no peer'} |", flush=True)
@@ -293,6 +296,8 @@ def main() -> None:
     if ratios:
         mean, won = statistics.geometric_mean(ratios), sum(ratio >= 1 for ratio in ratios)
         print(f"| Geometric mean, faster peer | | {mean:.2f}; {won} of {len(ratios)} won |")
+    if options.json:
+        options.json.write_text(json.dumps({"modules": {"gradbench": {"rows": saved}}}))
 
 
 if __name__ == "__main__":
