@@ -72,6 +72,10 @@ class Rewriter:
         """Return the companion that means the same as none."""
         raise NotImplementedError
 
+    def carried(self, bits: int) -> int:
+        """Return what is left of a static note when it passes from one step to the next."""
+        return bits
+
     def run(self, graph: Graph, arguments: Sequence[Noted]) -> list[Noted]:
         """Inline `graph`, rewritten, into the open scope."""
 
@@ -126,7 +130,8 @@ class Rewriter:
             made = {b: self._body(b, given, results) for b in node.bodies() if b is not test}
             for _, states in made.values():
                 results = list(map(_State.union, results, states))
-            carry, before = results[: len(carry)], carry
+            passed = [state._replace(bits=self.carried(state.bits)) for state in results]
+            carry, before = list(map(_State.union, carry, passed)), carry
             shapes = {tuple(state.accompanied for state in own) for _, own in made.values()}
             if carry == before and len(shapes) == 1:
                 break

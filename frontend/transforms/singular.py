@@ -11,6 +11,9 @@ A slope is infinite at a singular point of a root or a pole. On a path through i
 Forward mode meets the infinity first, and a plain product with a weak zero is NaN by itself.
 Reverse mode meets the zero first. So a mask goes beside the cotangent, from each weak slope back to
 the singular operations, and says where a zero cotangent is not to be trusted.
+
+Masks cost time, so they are left out where no zero can be weak: behind a root or a divisor that is
+positive by its form, and behind a pole whose infinity nothing brings back to a finite value.
 """
 
 from __future__ import annotations
@@ -23,19 +26,26 @@ import numpy as np
 from tensmith.frontend.graph import Graph, Node
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import links
+from tensmith.frontend.primitives.contraction import dot_p
 from tensmith.frontend.primitives.links import gate, link, link_p
-from tensmith.frontend.primitives.reduction import reduce
+from tensmith.frontend.primitives.reduction import reduce, reduce_p
 from tensmith.frontend.primitives.shape import broadcast, full, full_like
 from tensmith.frontend.tracing import Value, replay, type_of
 from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.transforms.notes import Noted, Rewriter, all_bits, replay_noted
+from tensmith.frontend.transforms.signs import has_no_pole
 
 # A tangent that has passed a slope which may be infinite.
 _STEEP = 1
+# A steep tangent whose slope may be a root's, and so infinite beside a finite primal.
+_ROOTED = 2
 # A primal that may be infinite because of a pole. Where it is finite, it is smooth.
-_UNBOUNDED = 2
+_UNBOUNDED = 4
+# The same, once it has gone into a sum. That is forgotten in a loop's next step: an infinite force
+# ruins a simulation, and to look for its return would put masks on every step.
+_SUMMED = 8
 # A primal that may be finite where its derivative is not.
-_ROUGH = 4
+_ROUGH = 16
 # A cotangent that may be nonzero where its mask is not set.
 _UNMASKED = 1
 
@@ -48,9 +58,25 @@ def _is_finite(x: Value) -> Value:
     return _is_zero(e.sub(x, x))
 
 
+def _saturates(node: Node, operands: Sequence[Noted]) -> bool:
+    """Tell whether a node can bring an infinity back to a finite value, as in `exp(log(x))`."""
+    primitive = node.primitive
+    if primitive is e.div_p:
+        return bool(operands[1].bits)
+    if primitive is e.integer_pow_p:
+        return bool(node.params["exponent"] < 0)
+    return primitive.transpose is None and primitive not in (e.round_p, e.floor_p, e.ceil_p)
+
+
+def _kind(link_node: Node) -> str:
+    kind: str = link_node.params["kind"]
+    is_harmless = kind in (links.ROOT, links.POLE) and has_no_pole(link_node.operands[1])
+    return links.SLOPE if is_harmless else kind
+
+
 def _is_singular(graph: Graph) -> bool:
     kinds = links.ROOT, links.POLE, links.STEEP
-    return any(node.primitive is link_p and node.params["kind"] in kinds for node in graph.walk())
+    return any(node.primitive is link_p and _kind(node) in kinds for node in graph.walk())
 
 
 class _Links(Rewriter):
@@ -59,13 +85,16 @@ class _Links(Rewriter):
     def step(self, node: Node, operands: list[Noted]) -> list[Noted]:
         if node.primitive is not link_p:
             return self.other(node, operands)
-        (t, slope, witness), kind = operands, node.params["kind"]
+        (t, slope, witness), kind = operands, _kind(node)
         result = self.product(t, slope, witness, kind)
         result.bits = t.bits
         if kind in (links.ROOT, links.POLE):
             witness.bits |= _ROUGH if kind == links.ROOT else _UNBOUNDED
-            result.bits = _STEEP
+            result.bits |= _STEEP | (_ROOTED if kind == links.ROOT else 0)
         return [result]
+
+    def carried(self, bits: int) -> int:
+        return bits & ~_SUMMED
 
     def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
         """Return what takes the place of a link."""
@@ -74,13 +103,13 @@ class _Links(Rewriter):
     def other(self, node: Node, operands: list[Noted]) -> list[Noted]:
         """Apply any other node."""
         primitive, bits = node.primitive, all_bits(operands)
-        # Such a function can bring an infinity back to a finite value, as in `exp(log(x))`.
-        saturates = primitive.transpose is None or (primitive is e.div_p and operands[1].bits)
-        if bits & _UNBOUNDED and saturates:
+        if bits & (_UNBOUNDED | _SUMMED) and _saturates(node, operands):
             bits |= _ROUGH
+        if bits & _UNBOUNDED and primitive in (reduce_p, dot_p):
+            bits = bits & ~_UNBOUNDED | _SUMMED
         if primitive is e.stop_gradient_p:
             bits = 0
-        return replay_noted(node, operands, _STEEP if bits & _STEEP else bits)
+        return replay_noted(node, operands, bits & (_STEEP | _ROOTED) or bits)
 
 
 class _ForwardLinks(_Links):
@@ -134,11 +163,12 @@ class _ReverseLinks(_Links):
 
     def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
         a, b = t.value, slope.value
+        may_be_weak = t.bits & _ROOTED or t.bits and all_bits([slope, witness]) & _ROUGH
         if kind in (links.ROOT, links.POLE):
             steep = link(a, b, links.STEEP)
-            return Noted(_weak(steep) if t.bits else steep)
+            return Noted(_weak(steep) if may_be_weak else steep)
         is_smooth_factor = kind != links.SLOPE and not witness.bits & _ROUGH
-        if not t.bits or (is_smooth_factor and witness is slope):
+        if not may_be_weak or (is_smooth_factor and witness is slope):
             return Noted(e.scale(a, b))
         return Noted(link(a, b, links.WEAK, witness.value) if is_smooth_factor else _weak(a, b))
 
@@ -149,7 +179,7 @@ class _ReverseLinks(_Links):
             return super().other(node, operands)
         if node.primitive is e.mul_p:
             t, slope = operands if operands[0].bits & _STEEP else operands[::-1]
-            return [Noted(_weak(t.value, slope.value), _STEEP)]
+            return [Noted(_weak(t.value, slope.value), t.bits)]
         results = super().other(node, operands)
         return [Noted(_weak(x.value), x.bits) if x.bits else x for x in results]
 

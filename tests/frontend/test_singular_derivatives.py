@@ -44,6 +44,10 @@ def hard_wall(beta):
     return ts.sum(ts.exp(-beta * np.array([1.0, np.inf])))
 
 
+def summed_poles(r):
+    return 1 / ts.fori_loop(0, 2, lambda _, total: total + ts.sum(1 / r), 0.0)
+
+
 def softplus(x):
     return ts.maximum(x, 0) + ts.log1p(ts.exp(-abs(x)))
 
@@ -68,6 +72,9 @@ CASES = {
     "cubed hypot": (lambda x: ts.hypot(*x) ** 3, ZERO, 2, np.zeros((2, 2))),
     "polar": (lambda z: ts.hypot(*z) * ts.cos(ts.arctan2(z[1], z[0])), ZERO, 1, [1, 0], NAN),
     "slogdet": (lambda x: ts.exp(ts.linalg.slogdet(ts.diag(x))[1]), [0.0, 1], 1, [1, 0], NAN),
+    "resistors": (lambda r: 1 / ts.sum(1 / r), [0.0, 2.0], 1, [1, 0], NAN),
+    "continued": (lambda x: ts.fori_loop(0, 2, lambda _, c: 1 + 1 / c, x), 0.0, 1, 1, NAN),
+    "sums in a loop": (summed_poles, [0.0, 2.0], 1, [0.5, 0], NAN),
     "abs * abs": (lambda x: abs(x) * abs(x), 0.0, 2, 2),
     "opposite abs": (lambda z: abs(z[0] - z[1]) * abs(z[1] - z[0]), ZERO, 2, [[2, -2], [-2, 2]]),
     "abs of a square": (lambda x: abs(-x * x), 0.0, 2, 2),
@@ -178,6 +185,27 @@ def test_a_distance_matrix_with_a_zero_diagonal(length):
     for way, g in random.derivatives(energy).items():
         assert_trees_close(g(z), random.derivatives(smooth)[way](z))
     assert_trees_close(forces(energy)(z), forces(smooth)(z))
+
+
+def orbits(x):
+    def step(_, x):
+        d = x[:, None] - x
+        return x + ts.sum(d / (ts.sum(d * d, -1, keepdims=True) + np.eye(3)[..., None]) ** 2, 1)
+
+    return ts.sum(ts.fori_loop(0, 9, step, x) ** 2)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        orbits,
+        lambda x: ts.sum(ts.tanh(x / ts.sqrt(ts.mean(x * x, 1, keepdims=True) + 1e-5))),
+        lambda x: ts.sum(ts.sin(ts.nn.log_softmax(ts.nn.softmax(x) * (1 + x**2) ** -0.5))),
+    ],
+)
+def test_no_masks_where_no_zero_can_be_weak(f):
+    graph = ts.jit(ts.grad(f)).trace(POINTS).graph
+    assert not {"doubt", "pullback"} & {node.primitive.name for node in graph.walk()}
 
 
 def test_one_sided_second_derivatives_leave_values_and_other_kinks_alone():

@@ -1,0 +1,69 @@
+"""What the last few operations show of a real value's sign, whatever the inputs are.
+
+`sqrt(x * x + 1e-5)` and `log(sum(exp(x)))` have no singular point, so their derivatives need none
+of the care that `singular` takes. An exponential counts as positive, although it may underflow.
+"""
+
+from __future__ import annotations
+
+import enum
+
+import numpy as np
+
+from tensmith.frontend.graph import Node, Var
+
+_DEEPEST = 10
+# Each element of the result has the sign of some element of the first operand.
+_SIGN_KEEPING = frozenset(
+    "borrow broadcast cbrt convert reduce reshape slice sqrt stop_gradient transpose".split()
+)
+
+
+class _Sign(enum.IntEnum):
+    ANY = 0
+    NOT_NEGATIVE = 1
+    POSITIVE = 2
+
+
+def _of_constant(node: Node) -> _Sign:
+    least = np.min(node.params["value"], initial=1)
+    return _Sign.POSITIVE if least > 0 else _Sign.NOT_NEGATIVE if least == 0 else _Sign.ANY
+
+
+def _sign(var: Var, depth: int = _DEEPEST) -> _Sign:
+    node = var.node
+    if node is None or not depth or var.type.dtype.kind != "f":
+        return _Sign.ANY
+    name = node.params["part"] if node.primitive.name == "kink" else node.primitive.name
+
+    def operand(place: int) -> _Sign:
+        return _sign(node.operands[place], depth - 1)
+
+    if name == "constant":
+        return _of_constant(node)
+    if name in ("exp", "exp2", "cosh"):
+        return _Sign.POSITIVE
+    is_square = name == "mul" and node.operands[0] is node.operands[1]
+    if is_square or name == "abs" or name == "integer_pow" and node.params["exponent"] % 2 == 0:
+        return max(operand(0), _Sign.NOT_NEGATIVE)
+    if name in _SIGN_KEEPING or name in ("pow", "integer_pow"):
+        return operand(0)
+    if name == "max":
+        return max(operand(0), operand(1))
+    if name in ("add", "mul", "div", "min") and (first := operand(0)) and (second := operand(1)):
+        return max(first, second) if name == "add" else min(first, second)
+    return _Sign.ANY
+
+
+def has_no_pole(var: Var, depth: int = _DEEPEST) -> bool:
+    """Tell whether a slope is made of constants, and of powers of positive values."""
+    node = var.node
+    if node is None or not depth:
+        return False
+    name = node.primitive.name
+    if name in ("mul", "scale", "broadcast"):
+        return all(has_no_pole(factor, depth - 1) for factor in node.operands)
+    if name == "div":
+        numerator, divisor = node.operands
+        return has_no_pole(numerator, depth - 1) and _sign(divisor) == _Sign.POSITIVE
+    return name == "constant" or _sign(var) == _Sign.POSITIVE and name in ("pow", "integer_pow")
