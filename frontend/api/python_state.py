@@ -59,7 +59,7 @@ def _names(code: types.CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(itertools.chain(code.co_names, *inner)))
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     """Return what an instance holds, in its `__dict__` or its slots. No code of its class runs."""
     found = {}
     with contextlib.suppress(AttributeError):
@@ -94,7 +94,7 @@ def _contents(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, type):
         return dict(vars(value)) if _is_users(value) else {}
     is_namespace = isinstance(value, types.SimpleNamespace)
-    return _attributes(value) if is_namespace or _is_users(type(value)) else {}
+    return attributes_of(value) if is_namespace or _is_users(type(value)) else {}
 
 
 def _links(value: Any) -> Iterable[Any]:

@@ -13,19 +13,30 @@ import numpy as np
 
 from tensmith.frontend import source
 from tensmith.frontend.aliasing import Unavailable, UnavailableError, recording
-from tensmith.frontend.capture import calls, indexed, purity, shadows, sparse_calls
-from tensmith.frontend.capture.flow import facts, joins, regions
+from tensmith.frontend.capture import (
+    calls,
+    indexed,
+    purity,
+    python_functions,
+    shadows,
+    sparse_calls,
+    special_methods,
+    tables,
+)
+from tensmith.frontend.capture.flat import Flat
+from tensmith.frontend.capture.flow import facts, failures, joins, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
-from tensmith.frontend.capture.flow.regions import Facts, Place
+from tensmith.frontend.capture.flow.regions import Place
 from tensmith.frontend.ops import subscripts
-from tensmith.frontend.ops.promotion import as_value, is_symbolic
+from tensmith.frontend.ops.promotion import is_symbolic, is_weak
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.effects import fail_if
-from tensmith.frontend.tracing import Tracer, stage
+from tensmith.frontend.tracing import Tracer
 
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-_IN_PLACE = {name: getattr(operator, f"i{name}") for name in _OPERATORS}
+_IN_PLACE = {name: getattr(operator, f"i{name}") for name in special_methods.ARITHMETIC}
+_PLAIN = purity.SIMPLE_TYPES - {list}
+# Assigning to these attributes of an array writes to its elements.
+_PARTS = ("flat", "imag", "real")
 
 
 @source.operation("reading a variable")
@@ -38,7 +49,10 @@ def _if_bound(value: Perhaps) -> Any:
 def load(value: Any) -> Any:
     """Return what converted code is to see for a value that it has fetched."""
     kind = type(value)
-    if kind in purity.SIMPLE_TYPES:
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        regions.note_use(value)
         return value
     if isinstance(value, np.ndarray):
         return shadows.present(value)
@@ -59,7 +73,9 @@ def computed(value: Any) -> Any:
 
 def attribute(owner: Any, name: str) -> Any:
     """Return `getattr(owner, name)`. The user's properties are converted."""
-    if type(owner) not in purity.SIMPLE_TYPES:
+    if name == "__class__" and is_weak(owner):
+        return python_functions.class_of(owner)
+    if type(owner) not in _PLAIN:
         owner = load(owner)
         if sparse_calls.is_sparse(owner):
             sparse_calls.check_attribute(owner, name)
@@ -68,64 +84,51 @@ def attribute(owner: Any, name: str) -> Any:
             return load(calls.callee(found.fget)(owner))
         if isinstance(found, functools.cached_property) and name not in vars(owner):
             regions.unroll_for(f"fills in the cached property {name!r}", owner)
-        if (
-            name == "flat"
-            and isinstance(owner, np.ndarray)
-            and regions.is_foreign(shadows.root_of(owner))
-        ):
-            owner = shadows.writable(owner)
+        if name == "flat" and isinstance(owner, np.ndarray):
+            is_foreign = regions.is_foreign(shadows.root_of(owner)) and joins.kind_of(owner)
+            owner = shadows.writable(owner) if is_foreign else owner
     return load(getattr(owner, name))
 
 
-def _checks_range(index: Any) -> contextlib.AbstractContextManager[None]:
-    """Have an index that Python itself would have computed raise if it is out of range."""
-    if recording.journal is not None:
-        traced = [item for item in indexed.items_of(index) if isinstance(item, Tracer)]
-        if any(item.weak or facts.is_plain(item) for item in traced):
-            return subscripts.raising()
+def append(target: list[Any], value: Any) -> None:
+    """Do `target.append(value)`."""
+    region = regions.innermost()
+    if regions.is_foreign(target) and region is not None and region.growth is not None:
+        regions.check_not_frozen(target)
+        if region.growth.append(region, target, value):
+            return
+    calls.callee(target.append)(value)
+
+
+def appender(owner: Any) -> Callable[..., Any]:
+    """Return `owner.append`, where `owner` has just been loaded."""
+    if type(owner) is not list:
+        return calls.callee(attribute(owner, "append"))
+    regions.note_use(owner, -1)
+    return functools.partial(append, owner)
+
+
+def _is_under_traced_control() -> bool:
+    """Tell whether this line is in a loop or a branch that plain tracing would have refused."""
+    has_branch = regions.state.session.has_traced_branch
+    return any(not x.is_optional and (has_branch or x.loop is not None) for x in regions.outwards())
+
+
+def _checks_range(array: Any, index: Any) -> contextlib.AbstractContextManager[None]:
+    """Have a traced index raise if it is out of range, but where plain tracing clamps it."""
+    traced = [item for item in indexed.items_of(index) if isinstance(item, Tracer)]
+    if not traced:
+        return contextlib.nullcontext()
+    is_pythons = recording.journal is not None and any(x.weak or facts.is_plain(x) for x in traced)
+    has_memory = getattr(array, "has_memory", False)
+    is_numpys = has_memory and type(shadows.array_of(array.memory)) is np.ndarray
+    if is_pythons or is_numpys or _is_under_traced_control() or failures.is_caught(IndexError):
+        return subscripts.raising()
     return contextlib.nullcontext()
 
 
 def _is_traced_index(index: Any) -> bool:
     return type(index) is not int and is_symbolic(indexed.parts_of(index))
-
-
-@source.operation("indexing")
-def _from_table(table: Sequence[Any], index: Tracer) -> Any:
-    """Return an item of a list or a tuple by a traced index."""
-    if (known := facts.decided(index)) is not None:
-        return table[operator.index(known[()])]
-    kinds = [joins.kind_of(item) for item in table]
-    kind = functools.reduce(lambda a, b: a and b and joins.joined(a, b), kinds) if table else None
-    if kind is None or kind.type.shape or len(set(kinds)) > 1 or is_symbolic(table):
-        regions.unroll_for(f"indexes a {type(table).__name__}")
-    if kind is None:
-        raise regions.error(
-            f"a {type(table).__name__} can take a traced index only if it holds numbers, or arrays "
-            "of one shape and dtype; make it an array before, or use ts.switch"
-        )
-    if is_symbolic(table) or kind.type.shape:
-        rows = [strict.reshape(joins.as_kind(x, kind), (1, *kind.type.shape)) for x in table]
-        stacked = strict.concatenate(rows, 0)
-    else:
-        stacked = stage(as_value(table, kind.type.dtype))
-    with subscripts.raising():
-        result = stacked[index]
-    result.weak = kind.is_weak
-    if kind.type.shape:
-        result.memory.guard = _refuse_write
-    elif facts.is_plain(result):
-        facts.declare(
-            result, Facts(max(facts.of(x).reach or 0 for x in table), facts.of(result).cost)
-        )
-    return result
-
-
-def _refuse_write(is_item: bool) -> None:
-    raise regions.error(
-        "this array was taken from a list by a traced index, so a write could not reach the "
-        "list's own; stack the list into one array before"
-    )
 
 
 def item(owner: Any, index: Any) -> Any:
@@ -140,18 +143,25 @@ def item(owner: Any, index: Any) -> Any:
             if is_copy and recording.journal is not None:
                 regions.made(shadows.root_of(result))
             return result
-        owner = shadows.traced(owner)
+        # What a transform passes on untraced is a subclass, and is indexed as a traced array is.
+        with subscripts.raising() if type(owner) is np.ndarray else _checks_range(None, index):
+            return shadows.traced(owner)[index]
     if isinstance(owner, Tracer):
-        with _checks_range(index):
+        with _checks_range(owner, index):
             return owner[index]  # type: ignore[index]
-    if isinstance(index, Tracer) and isinstance(owner, (list, tuple, range)):
-        return load(_from_table(owner, index))
+    if type(owner) is np.flatiter and (_is_traced_index(index) or shadows.has_shadow(owner.base)):
+        owner = Flat(shadows.traced(owner.base))
+    if type(owner) is Flat:
+        return item(owner.copy(), index)
+    index = facts.settled(index) if isinstance(owner, dict) else index
+    if isinstance(index, Tracer) and (
+        type(owner) is dict or isinstance(owner, (list, tuple, range))
+    ):
+        return load(tables.read(owner, index))
     if owner is np.r_ or owner is np.c_:
         if is_symbolic(parts := list(indexed.items_of(index))):
             return calls.callee(np.hstack if owner is np.r_ else np.column_stack)(parts)
-    if isinstance(owner, dict):
-        index = facts.settled(index)
-    elif method := purity.own_method(owner, "__getitem__"):
+    if method := purity.own_method(owner, "__getitem__"):
         return load(calls.callee(method)(owner, index))
     result = owner[index]
     return regions.made(result) if type(index) is slice and type(owner) is list else load(result)
@@ -160,6 +170,11 @@ def item(owner: Any, index: Any) -> Any:
 def _is_written_in_trace(array: np.ndarray[Any, Any], *operands: Any) -> bool:
     """Tell whether a write to a NumPy array must go to its shadow."""
     if joins.kind_of(array) is None:
+        if array.dtype.kind != "O" and is_symbolic(operands):
+            raise regions.error(
+                f"traced values cannot be written to a NumPy array of the dtype {array.dtype}; use "
+                "one of plain numbers, or a dataclass of arrays in place of a structured array"
+            )
         regions.changing(shadows.root_of(array), "", "item assignment")
         return False
     is_foreign = recording.journal is not None and regions.is_foreign(shadows.root_of(array))
@@ -171,8 +186,12 @@ def _store_item(owner: Any, index: Any, value: Any) -> None:
         value = shadows.present_inside(value)
         if _is_written_in_trace(owner, value, *indexed.parts_of(index)):
             owner = shadows.writable(owner)
-    if isinstance(owner, Tracer):
-        with _checks_range(index):
+    elif type(owner) is np.flatiter and _is_written_in_trace(
+        owner.base, value, *indexed.parts_of(index)
+    ):
+        owner = Flat(shadows.writable(owner.base))
+    if isinstance(owner, (Tracer, Flat)):
+        with _checks_range(getattr(owner, "base", owner), index):
             owner[index] = shadows.present_inside(value)  # type: ignore[index]
     elif isinstance(owner, np.ndarray):
         owner[index] = value
@@ -181,6 +200,8 @@ def _store_item(owner: Any, index: Any, value: Any) -> None:
     elif type(owner) in (list, dict, OrderedDict) and type(index) is not slice:
         regions.check_not_frozen(owner)
         index = facts.settled(index)
+        if isinstance(index, Tracer):
+            return tables.write(owner, index, value)
         if type(owner) is list:
             index = range(len(owner))[index]
         regions.assign(Place(owner, index, f"[{index!r}]"), value)
@@ -191,7 +212,12 @@ def _store_item(owner: Any, index: Any, value: Any) -> None:
 
 def _store_attribute(owner: Any, name: str, value: Any) -> None:
     found = getattr(type(owner), name, None)
-    if isinstance(found, property) and found.fset and not purity.is_library(found.fset):
+    if name in _PARTS and isinstance(owner, np.ndarray):
+        value = shadows.present_inside(value)
+        setattr(
+            shadows.writable(owner) if _is_written_in_trace(owner, value) else owner, name, value
+        )
+    elif isinstance(found, property) and found.fset and not purity.is_library(found.fset):
         calls.callee(found.fset)(owner, value)
     elif isinstance(owner, (Tracer, np.ndarray)) or purity.own_method(owner, "__setattr__"):
         if not isinstance(owner, Tracer):
@@ -255,6 +281,13 @@ def updated(old: Any, operator: str, value: Any) -> Any:
             return calls.callee(method)(target, value)
         if hasattr(target, f"__i{operator}__") and not isinstance(target, Tracer):
             regions.changing(target, "", "an augmented assignment")
+    if (
+        not hasattr(target, f"__i{operator}__")
+        or isinstance(target, Tracer)
+        and not joins.is_mutable(target)
+    ):
+        if purity.has_own_operators(type(target)) or purity.has_own_operators(type(value)):
+            return special_methods.binary(operator, target, value)
     result = _IN_PLACE[operator](target, value)
     # The variable keeps its NumPy array, which stands for the shadow.
     return old if result is target and isinstance(old, np.ndarray) else result

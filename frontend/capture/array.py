@@ -13,6 +13,7 @@ from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.aliasing import Writable
 from tensmith.frontend.capture import indexed
+from tensmith.frontend.capture.flat import Flat
 from tensmith.frontend.capture.sparse_operands import is_asked_by_sparse_operator, with_sparse
 from tensmith.frontend.graph import ancestors
 from tensmith.frontend.ops import creation, indexing, manipulation, reductions
@@ -48,6 +49,7 @@ def _later(module: str, name: str) -> Method:
     return call
 
 
+_note_operator = _later("capture.flow.arithmetic", "note_operator")
 _store_result = _later("capture.dispatch", "store_result")
 
 
@@ -82,6 +84,7 @@ def _operator(symbol: str, function: Method, *, reflected: bool = False) -> Meth
         if not all(map(is_weak, xs)):
             return function(*xs)
         result = function(*_as_python_would(symbol, xs))
+        _note_operator(symbol, xs, result)
         for part in result if isinstance(result, tuple) else (result,):
             part.weak = True
         return result
@@ -151,6 +154,18 @@ def _refusal(name: str, spelling: str) -> Method:
     return refuse
 
 
+def _part_setter(name: str) -> Method:
+    """Make the setter of an attribute that stands for elements of the array."""
+
+    @operation(f"setting .{name}")
+    def set(self: Array, value: Any) -> None:
+        if name == "imag" and self.dtype.kind != "c":
+            raise DTypeError(f"an array of {self.dtype} has no imaginary part to set")
+        getattr(self, name)[...] = value
+
+    return set
+
+
 def _packed(arguments: tuple[Any, ...]) -> Any:
     """Read `x.reshape(2, 3)` as `x.reshape((2, 3))`."""
     return arguments[0] if len(arguments) == 1 else arguments
@@ -209,17 +224,9 @@ class Array(Writable):
 
     T = property(sharing(renamed("T", manipulation.transpose)))
     mT = property(sharing(renamed("mT", manipulation.matrix_transpose)))
-    real = property(
-        _of_number(sharing(e.real)),
-        _refusal("setting .real", "x = value + 1j * x.imag, or x[...] = value"),
-    )
-    imag = property(
-        _of_number(sharing(e.imag)), _refusal("setting .imag", "x = x.real + 1j * value")
-    )
-    flat = property(
-        _refusal(".flat", "x.ravel()[i], or ts.at(x.ravel())[i].set(value).reshape(x.shape)"),
-        _refusal("setting .flat", "x[...] = ts.reshape(values, x.shape), or x.fill(value)"),
-    )
+    real = property(_of_number(sharing(e.real)), _part_setter("real"))
+    imag = property(_of_number(sharing(e.imag)), _part_setter("imag"))
+    flat = property(Flat, _part_setter("flat"))
 
     def __repr__(self) -> str:
         return f"Array({self.type}{', weak' if self.weak else ''})"
@@ -416,6 +423,13 @@ class Array(Writable):
     def flatten(self, order: str = "C") -> Value:
         """Return a copy of the elements as a vector."""
         return manipulation.ravel(self, order)
+
+    @operation("view")
+    def view(self, dtype: Any = None) -> Value:
+        """Return another array with the same memory. It must have the same dtype."""
+        if dtype is not None and np.dtype(dtype) != self.dtype:
+            raise TraceError("a traced array has no view with another dtype; use astype")
+        return self[...]
 
     def conj(self) -> Value:
         """Return the complex conjugate. As in NumPy, a real array is its own."""

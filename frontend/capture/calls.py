@@ -9,9 +9,10 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tensmith.errors import TraceError
 from tensmith.frontend import aliasing, source, trees
 from tensmith.frontend.aliasing import Unavailable, UnavailableError
-from tensmith.frontend.capture import library_calls, purity, shadows
+from tensmith.frontend.capture import holders, library_calls, purity, shadows, wrappers
 from tensmith.frontend.capture.blind_tests import warn_of_blind_test
 from tensmith.frontend.capture.flow import failures, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
@@ -67,13 +68,26 @@ def _converted(function: types.FunctionType) -> Function | None:
     return result
 
 
+def _with_note(function: types.FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TraceError as error:
+        error.add_note(
+            f"{function.__qualname__} is traced as it is, since it uses eval, exec or locals, or "
+            "its source cannot be found; put it in a file or a notebook's cell, and import it "
+            "again if the file has changed"
+        )
+        raise
+
+
 def _unconverted(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     regions.unroll_for(f"calls {function.__name__}, which cannot be converted,")
     warn_of_blind_test(function, (args, kwargs))
-    if shadows.exist():
-        purity.check_sees_no_shadow(function, args)
-        args, kwargs = shadows.present_inside((args, kwargs))
-    return function(*args, **kwargs)
+    if not shadows.exist():
+        return _with_note(function, args, kwargs)
+    purity.check_sees_no_shadow(function)
+    with holders.showing_shadows([*args, *kwargs.values()]):
+        return _with_note(function, *shadows.present_inside((args, kwargs)))
 
 
 def _holds_traced(arguments: Any) -> bool:
@@ -86,12 +100,12 @@ def _installed(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> An
     """Call another package's function, which is converted only if traced values reach it."""
     if _holds_traced((args, kwargs)) and (own := _converted(function)):
         return own(*args, **kwargs)
-    return library_calls.call(function, callee, *args, **kwargs)
+    return library_calls.call(function, *args, **kwargs)
 
 
 def _python_function(function: types.FunctionType) -> Function:
     if purity.is_library(function):
-        return library_calls.prepared(function, callee)
+        return wrappers.unwrapped(function, callee) or library_calls.prepared(function, callee)
     is_installed = "-packages" in function.__code__.co_filename
     if is_installed and purity.package_of(function) not in state.session.packages:
         return functools.partial(_installed, function)
@@ -101,14 +115,29 @@ def _python_function(function: types.FunctionType) -> Function:
     return own or functools.partial(_unconverted, function)
 
 
+def _record(kind: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Make an instance of a dataclass, with its `__post_init__` in converted form."""
+    instance = regions.made(object.__new__(kind))
+    # The `__init__` that `dataclass` wrote finds this before the class's own.
+    vars(instance)["__post_init__"] = functools.partial(callee(kind.__post_init__), instance)
+    kind.__init__(instance, *args, **kwargs)
+    del vars(instance)["__post_init__"]
+    return instance
+
+
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Make an instance of one of the user's classes."""
     is_plain = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
-    is_record = dataclasses.is_dataclass(kind) or issubclass(kind, (tuple, BaseException))
-    if is_plain and not is_record and isinstance(kind.__init__, types.FunctionType):
+    init = kind.__init__
+    is_written = getattr(getattr(init, "__code__", None), "co_filename", "") == "<string>"
+    is_dataclass = is_plain and is_written and dataclasses.is_dataclass(kind)
+    if is_plain and not is_dataclass and isinstance(init, types.FunctionType):
         instance = regions.made(object.__new__(kind))
-        callee(kind.__init__)(instance, *args, **kwargs)
+        callee(init)(instance, *args, **kwargs)
         return instance
+    if is_dataclass and hasattr(kind, "__post_init__") and "__slots__" not in vars(kind):
+        return _record(kind, args, kwargs)
+    is_record = is_dataclass or issubclass(kind, (tuple, BaseException))
     if not is_record and not is_plain or hasattr(kind, "__post_init__"):
         regions.unroll_for(f"makes a {kind.__name__}")
     return regions.made(kind(*args, **kwargs))
@@ -119,8 +148,11 @@ def callee(function: Any) -> Function:
     kind = type(function)
     if kind is types.FunctionType:
         return _python_function(function)
-    if kind is types.MethodType and not purity.is_library(function.__func__):
-        return functools.partial(callee(function.__func__), function.__self__)
+    if kind is types.MethodType:
+        if not purity.is_library(function.__func__):
+            return functools.partial(callee(function.__func__), function.__self__)
+        if inner := wrappers.unwrapped(function.__func__, callee):
+            return functools.partial(inner, function.__self__)
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if kind is Unavailable or kind is Perhaps:
@@ -130,10 +162,10 @@ def callee(function: Any) -> Function:
         if not purity.is_library(function):
             return functools.partial(_construct, function)
     elif kind not in purity.SIMPLE_TYPES:
-        if kind.__module__.startswith("numba.") and hasattr(function, "py_func"):
-            return callee(function.py_func)
         if method := purity.own_method(function, "__call__"):
             return functools.partial(callee(method), function)
+        if inner := wrappers.unwrapped(function, callee):
+            return inner
     return library_calls.prepared(function, callee)
 
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from typing import Any
 
-from tensmith.frontend.capture import accesses, calls
+from tensmith.frontend.capture import accesses, calls, comprehensions, operators, python_functions
 from tensmith.frontend.capture.flow import branches, failures, joins, loops, regions, steps
-
-_TOTAL = frozenset(["total"])
 
 
 def _stepper(function: Any) -> Callable[..., Any]:
@@ -21,30 +18,18 @@ def _stepper(function: Any) -> Callable[..., Any]:
     return call
 
 
-def _total(
-    function: Any, iterable: Any, unpacks: bool, term: Callable[..., Any], test: Callable[..., Any]
-) -> Any:
-    """Return `function(term(item) for item in iterable if test(item))`. `sum` is a loop."""
-
-    def arguments(item: Any) -> tuple[Any, ...]:
-        return tuple(item) if unpacks else (item,)
-
-    if function is not builtins.sum:
-        terms = [term(*given) for given in map(arguments, iterable) if test(*given)]
-        return calls.callee(function)(terms)
-    total = 0
-
-    def step(item: Any) -> None:
-        nonlocal total
-        given = arguments(item)
-        total = branches.choice(test(*given), lambda: total + term(*given), lambda: total)
-
-    loops.for_loop(iterable, step, (tuple(_TOTAL), _TOTAL, _TOTAL, 0), term.__code__)
-    return total
+def _class_test(operator: str, function: Any, value: Any, other: Any) -> Any:
+    """Compare `function(value)`, where the function is named `type`, with `other`."""
+    if function is type:
+        return python_functions.has_class(
+            value, lambda own: branches.compared(operator, own, other), other
+        )
+    return branches.compared(operator, calls.callee(function)(value), other)
 
 
 HOOKS: dict[str, Callable[..., Any]] = {
     "after_loop": loops.cleared,
+    "appender": accesses.appender,
     "attribute": accesses.attribute,
     "attributes": accesses.Attributes,
     "both": branches.both,
@@ -52,27 +37,36 @@ HOOKS: dict[str, Callable[..., Any]] = {
     "callee": calls.callee,
     "catching": failures.catching,
     "choice": branches.choice,
+    "class_test": _class_test,
+    "clause": comprehensions.Clause,
     "comparison": branches.comparison,
     "computed": accesses.computed,
+    "consumer": comprehensions.consumer,
     "either": branches.either,
+    "filter": comprehensions.Filter,
     "for_loop": loops.for_loop,
     "item": accesses.item,
     "items": accesses.Items,
+    "known_truth": branches.known_truth,
+    "listed": comprehensions.listed,
+    "live": steps.live,
     "load": accesses.load,
     "made": regions.made,
     "made_variables": accesses.made_variables,
     "message_callee": calls.message_callee,
     "negation": branches.negation,
     "no_result": lambda: joins.NOTHING,
+    "operand": operators.operand,
     "percent": failures.percent,
     "raising": failures.raising,
     "rebinding": accesses.rebinding,
     "stepper": _stepper,
     "text": failures.text,
-    "total": _total,
+    "template_operand": operators.template_operand,
     "truth": branches.truth,
     "unless_jumped": branches.unless_jumped,
     "updated": accesses.updated,
     "updater": accesses.updater,
+    "waiting_operand": operators.waiting_operand,
     "while_loop": loops.while_loop,
 }

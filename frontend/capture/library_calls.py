@@ -9,7 +9,6 @@ import functools
 import itertools
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,22 @@ import numpy as np
 from tensmith.errors import TraceError
 from tensmith.frontend import trees
 from tensmith.frontend.aliasing import recording
-from tensmith.frontend.capture import purity, python_functions, shadows, sparse_calls, spellings
-from tensmith.frontend.capture.flow import facts, failures, joins, regions
+from tensmith.frontend.capture import (
+    holders,
+    purity,
+    python_functions,
+    python_numbers,
+    rows,
+    shadows,
+    sparse_calls,
+    spellings,
+)
+from tensmith.frontend.capture.flow import facts, failures, joins, regions, steps
 from tensmith.frontend.capture.spellings import Function
+from tensmith.frontend.capture.wrappers import Converter
+from tensmith.frontend.ops.joining import stack
 from tensmith.frontend.ops.promotion import is_symbolic
 from tensmith.frontend.tracing import Tracer, stage
-
-# Returns what converted code calls in place of a function.
-Converter = Callable[[Any], Function]
 
 _ARRAY_METHODS_THAT_WRITE = frozenset(["fill", "partition", "put", "resize", "sort", "__setitem__"])
 _FUNCTIONS_THAT_WRITE = frozenset(
@@ -36,6 +43,14 @@ _HIGHER_ORDER = (
 )  # fmt: skip
 # What these give is a new container or iterator.
 _MAKERS = (dict, enumerate, filter, iter, list, map, reversed, set, sorted, zip)
+# These read the elements of an array only when they are asked for.
+_LAZY = (enumerate, filter, iter, map, zip)
+# NumPy's functions that make an array of their first argument before anything else.
+_STACKING = frozenset(
+    "argmax argmin array asarray cumsum diff max mean median min prod std sum var".split()
+)
+# NumPy and SciPy raise LinAlgError in these, where ours give NaN.
+_FACTORISING = frozenset(["cho_factor", "cholesky", "inv", "solve"])
 _MAKING_PACKAGES = ("collections", "itertools")
 _COPYING = ("copy", "deepcopy", "replace", "split", "tolist")
 _SHOWING = (ascii, format, hash, id, repr, str)
@@ -45,21 +60,13 @@ def _is_among(function: Any, functions: tuple[Any, ...]) -> bool:
     return any(function is other for other in functions)
 
 
-def _empty(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
-    return np.zeros(shape, dtype, *args, **kwargs)
-
-
 def _without_garbage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Return `np.zeros` for `np.empty`, so that every trace of a function gives the same graph."""
     if function is np.ndarray and len(args) <= 2 and kwargs.keys() <= {"shape", "dtype"}:
         return np.zeros
-    return (
-        np.zeros
-        if function is np.empty
-        else np.zeros_like
-        if function is np.empty_like
-        else function
-    )
+    if function is np.empty or function is np.empty_like:
+        return np.zeros if function is np.empty else np.zeros_like
+    return function
 
 
 def _written_places(
@@ -131,6 +138,8 @@ def _check_effects(function: Any, given: list[Any]) -> None:
         return
     elif purity.is_random(function) or not purity.is_pure(function):
         purity.note_effect(function, _name_of(function))
+    elif any(purity.has_own_operators(type(x)) for x in trees.tree_leaves(given)):
+        regions.unroll_for(f"passes an object with special methods to {_name_of(function)}")
     elif _is_among(function, _SHOWING) and any(
         isinstance(x, Tracer) for x in trees.tree_leaves(given)
     ):
@@ -173,6 +182,8 @@ def _with_traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return for_sparse(*args, **kwargs)
     if isinstance(owner, str) and function.__name__ == "format":
         return failures.formatted(False, owner, *args, **kwargs)
+    if (function is str or function is repr) and len(args) == 1:
+        return failures.text(False, (args[0], "", function.__name__[0]))
     if _is_among(function, _SHOWING):
         return function(*map(facts.settled, args), **kwargs)
     package = purity.home_of(function)
@@ -204,12 +215,65 @@ def _plainly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return ours(*args, **kwargs)
 
 
-def call(function: Any, convert: Converter, /, *args: Any, **kwargs: Any) -> Any:
+def _note_lists(given: Any) -> None:
+    """Count a use of each list that a library could reach."""
+    if recording.journal is not None:
+        for value in holders.reached([x for x in given if not isinstance(x, Tracer)]):
+            if type(value) is list:
+                regions.note_use(value)
+
+
+def _with_rows_stacked(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Spare the graph a node for each item of a list that a loop has filled."""
+    name = getattr(function, "__name__", "")
+    is_stacking = name in _STACKING and purity.home_of(function) in ("numpy", "tensmith")
+    if args and is_stacking and type(args[0]) is list and rows.has_rows(args[0]):
+        return rows.stacked(args[0]), *args[1:]
+    return args
+
+
+def _stack(function: Function, arrays: Any, axis: int = 0, **options: Any) -> Any:
+    if options or type(arrays) is not list or not rows.has_rows(arrays):
+        return function(arrays, axis, **options)
+    return np.moveaxis(rows.stacked(shadows.present_inside(arrays)), 0, axis).copy()
+
+
+def _check_factors(function: Any, matrix: Any, result: Any) -> None:
+    """Have the call raise where a `try` statement is waiting for a matrix that is of no use."""
+    is_theirs = ".linalg" in str(getattr(function, "__module__", ""))
+    if (
+        is_theirs
+        and function.__name__ in _FACTORISING
+        and failures.is_caught(np.linalg.LinAlgError)
+    ):
+        failed = np.isfinite(matrix).all() & ~np.isfinite(trees.tree_leaves(result)[0]).all()
+        message = "the matrix is singular, or not positive definite"
+        failures.fail_as_python(failed, np.linalg.LinAlgError, message)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is not converted."""
     owner = getattr(function, "__self__", None)
-    if shadows.exist() and purity.changed_container(function) is None and function is not setattr:
-        args = tuple(map(shadows.present_inside, args))
-        kwargs = {name: shadows.present_inside(x) for name, x in kwargs.items()}
+    if function is getattr and len(args) == 3 and python_functions.lacks(*args[:2]):
+        return args[2]
+    if _is_among(function, _LAZY):
+        args = tuple(map(steps.live, args))
+    if type(owner) in (list, dict, set):
+        _note_lists([owner] if type(owner) is list and function.__name__ != "append" else [])
+        # Their methods only keep and hand back what they are given.
+        return _call(function, owner, args, kwargs)
+    _note_lists([*args, *kwargs.values()])
+    if not shadows.exist() or function is setattr:
+        return _call(function, owner, args, kwargs)
+    if isinstance(owner, np.ndarray) and (array := shadows.present(owner)) is not owner:
+        return prepared(getattr(array, function.__name__), lambda x: x)(*args, **kwargs)
+    with holders.showing_shadows([function, *args, *kwargs.values()]):
+        args, kwargs = shadows.present_inside((args, kwargs))
+        return _call(function, owner, args, kwargs)
+
+
+def _call(function: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    args = _with_rows_stacked(function, args)
     given = [*args, *kwargs.values()]
     if recording.journal is not None:
         _check_effects(function, given)
@@ -224,6 +288,8 @@ def call(function: Any, convert: Converter, /, *args: Any, **kwargs: Any) -> Any
         is_traced = is_symbolic([*args, *kwargs.values()])
     function = _without_garbage(function, args, kwargs)
     result = _with_traced(function, args, kwargs) if is_traced else _plainly(function, args, kwargs)
+    if is_traced and args and regions.state.session.handlers:
+        _check_factors(function, args[0], result)
     if recording.journal is not None and not isinstance(result, Tracer):
         _note_made(function, result, [owner, *given])
     return shadows.present(result)
@@ -237,18 +303,18 @@ def _higher_order(function: Any, convert: Converter, /, *args: Any, **kwargs: An
         args = tuple(map(converted, args))
     if kwargs.get("key") is not None:
         kwargs["key"] = convert(kwargs["key"])
-    if _is_among(function, (max, min)):
-        return python_functions.ALWAYS[function](*map(shadows.present_inside, args), **kwargs)
-    return call(function, convert, *args, **kwargs)
+    if _is_among(function, (max, min, sorted)):
+        return _always(python_functions.ALWAYS[function], *args, **kwargs)
+    return call(function, *args, **kwargs)
 
 
-def _vectorized(function: np.vectorize, convert: Converter, /, *args: Any, **kwargs: Any) -> Any:
+def _vectorized(function: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     if not is_symbolic(args) or kwargs or function.signature or function.excluded:
         regions.unroll_for("calls a function made by np.vectorize")
-        return call(function, convert, *args, **kwargs)
+        return call(function, *args, **kwargs)
     from tensmith.frontend.capture import stand_ins
 
-    return stand_ins.vectorized(function, args)
+    return stand_ins.vectorized(function.pyfunc, args, function.otypes)
 
 
 def _ours(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -256,11 +322,13 @@ def _ours(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         args = shadows.traced(args[0]), *args[1:]
     if "out" in kwargs:
         kwargs["out"] = _shadowed(kwargs["out"], True)
+    _note_lists([*args, *kwargs.values()])
     args, kwargs = shadows.present_inside((args, kwargs))
-    return function(*args, **kwargs)
+    return function(*_with_rows_stacked(function, args), **kwargs)
 
 
 def _always(ours: Function, /, *args: Any, **kwargs: Any) -> Any:
+    _note_lists(args)
     return ours(*map(shadows.present_inside, args), **kwargs)
 
 
@@ -269,8 +337,8 @@ def prepared(function: Any, convert: Converter) -> Function:
     if _is_among(function, _HIGHER_ORDER):
         return functools.partial(_higher_order, function, convert)
     if isinstance(function, (type, types.BuiltinFunctionType, types.FunctionType)):
-        if function in python_functions.ON_NUMBERS:
-            return lambda *args, **kwargs: python_functions.on_numbers(function, args, kwargs)
+        if function in python_numbers.ON_NUMBERS:
+            return functools.partial(python_numbers.on_numbers, function)
         if function in python_functions.ALWAYS:
             return functools.partial(_always, python_functions.ALWAYS[function])
         if function is print:
@@ -279,15 +347,12 @@ def prepared(function: Any, convert: Converter) -> Function:
             return function  # type: ignore[no-any-return]
         if function.__name__ == "prange":
             return python_functions.ALWAYS[range]
-    if isinstance(getattr(function, "__self__", None), Tracer):
+    if isinstance(owner := getattr(function, "__self__", None), Tracer):
         if function.__name__ in ("item", "tolist"):
-            return functools.partial(
-                getattr(python_functions, function.__name__), function.__self__
-            )
+            return functools.partial(getattr(python_numbers, function.__name__), owner)
     if isinstance(function, np.vectorize):
-        return functools.partial(_vectorized, function, convert)
-    if purity.package_of(getattr(function, "__func__", function)) == "tensmith" or type(
-        function
-    ).__module__.startswith("tensmith."):
-        return functools.partial(_ours, function)
-    return functools.partial(call, function, convert)
+        return functools.partial(_vectorized, function)
+    package = purity.package_of(getattr(function, "__func__", function))
+    is_ours = package == "tensmith" or type(function).__module__.startswith("tensmith.")
+    result = functools.partial(_ours if is_ours else call, function)
+    return functools.partial(_stack, result) if _is_among(function, (np.stack, stack)) else result

@@ -6,14 +6,14 @@ import collections
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tensmith.frontend import source
 from tensmith.frontend.aliasing import recording
-from tensmith.frontend.capture import shadows
+from tensmith.frontend.capture import holders, shadows
 from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.flow import regions
 
@@ -39,14 +39,16 @@ _CHANGING_METHODS = frozenset(
     "extendleft insert intersection_update move_to_end pop popitem popleft remove reverse rotate "
     "setdefault sort subtract symmetric_difference_update update".split()
 )
+_WRITTEN = ("__eq__", "__ge__", "__gt__", "__le__", "__lt__")
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 # Python calls these by itself, and so not in converted form.
-_IMPLICIT_METHODS = frozenset(
-    f"__{name}__"
-    for name in "abs add and array bool contains enter float floordiv ge getattr getattribute gt "
-    "index int invert iter le len lt matmul mod mul neg next or pow radd rmatmul rmul rsub "
-    "rtruediv sub truediv xor".split()
-)
+_IMPLICIT_METHODS = "array enter getattr getattribute index iter next".split()
+# These are converted where converted code uses them, and not where a library does.
+_OPERATOR_METHODS = """
+    abs bool complex contains eq float ge gt int invert le len lt ne neg pos add and floordiv
+    lshift matmul mod mul or pow rshift sub truediv xor radd rand rfloordiv rlshift rmatmul rmod
+    rmul ror rpow rrshift rsub rtruediv rxor
+""".split()
 
 
 def package_of(function: Any) -> str:
@@ -98,10 +100,22 @@ def own_method(owner: Any, name: str) -> Callable[..., Any] | None:
     return method if isinstance(method, types.FunctionType) and not is_library(method) else None
 
 
+def _defines_any(kind: type, names: Iterable[str]) -> bool:
+    methods = (getattr(kind, f"__{name}__", None) for name in names)
+    own = (x for x in methods if isinstance(x, types.FunctionType) and not is_library(x))
+    # What `dataclass` writes has no source, and no effect.
+    return any(x.__code__.co_filename != "<string>" or x.__name__ not in _WRITTEN for x in own)
+
+
 @functools.lru_cache(1024)
 def _has_implicit_code(kind: type) -> bool:
-    methods = (getattr(kind, name, None) for name in _IMPLICIT_METHODS)
-    return any(isinstance(x, types.FunctionType) and not is_library(x) for x in methods)
+    return _defines_any(kind, _IMPLICIT_METHODS)
+
+
+@functools.lru_cache(1024)
+def has_own_operators(kind: type) -> bool:
+    """Tell whether the user's code defines an operator of this class, or the like of `abs`."""
+    return _defines_any(kind, _OPERATOR_METHODS)
 
 
 def check_use(value: Any) -> None:
@@ -154,12 +168,10 @@ def note_effect(function: Any, name: str) -> None:
     )
 
 
-def check_sees_no_shadow(function: types.FunctionType, args: tuple[Any, ...]) -> None:
+def check_sees_no_shadow(function: types.FunctionType) -> None:
     """Raise if code that is not converted could read the old contents of a NumPy array."""
-    reachable = [place.get() for place in regions.variables_of(function).values()]
-    reachable += [function.__globals__.get(name) for name in function.__code__.co_names]
-    for argument in args:
-        reachable += getattr(argument, "__dict__", {}).values()
+    variables = [function.__globals__.get(name) for name in function.__code__.co_names]
+    reachable = holders.reached([function, variables])
     if any(shadows.present(value) is not value for value in reachable):
         raise regions.error(
             f"{function.__name__} cannot be converted, so it would not see the traced values in a "

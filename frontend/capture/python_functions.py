@@ -1,146 +1,141 @@
-"""Python's built-in functions, `math` and `cmath`, for traced arguments.
-
-Each gives a weak value where Python's gives one of its own numbers.
-"""
+"""Python's built-in functions of sequences and of classes, for traced arguments."""
 
 from __future__ import annotations
 
-import builtins
-import cmath
 import functools
-import math
 import operator
+import typing
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from tensmith.errors import DTypeError, ShapeError
-from tensmith.frontend import source
-from tensmith.frontend.capture import spellings
-from tensmith.frontend.capture.flow import branches, facts, joins, steps
+from tensmith.frontend.capture import purity, rows, shadows, special_methods
+from tensmith.frontend.capture.flow import branches, facts, joins, regions, steps
 from tensmith.frontend.capture.flow.branches import truth, weak
 from tensmith.frontend.capture.sparse_calls import as_scipy_sees
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.promotion import as_value, is_symbolic, is_weak
-from tensmith.frontend.primitives import shape as strict
+from tensmith.frontend.ops.promotion import is_weak
 from tensmith.frontend.sizes import Dim
-from tensmith.frontend.tracing import Tracer, Value, stage
+from tensmith.frontend.tracing import Tracer
 
 _NO_DEFAULT: Any = object()
-
-
-def _scalar(x: Any, dtype: Any = None) -> Value:
-    value = as_value(x)
-    if value.size != 1:
-        raise ShapeError(
-            f"expected one number, and got the shape {value.shape}; use NumPy's function"
-        )
-    if dtype is not None and value.dtype.kind == "c" and np.dtype(dtype).kind != "c":
-        raise DTypeError(f"expected a real number, and got {value.dtype}")
-    return stage(as_value(strict.reshape(value, ()), dtype))
-
-
-def _int(x: Any) -> Any:
-    if isinstance(x, Dim):
-        return x
-    known = facts.decided(x)
-    return weak(_scalar(x, np.int64)) if known is None else int(known.item())
-
-
-def _complex(real: Any = 0.0, imag: Any = 0.0) -> Any:
-    if any(as_value(x).dtype.kind == "c" for x in (real, imag)):
-        return weak(_scalar(real, np.complex128) + 1j * _scalar(imag, np.complex128))
-    from tensmith.frontend.primitives.elementwise import complex_
-
-    return weak(complex_(_scalar(real, np.float64), _scalar(imag, np.float64)))
-
-
-@source.operation("item")
-def item(x: Any, *place: Any) -> Any:
-    """Do `x.item(*place)`."""
-    index = place[0] if len(place) == 1 else place
-    value = _scalar(x[index] if isinstance(index, tuple) else x.flatten()[index])
-    kind = value.dtype.kind
-    return facts.settled(
-        weak(as_value(value, {"b": bool, "f": float, "c": complex}.get(kind, int)))
-    )
-
-
-def tolist(x: Any) -> Any:
-    """Do `x.tolist()`."""
-    if not isinstance(known := facts.settled(x), Tracer):
-        return np.asarray(known).tolist()
-    return [tolist(row) for row in x] if x.ndim else item(x)
 
 
 def _len(x: Any) -> Any:
     if isinstance(x, steps.Steps):
         return x.count
-    return x.shape[0] if isinstance(x, Tracer) and x.type.shape else len(x)
+    return x.shape[0] if isinstance(x, Tracer) and x.type.shape else special_methods.unary(len, x)
 
 
-def _as_python_sees(x: Any) -> Any:
-    """Return a value of the class that `x` would have if it were not traced."""
-    if isinstance(x, Dim):
-        return 0
-    if not isinstance(x, Tracer):
-        return as_scipy_sees(x)
-    example = np.zeros((), x.type.dtype)
-    return example.item() if x.weak else example if joins.is_mutable(x) else example[()]
+def _members(classes: Any) -> list[Any]:
+    """List the classes in a tuple or a union, at any depth."""
+    parts = (
+        classes if isinstance(classes, (tuple, list, set, frozenset)) else typing.get_args(classes)
+    )
+    return [member for part in parts for member in _members(part)] if parts else [classes]
+
+
+def _is_asked_for_own_class(x: Any, classes: Any) -> bool:
+    return isinstance(x, (Tracer, Dim)) and any(c in type(x).__mro__ for c in _members(classes))
 
 
 def _isinstance(x: Any, classes: Any) -> bool:
-    return isinstance(x, classes) or isinstance(_as_python_sees(x), classes)
+    if not isinstance(x, (Tracer, Dim)):
+        return isinstance(x, classes) or isinstance(as_scipy_sees(x), classes)
+    is_ours = _is_asked_for_own_class(x, classes)
+    return is_ours or joins.ask_python(x, lambda example: isinstance(example, classes))
 
 
-def _type(x: Any, *rest: Any) -> Any:
-    return type(x, *rest) if rest else type(_as_python_sees(x) if is_weak(x) else x)
+def class_of(x: Any, *rest: Any) -> Any:
+    """Do `type`. A traced array keeps our class, by which other packages find our functions."""
+    return type(x, *rest) if rest else joins.ask_python(x, type) if is_weak(x) else type(x)
+
+
+def has_class(x: Any, test: Callable[[type], Any], other: Any) -> Any:
+    """Return `test(type(x))`, which compares that with `other`, a class or several."""
+    if _is_asked_for_own_class(x, other):
+        return test(class_of(x))
+    return joins.ask_python(x, lambda example: test(type(example)))
 
 
 def _hasattr(x: Any, name: str) -> bool:
-    is_number = (
-        isinstance(x, Tracer) and not joins.is_mutable(x) and name in ("__len__", "__iter__")
+    is_of_arrays = name in ("__len__", "__iter__") or is_weak(x) and hasattr(np.ndarray, name)
+    return (
+        bool(joins.ask_python(x, lambda y: hasattr(y, name))) if is_of_arrays else hasattr(x, name)
     )
-    return not is_number and hasattr(x, name)
 
 
-def _extreme(
-    python: Callable[..., Any], beats: Callable[[Any, Any], Any], reduce: Function
-) -> Function:
-    def function(*given: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
-        if len(given) == 1 and isinstance(given[0], Tracer) and key is None and given[0].ndim == 1:  # type: ignore[attr-defined]
-            # Python keeps a NaN only if that comes first.
-            (x,) = given
-            return reduce(e.where(x == x, x, x[0]))
-        items = list(given[0]) if len(given) == 1 else list(given)
-        if not items:
-            return python(items) if default is _NO_DEFAULT else default
-        best, *rest = [(item, key(item) if key else item) for item in items]
-        for pair in rest:
-            test = truth(beats(pair[1], best[1]))
-            if isinstance(test, bool) or key is not None or not _are_numbers(pair[0], best[0]):
-                best = branches.choice(test, lambda: pair, lambda: best)
-            else:
-                value = e.where(test, pair[0], best[0])
-                best = (weak(value) if is_weak(pair[0]) and is_weak(best[0]) else value,) * 2
-        return best[0]
-
-    return function
+def lacks(x: Any, name: str) -> bool:
+    """Tell whether `x` stands for a Python number, which has no such attribute of arrays."""
+    return is_weak(x) and not _hasattr(x, name)
 
 
 def _are_numbers(*values: Any) -> bool:
     return all(joins.kind_of(x) is not None and not joins.is_mutable(x) for x in values)
 
 
+def better(beats: Callable[[Any, Any], Any], new: tuple[Any, Any], best: tuple[Any, Any]) -> Any:
+    """Return the pair of an item and its key that `min` or `max` keeps."""
+    test = truth(special_methods.binary(beats.__name__, new[1], best[1]))
+    if isinstance(test, bool) or not _are_numbers(*new, *best):
+        return branches.choice(test, lambda: new, lambda: best)
+
+    def chosen(a: Any, b: Any) -> Any:
+        value = e.where(test, a, b)
+        return weak(value) if is_weak(a) and is_weak(b) else value
+
+    item = chosen(new[0], best[0])
+    return item, item if new[0] is new[1] and best[0] is best[1] else chosen(new[1], best[1])
+
+
+def _as_vector(items: Any) -> Any:
+    """Return the array whose elements `items` are, if that is at hand, and otherwise None."""
+    if isinstance(items, Tracer):
+        return items if len(items.type.shape) == 1 else None
+    is_filled_by_a_loop = rows.has_rows(items) and _are_numbers(*items)
+    return rows.stacked(items) if is_filled_by_a_loop and not any(map(is_weak, items)) else None
+
+
+def _extreme(
+    python: Callable[..., Any], beats: Callable[[Any, Any], Any], reduce: Function
+) -> Function:
+    def function(*given: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
+        if len(given) == 1 and key is None and (x := _as_vector(given[0])) is not None:
+            # Python keeps a NaN only if that comes first.
+            return reduce(e.where(x == x, x, x[0]))
+        items = list(given[0]) if len(given) == 1 else list(given)
+        if not items:
+            return python(items) if default is _NO_DEFAULT else default
+        pairs = [(x, key(x) if key else x) for x in map(shadows.present, items)]
+        return functools.reduce(lambda best, new: better(beats, new, best), pairs)[0]
+
+    return function
+
+
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if not isinstance(items, Tracer):
-        return builtins.sum(items, start)
-    # Python adds the rows in their own dtype, where NumPy's sum would widen small integers.
-    dtype = items.type.dtype if items.type.dtype.kind in "iu" else None
-    return start + reductions.sum(items, axis=0, dtype=dtype)
+    items = items if (vector := _as_vector(items)) is None else vector
+    if isinstance(items, Tracer):
+        # Python adds the rows in their own dtype, where NumPy's sum would widen small integers.
+        dtype = items.type.dtype if items.type.dtype.kind in "iu" else None
+        return start + reductions.sum(items, axis=0, dtype=dtype)
+    terms = list(map(shadows.present, items))
+    if any(map(purity.has_own_operators, {type(start), *map(type, terms)})):
+        return functools.reduce(functools.partial(special_methods.binary, "add"), terms, start)
+    return sum(terms, start)
+
+
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = items if isinstance(items, Tracer) else list(items)
+    is_traced = isinstance(items, Tracer) or any(isinstance(x, Tracer) for x in items)
+    if key is not None or not is_traced or not _are_numbers(*items):
+        return sorted(items, key=key, reverse=reverse)
+    if all(map(facts.is_plain, items)):
+        return sorted(items, reverse=reverse)
+    ordered = np.sort(rows.stacked(items))[:: -1 if reverse else 1]
+    return rows.rows_of(ordered, [list], is_weak=all(map(is_weak, items)))  # type: ignore[no-any-return]
 
 
 def _quantifier(decisive: bool) -> Function:
@@ -162,67 +157,9 @@ def _quantifier(decisive: bool) -> Function:
     return function
 
 
-def _of_numbers(module: str, name: str, dtype: Any = np.float64) -> Function:
-    return lambda *xs: weak(spellings.find(module, name)(*(_scalar(x, dtype) for x in xs)))
-
-
-def _rounding(name: str) -> Function:
-    def function(x: Any) -> Any:
-        value = _scalar(x)
-        return _int(spellings.find("numpy", name)(value) if value.dtype.kind == "f" else value)
-
-    return function
-
-
-def _logarithm(dtype: Any) -> Function:
-    log = _of_numbers("numpy", "log", dtype)
-    return lambda x, base=None: log(x) if base is None else log(x) / log(base)
-
-
-def _folded(function: Function, start: Any) -> Function:
-    return lambda *xs: functools.reduce(function, xs) if len(xs) > 1 else function(start, *xs)
-
-
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    a, b = _scalar(a, np.float64), _scalar(b, np.float64)
-    allowed = e.maximum(rel_tol * e.maximum(abs(a), abs(b)), abs_tol)
-    return weak((a == b) | (abs(a - b) <= allowed) & (abs(a - b) < np.inf))
-
-
-_hypot = _folded(_of_numbers("numpy", "hypot"), 0.0)
-_IN_BOTH = (
-    "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan "
-    "tanh"
-)
-_REAL_ONLY = "atan2 cbrt copysign degrees exp2 expm1 fmod log1p log2 nextafter pow radians"
-_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
-
-# These stand in only if an argument is traced, and constants do not decide it.
-ON_NUMBERS: dict[Any, Function] = {
-    **{getattr(math, x): _of_numbers("numpy", x) for x in f"{_IN_BOTH} {_REAL_ONLY}".split()},
-    **{getattr(cmath, x): _of_numbers("numpy", x, np.complex128) for x in _IN_BOTH.split()},
-    **{getattr(math, x): _of_numbers("scipy.special", ours) for x, ours in _SPECIAL.items()},
-    **{getattr(math, x): _rounding(x) for x in ("ceil", "floor", "trunc")},
-    bool: truth,
-    cmath.log: _logarithm(np.complex128),
-    cmath.phase: _of_numbers("numpy", "angle", np.complex128),
-    complex: _complex,
-    float: lambda x: weak(_scalar(x, np.float64)),
-    int: _int,
-    math.dist: lambda p, q: _hypot(*(a - b for a, b in zip(p, q, strict=True))),
-    math.fabs: _of_numbers("numpy", "abs"),
-    math.fsum: lambda items: weak(_scalar(_sum(items), np.float64)),
-    math.gcd: _folded(_of_numbers("numpy", "gcd", np.int64), 0),
-    math.hypot: _hypot,
-    math.isclose: _isclose,
-    math.lcm: _folded(_of_numbers("numpy", "lcm", np.int64), 1),
-    math.ldexp: lambda x, i: weak(spellings.find("numpy", "ldexp")(_scalar(x, np.float64), i)),
-    math.log: _logarithm(np.float64),
-    operator.index: steps.as_integer,
-    round: lambda x, ndigits=None: weak(round(x)) if ndigits is None else round(x, ndigits),
-}
 # These stand in for every call, since a traced value may come from an iterator or a key.
 ALWAYS: dict[Any, Function] = {
+    abs: functools.partial(special_methods.unary, abs),
     all: _quantifier(False),
     any: _quantifier(True),
     hasattr: _hasattr,
@@ -230,18 +167,10 @@ ALWAYS: dict[Any, Function] = {
     len: _len,
     max: _extreme(max, operator.gt, reductions.max),
     min: _extreme(min, operator.lt, reductions.min),
-    np.isscalar: lambda x: np.isscalar(_as_python_sees(x)),
+    np.isscalar: lambda x: joins.ask_python(x, np.isscalar),
     np.iterable: lambda x: bool(x.type.shape) if isinstance(x, Tracer) else np.iterable(x),
     range: steps.range_,
+    sorted: lambda *args, **kwargs: regions.made(_sorted(*args, **kwargs)),
     sum: _sum,
-    type: _type,
+    type: class_of,
 }
-
-
-def on_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call one of the keys of `ON_NUMBERS`."""
-    args = tuple(map(facts.settled, args))
-    if not is_symbolic([*args, *kwargs.values()]):
-        return function(*args, **kwargs)
-    name = f"{function.__module__}.{function.__name__}".removeprefix("builtins.")
-    return source.operation(name)(ON_NUMBERS[function])(*args, **kwargs)

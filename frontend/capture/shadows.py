@@ -200,6 +200,16 @@ def present_inside(tree: Any) -> Any:
 
 
 def _view(shadow: _Shadow, array: NumPyArray, root: NumPyArray) -> Writable:
+    if root.dtype.kind == "c" and array.dtype == root.real.dtype and array.size:
+        whole = _in_memory_order(root)
+        offset = array.ctypes.data - whole.ctypes.data
+        is_imaginary = bool(offset % root.itemsize)
+        if whole.flags.c_contiguous and not any(x % root.itemsize for x in array.strides):
+            start = offset - offset % root.itemsize
+            both = shadow.view(
+                np.ndarray(array.shape, root.dtype, whole, start, array.strides), root
+            )
+            return getattr(both, "imag" if is_imaginary else "real")  # type: ignore[no-any-return]
     if not _is_in_step(array, root):
         raise regions.error(
             "this NumPy array is a view, with another dtype or with gaps, of memory that traced "

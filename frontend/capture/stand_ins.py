@@ -15,6 +15,7 @@ from tensmith.frontend.capture.scipy_adapters import reading_lower_triangle
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.library import namespace as ts
 from tensmith.frontend.ops.promotion import as_value, is_symbolic
+from tensmith.frontend.ops.python_integers import is_python_integer
 from tensmith.frontend.tracing import Tracer, Value, stage
 
 
@@ -31,6 +32,13 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) 
     result = ts.asarray(a, dtype, copy=copy)
     # A view that is not contiguous is copied, just as `ravel` copies it.
     return result.ravel().reshape(result.shape) if order == "C" and result.path else result
+
+
+def _as_scalar_type(kind: type[np.generic], x: Any) -> Value:
+    """Do `np.float32(x)` and its kin. A Python integer must fit, where a NumPy one wraps."""
+    if is_python_integer(x):
+        return ts.array(x, kind)
+    return ts.astype(x, kind, copy=not isinstance(x, Tracer) or not x.type.shape)
 
 
 def _call_ufunc(ufunc: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -106,7 +114,7 @@ def stand_in(function: Any) -> Function | None:
     if isinstance(owner, np.ufunc):
         return functools.partial(_call_ufunc, function)
     if isinstance(function, type) and issubclass(function, np.generic):
-        return lambda x: ts.astype(x, function, copy=not isinstance(x, Tracer) or not x.type.shape)
+        return functools.partial(_as_scalar_type, function)
     if type(owner).__module__.startswith("scipy.stats") and not inspect.isfunction(function):
         return _from_stats(function)
     name = purity.public_name(function)
@@ -118,11 +126,11 @@ def stand_in(function: Any) -> Function | None:
 
 
 @source.operation("np.vectorize")
-def vectorized(function: np.vectorize, args: tuple[Any, ...]) -> Any:
-    """Apply the scalar function of an `np.vectorize` to each element."""
+def vectorized(function: Function, args: tuple[Any, ...], otypes: Any = None) -> Any:
+    """Apply a scalar function to each element, as `np.vectorize` does."""
     arrays = ts.broadcast_arrays(*(stage(as_value(x)) for x in args))
-    results = vmap(function.pyfunc)(*map(ts.ravel, arrays))
-    dtypes = iter(function.otypes or ())
+    results = vmap(function)(*map(ts.ravel, arrays))
+    dtypes = iter(otypes or ())
     return trees.tree_map(
         lambda x: ts.astype(ts.reshape(x, arrays[0].shape), next(dtypes, x.dtype)), results
     )

@@ -65,6 +65,7 @@ __version__ = "0.1.0"
 _register("tracer class", "tensmith.frontend.capture.array:Array")
 _register("ufunc dispatch", "tensmith.frontend.capture.dispatch:array_ufunc")
 _register("function caller", "tensmith.frontend.capture.calls:call_user")
+_register("function converter", "tensmith.frontend.capture.calls:callee")
 _register("extent sealer", "tensmith.frontend.control.sealing:seal")
 _register("length check", "tensmith.frontend.control.sealing:check_when_called")
 _register("sparse nodes", "tensmith.frontend.library.sparse.scipy_nodes:NODE")

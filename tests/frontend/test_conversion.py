@@ -253,13 +253,13 @@ def test_explain_and_the_log_say_which_loops_were_unrolled(caplog):
         for _ in range(100):
             x = x / 2
         for i in range(800):
-            rows.append(np.sin(x + i)[0])
+            rows.insert(i, np.sin(x + i)[0])
         return rows[-1]
 
     first = function.__code__.co_firstlineno
     text = ts.jit(function).trace(X[0]).explain()
     assert f"the for at {__file__}:{first + 2} stayed a loop" in text
-    assert f"{first + 4} was unrolled, because it changes a list (append)" in text
+    assert f"{first + 4} was unrolled, because it changes a list (insert)" in text
     with caplog.at_level(logging.INFO, "tensmith"):
         ts.jit(function)(X[0])
     assert "slow to compile" in caplog.text and "changes a list" in caplog.text

@@ -13,13 +13,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensmith.errors import ShapeError
+from tensmith.errors import LimitError, ShapeError
 from tensmith.frontend import sizes, source
 from tensmith.frontend.aliasing import Memory, Unavailable, UnavailableError, Writable
 from tensmith.frontend.api.functions import closed_over, joint_captures
-from tensmith.frontend.capture import shadows
-from tensmith.frontend.capture.flow import facts, failures, joins, links, regions
-from tensmith.frontend.capture.flow.joins import FLAG, NOTHING, Contents, Kind, TracedJump
+from tensmith.frontend.capture import purity, shadows, special_methods
+from tensmith.frontend.capture.flow import arithmetic, facts, failures, joins, links, regions
+from tensmith.frontend.capture.flow.contents import (
+    Contents,
+    contents_of,
+    new_contents,
+    side_by_side,
+)
+from tensmith.frontend.capture.flow.joins import FLAG, NOTHING, Kind, TracedJump
 from tensmith.frontend.capture.flow.links import LinkLabel, Tie
 from tensmith.frontend.capture.flow.regions import MISSING, Facts, Place, Region
 from tensmith.frontend.capture.syntax.jumps import JUMP, RESULT, Jump
@@ -30,6 +36,7 @@ from tensmith.frontend.ops.promotion import cast
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import (
+    MAX_DEPTH,
     Closure,
     Tracer,
     Value,
@@ -45,6 +52,8 @@ from tensmith.frontend.transforms.subgraphs import extract, needed_inputs
 Block: TypeAlias = Callable[[], Any]
 # The variables that a statement assigns, and those of them that are live after each kind of jump.
 Site: TypeAlias = tuple[Sequence[str], Sequence[frozenset[str]]]
+# The levels of nesting that are left for what the innermost branch does.
+_ROOM_INSIDE = 8
 
 
 def weak(value: Tracer) -> Tracer:
@@ -72,7 +81,31 @@ def truth(value: Any) -> Any:
     """Return `bool(value)`, traced if it cannot be known yet."""
     if value is True or value is False:
         return value
-    return _traced_truth(value) if isinstance(value, (Tracer, Dim)) else bool(value)
+    if isinstance(value, (Tracer, Dim)):
+        return _traced_truth(value)
+    if type(value) not in purity.SIMPLE_TYPES:
+        if method := special_methods.converted(value, "bool"):
+            return truth(method(value))
+    return bool(value)
+
+
+def known_truth(value: Any, place: str) -> bool:
+    """Return the truth of a condition that Python itself must act on. `place` is a key below."""
+    if isinstance(test := truth(value), bool):
+        return test
+    raise regions.error(f"traced values decide this condition, {_CANNOT_BRANCH[place]}")
+
+
+_CANNOT_BRANCH = {
+    "comprehension": (
+        "so the length of the comprehension would depend on them; select with a mask, as in "
+        "x[x > 0], write a loop, or pass it straight to sum, min, max, any or all"
+    ),
+    "generator": (
+        "and it guards a yield or a jump in a generator; use a plain function with a loop that "
+        "fills an array"
+    ),
+}
 
 
 class _Side:
@@ -103,6 +136,16 @@ class _Side:
     def final(self, place: Place) -> Any:
         """Return what this side left in a place. Its region must be closed."""
         return self.region.replaced.get(place.identity, (place, place.get()))[1]
+
+    def contents(self, place: Place, whole: frozenset[int] | None = None) -> Contents:
+        """Take apart what this side left in a place. Without `whole`, it joins with nothing."""
+        with self.region.opened():
+            value = place.get()
+            return (
+                new_contents(value, self.region.made)
+                if whole is None
+                else contents_of(value, whole)
+            )
 
 
 class _Output(NamedTuple):
@@ -169,7 +212,7 @@ class _Branch:
         self._outputs.update(outputs)
         self._names.update(dict.fromkeys(outputs, place.name))
         containers = [x for side in sides for x in side.containers]
-        return _Joined(place, Contents(leaves, first.treedef, containers), labels)
+        return _Joined(place, first._replace(leaves=leaves, containers=containers), labels)
 
     def _difference(self, a: Any, b: Any) -> str:
         a, b = (x.value if isinstance(x, joins.Perhaps) else x for x in (a, b))
@@ -189,10 +232,13 @@ class _Branch:
         ):
             self._whole.append((place, values[0]))
             return
-        sides = [
-            joins.contents_of(side.final(place)) if is_needed else Contents([NOTHING], None)
-            for side, is_needed in zip(self._sides, needed, strict=True)
-        ]
+        if all(needed):
+            sides = side_by_side(*(functools.partial(x.contents, place) for x in self._sides))
+        else:
+            sides = [
+                side.contents(place) if is_needed else Contents([NOTHING], None)
+                for side, is_needed in zip(self._sides, needed, strict=True)
+            ]
         is_variable = place.identity in self._sides[0].region.variables
         joined = self._join_leaves(place, sides)
         if isinstance(joined, _Joined) and (is_variable or 0 not in joined.labels):
@@ -243,6 +289,7 @@ class _Branch:
                     leaf = NOTHING if isinstance(leaf.value, Unavailable) else leaf.read()
                 results.append(joins.as_kind(leaf, kind))
                 self._facts.setdefault(label, []).append(facts.of(results[-1]))
+            arithmetic.check_integers(side.region, results)
         return results
 
     def _bind(self, test: Tracer, closures: Sequence[Closure]) -> dict[Hashable, Value]:
@@ -284,6 +331,8 @@ class _Branch:
                 label.store(value)
             elif isinstance(label, LinkLabel):
                 links.connect(label, value, results, self._names[label.own])
+            else:
+                joins.note_widened(value, self._names[label], self._outputs[label].sides)
         for place, contents, labels in self._joined:
             leaves = [
                 results[labels[i]] if i in labels else x for i, x in enumerate(contents.leaves)
@@ -293,9 +342,9 @@ class _Branch:
                 value = joins.as_jump(value, frozenset().union(*map(self._jump_kinds, self._sides)))
             made = [side.region.made for side in self._sides]
             if older := [x for x in contents.containers if not any(id(x) in ids for ids in made)]:
-                joins.freeze(place.name, *older, *joins.contents_of(value).containers)
+                joins.freeze(place.name, *older, *contents_of(value, contents.whole).containers)
             elif contents.containers:
-                for container in joins.contents_of(value).containers:
+                for container in contents_of(value, contents.whole).containers:
                     regions.made(container)
             self._whole.append((place, value))
         for target, value in self._whole:
@@ -309,6 +358,14 @@ class _Branch:
     def trace(self, test: Tracer, on_true: Block, on_false: Block) -> Block:
         """Trace both sides, and return what is left to run."""
         outside = current_scope()
+        if outside is not None and outside.depth >= MAX_DEPTH - _ROOM_INSIDE:
+            raise regions.error(
+                "branches that traced values decide nest too deeply; a function cannot call "
+                "itself under such a condition, so write it as a loop, or name the argument that "
+                "ends the recursion in static_argnums",
+                kind=LimitError,
+            )
+        regions.state.session.has_traced_branch |= not facts.is_plain(test)
         closures: list[Closure] = []
 
         def side(block: Block) -> _Side:
@@ -420,7 +477,7 @@ def _is(a: Any, b: Any) -> Any:
         return a is b
     traced, other = (a, b) if isinstance(a, Tracer) else (b, a)
     if isinstance(other, bool):
-        return _is_flag(traced) and traced == other
+        return joins.ask_python(traced, lambda x: type(x) is bool) and traced == other
     other = shadows.traced(other)
     if not isinstance(other, Writable) or other.is_scalar:
         return False
@@ -435,6 +492,8 @@ def _contains(item: Any, container: Any) -> Any:
         and isinstance(container, np.ndarray)
     ):
         return truth((item == container).any())
+    if method := special_methods.converted(container, "contains"):
+        return truth(method(container, item))
     item = facts.settled(item)
     if not isinstance(item, Tracer) or item.type.shape:
         return item in container
@@ -449,7 +508,7 @@ def _contains(item: Any, container: Any) -> Any:
 
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{x: functools.partial(special_methods.binary, x) for x in special_methods.COMPARISONS},
     "is": _is,
     "is not": lambda a, b: negation(_is(a, b)),
     "in": _contains,
@@ -457,8 +516,13 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def compared(operator: str, left: Any, right: Any) -> Any:
+    """Do one comparison."""
+    return _COMPARISONS[operator](left, right)
+
+
 def comparison(operators: Sequence[str], left: Any, *rest: Block) -> Any:
     """Do a chain of comparisons, or one by `is` or `in`."""
     right = rest[0]()
-    result = _COMPARISONS[operators[0]](left, right)
+    result = compared(operators[0], left, right)
     return both(result, lambda: comparison(operators[1:], right, *rest[1:])) if rest[1:] else result

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -19,7 +20,13 @@ from tensmith.frontend import source
 from tensmith.frontend.aliasing import Memory, Unavailable, UnavailableError, Writable
 from tensmith.frontend.capture import shadows
 from tensmith.frontend.capture.flow import facts, joins, links, regions
-from tensmith.frontend.capture.flow.joins import NOTHING, Contents, Kind
+from tensmith.frontend.capture.flow.contents import (
+    Contents,
+    contents_of,
+    new_contents,
+    side_by_side,
+)
+from tensmith.frontend.capture.flow.joins import NOTHING, Kind
 from tensmith.frontend.capture.flow.links import LinkLabel
 from tensmith.frontend.capture.flow.regions import MISSING, Facts, Place, Region
 from tensmith.frontend.capture.syntax.jumps import JUMP, RESULT, Jump
@@ -91,7 +98,7 @@ class Carries:
         self._written_names: dict[str, Carry] = {}
         self._start_trace()
         for name in sorted(self._taken):
-            contents = joins.contents_of(variables[name].get())
+            contents = contents_of(variables[name].get())
             if len(contents.leaves) == 2 and not contents.containers:
                 kind = joins.kind_of(leaf := contents.leaves[1])
                 if kind and not joins.is_mutable(leaf):
@@ -105,18 +112,19 @@ class Carries:
         self.written: set[Label] = set()
         self.has_older_containers: set[Hashable] = set()
         self.is_settled = True
-        self._entered: dict[Label, Any] = {}
+        self.entered: dict[Label, Any] = {}
         self.visits.clear()
 
     def carries_memory(self, memory: Memory) -> bool:
         return memory in self.carried
 
     def is_slot(self, memory: Memory) -> bool:
-        return any(memory is own for _, own in self._slot_memories())
+        return any(memory is own for _, own in self.slot_memories())
 
-    def _slot_memories(self) -> Iterator[tuple[Label, Memory]]:
-        arrays = (label for label in _arrays(self.carried) if label in self._entered)
-        return ((label, self._entered[label].memory) for label in arrays)
+    def slot_memories(self) -> Iterator[tuple[Label, Memory]]:
+        """Yield the label of each array that a variable takes into a step, and its memory."""
+        arrays = (label for label in _arrays(self.carried) if label in self.entered)
+        return ((label, self.entered[label].memory) for label in arrays)
 
     def _add(self, label: Label, initial: Any, kind: Kind, name: str) -> Carry:
         carry = self.carried[label] = Carry(initial, kind, _first_reach(initial), name)
@@ -140,11 +148,13 @@ class Carries:
             if carry.reach is not None:
                 carry.reach = old.reach and max(carry.reach, old.reach)
 
-        for identity, (old_place, _) in earlier.slots.items():
+        for identity, (old_place, old_contents) in earlier.slots.items():
             place = self.variables.get(old_place.name)
             if place is None or old_place is not earlier.variables[place.name]:
                 continue
-            contents = joins.contents_of(place.get())
+            if old_contents.whole:
+                continue
+            contents = contents_of(place.get())
             for number, leaf in enumerate(contents.leaves):
                 old, kind = earlier.carried.get((identity, number)), joins.kind_of(leaf)
                 if (
@@ -183,11 +193,13 @@ class Carries:
             region.note(place, is_variable=True)
             if name not in self._taken:
                 place.set({JUMP: int(Jump.NONE), RESULT: NOTHING}.get(name, MISSING))
-        given = self._entered = dict(zip(self.carried, inputs, strict=True))
+        given = self.entered = dict(zip(self.carried, inputs, strict=True))
         for label, value in given.items():
             carry = self.carried[label]
             value.weak = carry.kind.is_weak
             facts.declare(value, Facts(carry.reach, np.inf))
+            joins.note_widened(value, carry.name, [carry.initial])
+            regions.state.session.is_carried[value.read()] = value.weak
             if isinstance(label, Memory):
                 label.store(value)
                 given[label] = label.value
@@ -204,9 +216,8 @@ class Carries:
             leaves = [given.get((identity, i), leaf) for i, leaf in enumerate(contents.leaves)]
             place.set(contents.rebuilt(leaves))
             if contents.containers:
-                joins.freeze(
-                    place.name, *contents.containers, *joins.contents_of(place.get()).containers
-                )
+                rebuilt = contents_of(place.get(), contents.whole)
+                joins.freeze(place.name, *contents.containers, *rebuilt.containers)
 
     def _mismatch(self, place: Place, before: Any, after: Any) -> UnavailableError:
         before, after = (x.value if isinstance(x, joins.Perhaps) else x for x in (before, after))
@@ -214,6 +225,15 @@ class Carries:
             f"{joins.subject(place.name)} is {joins.describe(before)} before a step of this loop "
             f"and {joins.describe(after)} after it; a loop that traced values control must keep "
             "the shape and the dtype of each variable, so give it those before the loop"
+        )
+        error.locate("", "tracing", self._where.location)
+        return error
+
+    def _made_inside(self, place: Place, leaf: Any) -> UnavailableError:
+        error = UnavailableError(
+            f"{joins.subject(place.name)} is {joins.describe(leaf)} that holds traced values from "
+            "one step of this loop, and is used after that step; keep the values themselves in "
+            "variables"
         )
         error.locate("", "tracing", self._where.location)
         return error
@@ -233,15 +253,22 @@ class Carries:
             raise self._mismatch(place, first, end)
         return result
 
-    def _aligned(self, place: Place, first: Contents, before: Any) -> tuple[Contents, Contents]:
-        """Return the first and the next contents of a place, with the same leaves."""
+    def _final(self, place: Place) -> Any:
         value = place.get()
         if isinstance(value, Unavailable):
             raise regions.error(value.message, kind=UnavailableError)
-        end = joins.contents_of(value)
+        return value
+
+    def _aligned(
+        self, place: Place, first: Contents, end: Contents, before: Any
+    ) -> tuple[Contents, Contents]:
+        """Return the first and the next contents of a place, with the same leaves."""
         if first.treedef and end.treedef and not first.treedef.matches(end.treedef):
-            raise self._mismatch(place, before, value)
+            raise self._mismatch(place, before, place.get())
         older = any(regions.is_foreign(container) for container in end.containers)
+        if older and not regions.state.session.has_traced_branch:
+            # Which object a variable ends with would be lost, and a later change could show that.
+            regions.unroll_for(f"moves lists or objects between variables ({place.name!r})")
         if older or first.containers and not self.surely_runs:
             self.has_older_containers.add(place.identity)
         return first.like(end), end.like(first)
@@ -252,9 +279,12 @@ class Carries:
             return
         if slot is None and before is MISSING and place.identity not in region.variables:
             raise self._mismatch(place, None, place.get())
-        first, end = self._aligned(
-            place, slot.contents if slot else joins.contents_of(before), before
-        )
+        if slot is None:
+            values = before, self._final(place)
+            first, end = side_by_side(*(functools.partial(contents_of, x) for x in values))
+        else:
+            first, end = slot.contents, contents_of(self._final(place), slot.contents.whole)
+        first, end = self._aligned(place, first, end, before)
         if slot is not None and slot.contents.treedef is None:
             self.slots[place.identity] = Slot(place, first)
         for number, leaf in enumerate(end.leaves):
@@ -264,6 +294,8 @@ class Carries:
                 self.is_settled &= kind == carry.kind
                 carry.kind = kind
             elif start is NOTHING and joins.kind_of(leaf) is None:
+                if not joins.is_lasting(leaf, region.scope, self.variables.values()):
+                    raise self._made_inside(place, leaf)
                 first.leaves[number] = leaf
                 continue
             elif leaf is NOTHING or joins.is_same(start, leaf):
@@ -280,12 +312,21 @@ class Carries:
         if not is_lost and isinstance(before, Unavailable):
             self.unavailable.append((place, before))
             return
-        start = Contents([NOTHING], None) if is_lost else joins.contents_of(before)
-        first, end = self._aligned(place, start, before)
+        if is_lost or before is MISSING:
+            first = Contents([NOTHING], None) if is_lost else contents_of(before)
+            end = new_contents(self._final(place), region.made)
+        else:
+            values = before, self._final(place)
+            first, end = side_by_side(*(functools.partial(contents_of, x) for x in values))
+        first, end = self._aligned(place, first, end, before)
         found = {}
         for number, (leaf, old) in enumerate(zip(end.leaves, first.leaves, strict=True)):
-            if leaf is NOTHING or old is NOTHING and joins.is_lasting(leaf, region.scope):
-                end.leaves[number] = old if leaf is NOTHING else leaf
+            if leaf is NOTHING:
+                end.leaves[number] = old
+            elif old is NOTHING and joins.is_lasting(leaf, region.scope, self.variables.values()):
+                continue
+            elif old is NOTHING and joins.kind_of(leaf) is None:
+                raise self._made_inside(place, leaf)
             elif not joins.is_same(old, leaf):
                 kind = self._joined(region, place, old, joins.kind_of(old), leaf)
                 found[place.identity, number] = (
@@ -332,12 +373,12 @@ class Carries:
 
     def _leave_memory(self, region: Region) -> None:
         """Carry what was written to, and what is linked to that and cannot wait for the end."""
-        slots = dict(self._slot_memories())
+        slots = dict(self.slot_memories())
         self.written = {
             label for label, memory in slots.items() if memory.value is not memory.origin
         }
         for memory, before in list(region.overwritten.items()):
-            if memory.value is not self._entered.get(memory):
+            if memory.value is not self.entered.get(memory):
                 self.written.add(memory)
             if memory not in self.carried:
                 self._carry_memory(memory, before)
@@ -377,7 +418,7 @@ class Carries:
         self._leave_memory(region)
         plain = [carry.reach is not None for carry in self.carried.values()]
         for label, carry in self.carried.items():
-            if label in self._entered:
+            if label in self.entered:
                 self._leave_reach(carry, self.ends.get(label, NOTHING))
             elif not facts.is_plain(self.ends.get(label, NOTHING)):
                 carry.reach = None
@@ -398,6 +439,10 @@ class Carries:
         return [
             joins.as_kind(self.ends.get(x, NOTHING), carry.kind) for x, carry in everything.items()
         ]
+
+    def kept_places(self) -> list[Place]:
+        """List the variables that outlive a step."""
+        return [place for name, place in self.variables.items() if name in self._kept]
 
     def unbind_dead(self) -> None:
         """Clear the variables that nothing reads after the loop."""

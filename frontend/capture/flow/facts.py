@@ -23,6 +23,9 @@ INTEGER_LIMIT = 2.0**63
 USUAL_REACH = 2.0**20
 # A few seconds' worth. A loop that costs more could hardly have been unrolled.
 AFFORDABLE = 3e5
+# A loop's result becomes Python's own value at once if it costs no more than this. Otherwise that
+# waits until something needs it.
+CHEAP = 10_000
 _DATA = Facts(None, math.inf)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensmith.errors import IndexingError, LimitError
 from tensmith.frontend import source
-from tensmith.frontend.capture import shadows
+from tensmith.frontend.capture import holders, shadows
 from tensmith.frontend.capture.flow import facts, regions
 from tensmith.frontend.capture.flow.regions import Refusal, state
 from tensmith.frontend.graph import Source
@@ -30,9 +30,30 @@ class Text(str):
     template: str
     values: list[Value]
 
+    def _warn(self) -> None:
+        source.warn(
+            f"the string {self.template!r} is made of traced values, which it shows only when it "
+            "is raised or printed; to compare it or look it up, make those arguments static"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        self._warn()
+        return super().__eq__(other)
+
+    def __hash__(self) -> int:
+        self._warn()
+        return super().__hash__()
+
 
 def _escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
+
+
+def check_shown(value: Any) -> None:
+    """Give up the loops on trial if they make a string of what Python would have the value of."""
+    if regions.may_unroll():
+        if any(isinstance(x, Tracer) and facts.is_plain(x) for x in holders.reached(value)):
+            regions.unroll_for("makes a string of a value that changes")
 
 
 def text(is_message: bool, *pieces: Piece) -> str:
@@ -41,8 +62,8 @@ def text(is_message: bool, *pieces: Piece) -> str:
     for piece in pieces:
         value, spec, conversion = (piece, "", None) if isinstance(piece, str) else piece
         value = facts.settled(value)
-        if isinstance(value, Tracer) and not is_message and facts.is_plain(value):
-            regions.unroll_for("makes a string of a value that changes")
+        if not is_message:
+            check_shown(value)
         shown.append(format(_CONVERSIONS.get(conversion, lambda x: x)(value), spec))
         if isinstance(value, Text):
             template.append(value.template)
@@ -61,6 +82,8 @@ def text(is_message: bool, *pieces: Piece) -> str:
 
 def formatted(is_message: bool, template: str, /, *args: Any, **kwargs: Any) -> str:
     """Do `template.format(*args, **kwargs)`."""
+    if not is_message:
+        check_shown((args, kwargs))
     if not any(isinstance(x, Tracer) for x in (*args, *kwargs.values())):
         return template.format(*args, **kwargs)
     formatter, count = string.Formatter(), 0
@@ -77,6 +100,8 @@ def formatted(is_message: bool, template: str, /, *args: Any, **kwargs: Any) -> 
 def percent(is_message: bool, template: str, given: Any) -> str:
     """Do `template % given`."""
     values = given if isinstance(given, tuple) else (given,)
+    if not is_message:
+        check_shown(given)
     fields = _PERCENT_FIELD.split(template)
     if not any(isinstance(x, Tracer) for x in values) or len(fields) != 3 * len(values) + 1:
         return template % given
@@ -129,6 +154,18 @@ def catching(classes: Callable[[], Any]) -> Iterator[None]:
         state.session.handlers.pop()
 
 
+def is_caught(kind: type[Exception]) -> bool:
+    """Tell whether a `try` statement that is running would catch an exception of this class."""
+    return any(issubclass(kind, classes()) for classes in state.session.handlers)
+
+
+def fail_as_python(condition: Value, kind: type[Exception], message: str) -> None:
+    """Have the call raise where one of Python's or NumPy's own operations would."""
+    if is_caught(kind):
+        message += "; compiled code cannot catch this, so test for it with `if` instead of `try`"
+    fail_if(condition, kind, message)
+
+
 def _line_of(error: Exception) -> Source:
     lines = []
     trace = error.__traceback__
@@ -156,7 +193,7 @@ def has_traced_values(error: Exception) -> bool:
 
 def fail_at_run_time(condition: Value, error: Exception, where: Source) -> None:
     """Have the call raise what the trace has just caught, if `condition` holds."""
-    if any(isinstance(error, classes()) for classes in state.session.handlers):
+    if is_caught(type(error)):
         raise Refusal(
             regions.error(
                 f"traced values decide whether the {type(error).__name__} at {where.location} is "

@@ -1,29 +1,30 @@
 """What a variable holds after two ways through the code have met again.
 
-A value is taken apart into leaves. Two leaves join if they are the same object, or are numbers or
-arrays of one shape and dtype. A Python number takes the dtype of the other, as it would in NumPy.
+Two leaves of it (see `contents`) join if they are the same object, or are numbers or arrays of one
+shape and dtype. A Python number takes the dtype of the other, as it would in NumPy.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import enum
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.errors import DTypeError, ShapeError
-from tensmith.frontend import sizes, trees
-from tensmith.frontend.aliasing import Unavailable, Writable, fresh
-from tensmith.frontend.capture import shadows
-from tensmith.frontend.capture.flow.regions import MISSING, state
+from tensmith.frontend import sizes
+from tensmith.frontend.aliasing import UnavailableError, Writable, fresh
+from tensmith.frontend.capture import holders, shadows
+from tensmith.frontend.capture.flow import regions
+from tensmith.frontend.capture.flow.regions import Place, state
 from tensmith.frontend.capture.syntax.jumps import RESULT, Jump
 from tensmith.frontend.graph import DTYPE_NAMES, Type
 from tensmith.frontend.ops.promotion import as_value, common_dtype, is_number, is_weak
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Scope, Tracer, Value, type_of
-from tensmith.frontend.trees import TreeDef
 
 # Stands for a value that nothing will read, and so joins with any other.
 NOTHING: Any = type("Nothing", (), {})()
@@ -134,15 +135,52 @@ def is_same(a: Any, b: Any) -> bool:
 def is_mutable(leaf: Any) -> bool:
     """Tell whether a leaf is an array that operators change in place."""
     if isinstance(leaf, np.ndarray):
-        return kind_of(leaf) is not None and (leaf.ndim > 0 or shadows.has_shadow(leaf))
+        return kind_of(leaf) is not None
     return isinstance(leaf, Writable) and not leaf.is_scalar
 
 
-def is_lasting(leaf: Any, scope: Scope) -> bool:
-    """Tell whether a leaf from the end of a body means the same outside the body's `scope`."""
-    if isinstance(leaf, Tracer):
-        return not is_mutable(leaf) and (leaf.scope is None or leaf.scope.depth < scope.depth)
-    return not isinstance(leaf, np.ndarray)
+def is_lasting(leaf: Any, scope: Scope, variables: Iterable[Place] = ()) -> bool:
+    """Tell whether a leaf from the end of a body means the same outside the body's `scope`.
+
+    What it closes over of the body's `variables` is looked after by itself.
+    """
+
+    def is_inner(value: Any) -> bool:
+        if isinstance(value, np.ndarray):
+            return shadows.has_shadow(value) and is_inner(shadows.traced(value).memory.origin)
+        return isinstance(value, Tracer) and bool(value.scope) and value.scope.depth >= scope.depth
+
+    if isinstance(leaf, (Tracer, np.ndarray)):
+        return not is_mutable(leaf) and not is_inner(leaf)
+    return not any(map(is_inner, holders.reached(leaf, [place.owner for place in variables])))
+
+
+def note_widened(value: Tracer, name: str, leaves: Iterable[Any]) -> None:
+    """Note that in Python `value` would have the type of one of `leaves`, if that is another."""
+    kinds = {own for leaf in leaves if (own := kind_of(leaf))} | {kind_of(value)}
+    if len(kinds) > 1 and not value.type.shape:
+        state.session.widened[id(value)] = value, name, kinds
+
+
+def ask_python(value: Any, question: Callable[[Any], Any]) -> Any:
+    """Ask about the class that `value` would have if it were not traced, by an example of that."""
+
+    def example(kind: Kind) -> Any:
+        array = np.zeros((), kind.type.dtype)
+        return array.item() if kind.is_weak else array if is_mutable(value) else array[()]
+
+    if not isinstance(value, (Tracer, Dim)):
+        return question(value)
+    _, name, kinds = state.session.widened.get(id(value), (value, "", [kind_of(value)]))
+    answer, *others = {question(example(kind)) for kind in kinds}
+    if others:
+        regions.unroll_for(f"tests the type of {subject(name)}, which changes,")
+        raise regions.error(
+            f"traced values decide the type of {subject(name)}, so it cannot be tested; give it "
+            "one type on every way to this line",
+            kind=UnavailableError,
+        )
+    return answer
 
 
 def freeze(name: str, *containers: Any) -> None:
@@ -164,7 +202,7 @@ def describe(value: Any) -> str:
         return f"a {type(value).__name__} of {len(value)}"
     return (
         repr(value)
-        if value is None or isinstance(value, (str, int))
+        if value is None or isinstance(value, (str, int, enum.Enum))
         else f"a {type(value).__name__}"
     )
 
@@ -172,45 +210,3 @@ def describe(value: Any) -> str:
 def subject(name: str) -> str:
     """Name a variable in a message."""
     return "the result" if name == RESULT else repr(name)
-
-
-class Contents(NamedTuple):
-    """A variable's value, taken apart. The first leaf says whether the variable is bound.
-
-    `treedef` is None if there is no value. `containers` are the lists and such that can change.
-    """
-
-    leaves: list[Any]
-    treedef: TreeDef | None
-    containers: Sequence[Any] = ()
-
-    def like(self, other: Contents) -> Contents:
-        """Return this, with a leaf for each of `other`'s if it has no value."""
-        if self.treedef is not None:
-            return self
-        return Contents([self.leaves[0], *[NOTHING] * (len(other.leaves) - 1)], other.treedef)
-
-    def rebuilt(self, leaves: Sequence[Any]) -> Any:
-        """Return what the variable holds with other leaves."""
-        is_bound, *rest = leaves
-        if is_bound is False or is_bound is NOTHING:
-            return MISSING
-        value = NOTHING if self.treedef is None else trees.unflatten(self.treedef, rest)
-        return value if is_bound is True else Perhaps(is_bound, value)
-
-
-def contents_of(value: Any) -> Contents:
-    """Take apart what a variable holds."""
-    is_bound, value = (value.is_bound, value.value) if type(value) is Perhaps else (True, value)
-    if value is MISSING or value is NOTHING:
-        return Contents([value is NOTHING], None)
-    containers = []
-
-    def is_leaf(node: Any) -> bool:
-        is_record = dataclasses.is_dataclass(node) and not isinstance(node, type)
-        if isinstance(node, (list, dict)) or is_record and not node.__dataclass_params__.frozen:
-            containers.append(node)
-        return isinstance(node, Unavailable)
-
-    leaves, treedef = trees.flatten(value.code if type(value) is TracedJump else value, is_leaf)
-    return Contents([is_bound, *map(shadows.present, leaves)], treedef, containers)

@@ -161,6 +161,9 @@ def _iterate(running: _Running, items: Iterable[Any]) -> None:
 
 
 def _is_short(loop: Loop, counters: range) -> bool:
+    if source.current.checks:
+        # check=True can name the step only of what stays a loop.
+        return len(counters) <= 1
     most = min(_SHORT.get(loop.inner_depth, 1), _MOST_COPIES // state.session.copies)
     return len(counters) <= max(most, 1)
 
@@ -195,7 +198,11 @@ def for_loop(
     steps, session = steps_of(iterable), state.session
     copies = session.copies
     if steps is None:
-        running.reason = f"runs over a {type(iterable).__name__}, not over a range or an array"
+        is_short = type(iterable) in (list, tuple) and len(iterable) <= _SHORT[0]
+        other = (
+            f"runs over an object of the type {type(iterable).__name__}, not a range or an array"
+        )
+        running.reason = "is short" if is_short else other
     elif (counters := steps.counters) is not None and _is_short(running.loop, counters):
         running.reason = "is short"
         session.copies *= max(len(counters), 1)

@@ -7,6 +7,7 @@ effect is stopped before it happens.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import threading
@@ -102,6 +103,14 @@ class Session:
     failures: dict[Hashable, tuple[int, str]] = dataclasses.field(default_factory=dict)
     # The packages whose functions are converted although they are installed.
     packages: set[str] = dataclasses.field(default_factory=set)
+    # Whether the arguments have decided a branch, which plain tracing would have refused.
+    has_traced_branch: bool = False
+    # By `id`, the numbers that stand for values of several types: with their name and those kinds.
+    widened: dict[int, tuple[Any, str, Any]] = dataclasses.field(default_factory=dict)
+    # For a Python integer, whether it stems from one that a loop carries.
+    is_carried: dict[Var, bool] = dataclasses.field(default_factory=dict)
+    # By `id`, how often a list has been used in a region, other than by `append`.
+    list_uses: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     # How many copies of the present line the short loops around it have made.
     copies: int = 1
 
@@ -130,6 +139,10 @@ class Region(Journal):
         self.variables: set[Hashable] = set()
         # Where a Python integer might outgrow 64 bits.
         self.overflow: Source | None = None
+        # The results of Python's operators on Python's integers.
+        self.integers: set[Var] = set()
+        # What takes the items that are appended to older lists, if that can be done in here.
+        self.growth: Any = None
 
     def note(self, place: Place, *, is_variable: bool = False) -> None:
         """Remember what a place holds, before it changes."""
@@ -201,6 +214,12 @@ def is_foreign(value: Any) -> bool:
     return region is not None and id(value) not in region.made
 
 
+def note_use(target: list[Any], times: int = 1) -> None:
+    """Count a use of a list. A loop that appends to one must make no other."""
+    if recording.journal is not None:
+        state.session.list_uses[id(target)] += times
+
+
 def assign(place: Place, value: Any) -> None:
     """Store a value, where the open region can undo it."""
     region = innermost()
@@ -233,9 +252,9 @@ def here() -> str:
     return source.caller().location
 
 
-def error(message: str, operation: str = "", kind: type[TraceError] = TraceError) -> TraceError:
+def error(message: str, operation: str = "", kind: type[Any] = TraceError) -> TraceError:
     """Return an error at the user's present line."""
-    result = kind(message)
+    result: TraceError = kind(message)
     result.locate(operation, "tracing", here())
     return result
 

@@ -11,9 +11,11 @@ import numpy as np
 from tensmith.frontend import source
 from tensmith.frontend.aliasing import Memory, UnavailableError, fresh
 from tensmith.frontend.capture import shadows
-from tensmith.frontend.capture.flow import binding, facts, joins, links, regions
+from tensmith.frontend.capture.flow import arithmetic, binding, facts, joins, links, regions
 from tensmith.frontend.capture.flow.binding import Body
 from tensmith.frontend.capture.flow.carries import Carries, Carry, Label, Slot
+from tensmith.frontend.capture.flow.contents import contents_of
+from tensmith.frontend.capture.flow.growth import Growth
 from tensmith.frontend.capture.flow.joins import FLAG
 from tensmith.frontend.capture.flow.links import LinkLabel
 from tensmith.frontend.capture.flow.regions import Facts, Region, Unroll, state
@@ -28,9 +30,6 @@ _MOST_TRACES = 16
 # No loop that Python could have run makes more steps.
 _MOST_STEPS = 2.0**32
 _USUAL_STEPS = 10_000
-# A result that depends on no argument becomes Python's own value at once, if it costs no more than
-# this. Otherwise that waits until something needs it.
-_CHEAP = 10_000
 NO_TRACED_VALUE = "involves no traced value"
 
 
@@ -85,6 +84,8 @@ class Rolling:
             most_steps=min(most, _MOST_STEPS),
             surely_runs=goes_on is True and (steps is None or bool(self._counters)),
         )
+        can_grow = is_optional and goes_on is True and self._counters
+        self._growth = Growth(self._counters) if can_grow and self._counters else None
         self._jumps: frozenset[int] = frozenset()
         self._next: Any = True
         self._next_is_plain = True
@@ -115,11 +116,16 @@ class Rolling:
                 if self._steps is not None:
                     declare_counter(counter, self._steps.start, self._steps.stop, self._steps.step)
                 self._carries.enter(region, carry)
+                if self._growth is not None:
+                    self._growth.enter(region, counter)
                 self._next = self._step(counter)
                 self._next_is_plain = facts.is_plain(self._next)
                 if JUMP in self._visible:
                     self._jumps = joins.jump_kinds(self._visible[JUMP].get())
                 outputs = self._carries.leave(region)
+                if self._growth is not None and self._carries.is_settled:
+                    self._growth.leave(region, self._carries, may_stop=self._next is not True)
+                arithmetic.check_integers(region, [self._next, *outputs])
                 if region.overflow and self._is_optional:
                     reason = (
                         f"might take a Python integer past 64 bits at {region.overflow.location}"
@@ -205,7 +211,9 @@ class Rolling:
         """Store the contents that the loop leaves. A NumPy array gets them, if that is cheap."""
         is_numpy = memory.value is memory.origin and shadows.array_of(memory) is not None
         is_free = is_numpy and not memory.links and regions.innermost() is None
-        if is_free and isinstance(array := facts.settled(value, _CHEAP), (np.ndarray, np.generic)):
+        if is_free and isinstance(
+            array := facts.settled(value, facts.CHEAP), (np.ndarray, np.generic)
+        ):
             shadows.give_back(memory, np.asarray(array))
         else:
             memory.store(value)
@@ -244,14 +252,14 @@ class Rolling:
             if i == 0 and found.surely_runs and found.ends[label] is True:
                 leaves[i] = True
             elif not isinstance(everything[label].initial, Tracer) and not _is_linked(value):
-                leaves[i] = facts.settled(value, _CHEAP if is_variable else facts.AFFORDABLE)
+                leaves[i] = facts.settled(value, facts.CHEAP if is_variable else facts.AFFORDABLE)
         value = contents.rebuilt(leaves)
         if place.name == JUMP and is_variable:
             kinds = self._jumps | joins.jump_kinds(place.get())
             is_endless = self._steps is None and self._is_endless
             value = joins.as_jump(value, kinds - {Jump.NONE} if is_endless else kinds)
         if contents.containers:
-            containers = joins.contents_of(value).containers
+            containers = contents_of(value, contents.whole).containers
             if place.identity in found.has_older_containers:
                 joins.freeze(place.name, *contents.containers, *containers)
             else:
@@ -282,3 +290,5 @@ class Rolling:
             self._restore_place(slot, results, everything)
         for place, value in found.unavailable:
             place.set(value)
+        if self._growth is not None:
+            self._growth.finish(results)

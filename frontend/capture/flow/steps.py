@@ -14,6 +14,7 @@ import numpy as np
 from tensmith.errors import DTypeError
 from tensmith.frontend import sizes
 from tensmith.frontend.capture import shadows
+from tensmith.frontend.capture.flat import Flat
 from tensmith.frontend.capture.flow import facts, regions
 from tensmith.frontend.capture.flow.branches import weak
 from tensmith.frontend.capture.flow.joins import kind_of
@@ -110,7 +111,15 @@ def steps_of(iterable: Any) -> Steps | None:
         and kind.type.shape
     ):
         return Steps(0, as_integer(kind.type.shape[0]), 1, functools.partial(_row, iterable))
+    if isinstance(iterable, Flat):
+        return Steps(0, as_integer(iterable.base.type.size), 1, iterable.__getitem__)
     return iterable if isinstance(iterable, Steps) else None
+
+
+def live(iterable: Any) -> Any:
+    """Return what to iterate over, so that a NumPy array's later traced contents are seen."""
+    steps = steps_of(iterable) if isinstance(iterable, np.ndarray) else None
+    return iterable if steps is None else steps
 
 
 def _enumerate(steps: Steps, start: Any = 0) -> Steps:
@@ -153,6 +162,26 @@ def _count(start: Any = 0, step: Any = 1) -> Steps | None:
     return Steps(start, ENDLESS if step > 0 else -ENDLESS, step)
 
 
+def _repeat(item: Any, times: Any = ENDLESS) -> Steps:
+    return Steps(0, as_integer(times), 1, lambda number: item)
+
+
+def _pairwise(steps: Steps) -> Steps:
+    return Steps(1, steps.count, 1, lambda number: (steps.nth(number - 1), steps.nth(number)))
+
+
+def _ndenumerate(array: Any) -> Steps | None:
+    if not isinstance(array, (Tracer, np.ndarray)) or not (places := _ndindex(array.shape)):
+        return None
+
+    def item(number: Any) -> tuple[Any, Any]:
+        index = places.item(number)
+        is_traced = isinstance(number, Tracer)
+        return index, (shadows.traced(array) if is_traced else shadows.present(array))[index]
+
+    return dataclasses.replace(places, item=item)
+
+
 def _ndindex(*shape: Any) -> Steps | None:
     shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return _product(*(Steps(0, as_integer(size)) for size in shape)) if shape else None
@@ -160,8 +189,9 @@ def _ndindex(*shape: Any) -> Steps | None:
 
 def combined(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps | None:
     """Return `function(*args, **kwargs)` as steps, if that is `zip` or its kin and can be."""
-    if function is itertools.count or function is np.ndindex:
-        return (_count if function is itertools.count else _ndindex)(*args, **kwargs)
+    for theirs, of_values in _OF_VALUES:
+        if theirs is function:
+            return of_values(*args, **kwargs)
     ours = next((ours for theirs, ours in _OF_STEPS if theirs is function), None)
     count = 1 if function is enumerate else len(args)
     parts = list(map(steps_of, args[:count]))
@@ -175,4 +205,11 @@ _OF_STEPS: list[tuple[Any, Callable[..., Steps | None]]] = [
     (zip, _zip),
     (reversed, _reversed),
     (itertools.product, _product),
+    (itertools.pairwise, _pairwise),
+]
+_OF_VALUES: list[tuple[Any, Callable[..., Steps | None]]] = [
+    (itertools.count, _count),
+    (itertools.repeat, _repeat),
+    (np.ndenumerate, _ndenumerate),
+    (np.ndindex, _ndindex),
 ]

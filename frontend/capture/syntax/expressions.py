@@ -19,6 +19,12 @@ _COMPARISONS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
+_STEPPERS = frozenset(
+    "count enumerate ndenumerate ndindex pairwise product repeat reversed zip".split()
+)
+_CONSUMERS = frozenset("all any fsum len max min prod sum".split())
+# The usual names of modules whose functions write to no array unasked.
+_LIBRARIES = frozenset(["math", "np", "ts"])
 
 
 def at(where: Any, node: N) -> N:
@@ -45,6 +51,39 @@ def _can_be_deferred(nodes: Sequence[ast.expr]) -> bool:
     return not any(isinstance(node, _TIED_TO_THE_FRAME) for node in own_nodes(nodes))
 
 
+def _called(node: ast.Call) -> str:
+    """Return the last name of what is called, or an empty string."""
+    return getattr(node.func, "id", "") or getattr(node.func, "attr", "")
+
+
+def _may_write(node: ast.expr) -> bool:
+    """Tell whether an expression calls what may be a function of the user's."""
+    calls = (x.func for x in ast.walk(node) if isinstance(x, ast.Call))
+    return any(getattr(getattr(x, "value", x), "id", "") not in _LIBRARIES for x in calls)
+
+
+def _pattern(target: ast.expr) -> Any:
+    """Return None for a name, and a tuple of patterns for a target that is unpacked."""
+    return tuple(map(_pattern, target.elts)) if isinstance(target, ast.Tuple) else None
+
+
+def _names(target: ast.expr) -> list[str]:
+    """List the names in a target, in order. Anything else counts as an empty one."""
+    if isinstance(target, ast.Tuple):
+        return [own for part in target.elts for own in _names(part)]
+    return [getattr(target, "id", "")]
+
+
+def _can_be_clauses(node: ast.GeneratorExp | ast.ListComp) -> bool:
+    """Tell whether the parts of a comprehension can be lambdas, with no change of meaning."""
+    targets = [_names(loop.target) for loop in node.generators]
+    are_names = all(all(own) and len(set(own)) == len(own) for own in targets)
+    # A closure would see the last value of a target, and not its own.
+    has_closure = any(isinstance(x, ast.Lambda) for x in ast.walk(node.elt))
+    is_lazy = isinstance(node.elt, ast.GeneratorExp)
+    return are_names and not has_closure and not is_lazy and _can_be_deferred([node])
+
+
 class Expressions(ast.NodeTransformer):
     """Rewrites the expressions of a function whose first parameter is `first`, if it has one."""
 
@@ -63,6 +102,17 @@ class Expressions(ast.NodeTransformer):
         result: ast.expr = node if type(node) is ast.Name else self.visit(node)
         return result
 
+    def operand(self, node: ast.expr, hook: str = "operand") -> ast.expr:
+        """Rewrite what an operator takes."""
+        return node if type(node) is ast.Constant else self.hook(node, hook, self.owner(node))
+
+    def _left_operand(self, node: ast.expr, right: ast.expr) -> ast.expr:
+        return self.operand(node, "waiting_operand" if _may_write(right) else "operand")
+
+    def known(self, node: ast.expr, place: str) -> ast.expr:
+        """Rewrite a condition that Python itself acts on, in a kind of `place`."""
+        return self.hook(node, "known_truth", self.test(node), constant(node, place))
+
     def test(self, node: ast.expr) -> ast.expr:
         """Rewrite an expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and _can_be_deferred(node.values[1:]):
@@ -70,8 +120,8 @@ class Expressions(ast.NodeTransformer):
         result: ast.expr = self.visit(node)
         return result
 
-    def kept(self, node: ast.expr) -> ast.expr:
-        """Rewrite a value that is assigned or returned, and may be a new NumPy array or list."""
+    def kept(self, node: Any) -> Any:
+        """Rewrite a value that is kept or passed on, and may be a new NumPy array or list."""
         if isinstance(node, ast.Tuple):
             node.elts = list(map(self.kept, node.elts))
             return node
@@ -87,12 +137,9 @@ class Expressions(ast.NodeTransformer):
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """Rewrite what a loop runs over, so that `zip` and its kin give what can stay a loop."""
-        if not isinstance(node, ast.Call) or not isinstance(node.func, (ast.Name, ast.Attribute)):
+        if not isinstance(node, ast.Call) or _called(node) not in _STEPPERS:
             result: ast.expr = self.visit(node)
             return result
-        called = node.func.id if isinstance(node.func, ast.Name) else node.func.attr
-        if called not in ("zip", "enumerate", "reversed", "product", "count", "ndindex"):
-            return self.visit_Call(node)
         node.args = list(map(self.iterable, node.args))
         node.keywords = list(map(self.visit, node.keywords))
         node.func = self.hook(node.func, "stepper", self.visit(node.func))
@@ -135,39 +182,50 @@ class Expressions(ast.NodeTransformer):
         if called == "super" and not node.args and self._first:
             node.args = [name(node, "__class__"), name(node, self._first)]
             return node
-        if called == "sum" and (total := self._sum(node)):
-            return total
-        rewrite = self.message if called == "print" else self.visit
+        match node.args:
+            case [ast.GeneratorExp() | ast.ListComp() as terms, *rest] if _called(
+                node
+            ) in _CONSUMERS and _can_be_clauses(terms):
+                function, is_list = self.visit(node.func), type(terms) is ast.ListComp
+                clause = self._clauses(terms.generators, terms.elt)
+                node.func = self.hook(node, "consumer", function, clause, constant(node, is_list))
+                node.args, node.keywords = (
+                    [*map(self.visit, rest)],
+                    [*map(self.visit, node.keywords)],
+                )
+                return node
+        rewrite = self.message if called == "print" else self.kept
         node.args, node.keywords = list(map(rewrite, node.args)), list(map(rewrite, node.keywords))
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "append":
+            node.func = self.hook(node.func, "appender", self.visit(node.func.value))
+            return node
         hook = "message_callee" if self._in_message else "callee"
         node.func = self.hook(node.func, hook, self.owner(node.func))
         return node
 
-    def _sum(self, node: ast.Call) -> ast.expr | None:
-        """Rewrite `sum(f(i) for i in steps if g(i))`, which is a loop, or return None."""
-        match node:
-            case ast.Call(args=[ast.GeneratorExp() | ast.ListComp() as terms], keywords=[]):
-                loop, *inner = terms.generators
-            case _:
-                return None
-        targets = loop.target.elts if isinstance(loop.target, ast.Tuple) else [loop.target]
-        names = [x.id for x in targets if isinstance(x, ast.Name)]
-        if inner or len(set(names)) < len(targets) or not _can_be_deferred([terms]):
-            return None
+    def _clauses(self, loops: Sequence[ast.comprehension], term: ast.expr) -> ast.expr:
+        """Return the clauses of a comprehension as objects, each with the rest as a lambda."""
+        if not loops:
+            return self.kept(term)  # type: ignore[no-any-return]
+        loop, *inner = loops
+        where, rest = loop.target, self._clauses(inner, term)
+        for test in loop.ifs[::-1]:
+            rest = self.hook(test, "filter", self.test(test), self._later(rest))
+        function = at(where, ast.Lambda(parameters(where, *_names(where)), rest))
+        shape = constant(where, _pattern(where)), constant(where, len(inner))
+        return self.hook(where, "clause", self.iterable(loop.iter), *shape, function)
 
-        def function(body: ast.expr) -> ast.expr:
-            return at(node, ast.Lambda(parameters(node, *names), body))
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        (loop, *inner) = node.generators
+        if inner or loop.ifs or not _can_be_clauses(node):
+            return self._display(node)
+        return self.hook(node, "listed", self._clauses([loop], node.elt))
 
-        tests = [*loop.ifs, constant(node, True), constant(node, True)][: max(len(loop.ifs), 2)]
-        return self.hook(
-            node,
-            "total",
-            node.func,
-            self.iterable(loop.iter),
-            constant(node, isinstance(loop.target, ast.Tuple)),
-            function(self.visit(terms.elt)),
-            function(self.test(at(node, ast.BoolOp(ast.And(), tests)))),
-        )
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        node.target = self.visit(node.target)
+        node.iter = self.hook(node.iter, "live", self.iterable(node.iter))
+        node.ifs = [self.known(test, "comprehension") for test in node.ifs]
+        return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if not _can_be_deferred(node.values[1:]):
@@ -177,13 +235,18 @@ class Expressions(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
             return self.hook(node, "negation", self.test(node.operand))
-        return self.generic_visit(node)
+        node.operand = self.operand(node.operand)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        left = node.left
-        node.left, node.right = self.visit(left), self.visit(node.right)
-        if type(node.op) is ast.Mod and type(left) is ast.Constant and type(left.value) is str:
-            return self.hook(node, "percent", constant(node, self._in_message), left, node.right)
+        left, right = node.left, node.right
+        if type(node.op) is not ast.Mod:
+            node.left, node.right = self._left_operand(left, right), self.operand(right)
+        elif type(left) is ast.Constant and type(left.value) is str:
+            is_message = constant(node, self._in_message)
+            return self.hook(node, "percent", is_message, left, self.visit(right))
+        else:
+            node.left, node.right = self.operand(left, "template_operand"), self.operand(right)
         return node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
@@ -194,9 +257,17 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         operators = tuple(_COMPARISONS[type(op)] for op in node.ops)
-        with_none = getattr(node.comparators[0], "value", ...) is None
-        is_plain = len(operators) == 1 and (with_none or not operators[0].startswith(("i", "not")))
-        if is_plain or not _can_be_deferred(node.comparators):
+        if len(operators) == 1:
+            (operator,), left, (right,) = operators, node.left, node.comparators
+            if isinstance(left, ast.Call) and _called(left) == "type" and len(left.args) == 1:
+                parts = [self.visit(x) for x in (left.func, left.args[0], right)]
+                return self.hook(node, "class_test", constant(node, operator), *parts)
+            if getattr(right, "value", ...) is None and operator in ("is", "is not"):
+                return self.generic_visit(node)
+            if not operator.startswith(("i", "not")):
+                node.left, node.comparators = self._left_operand(left, right), [self.operand(right)]
+                return node
+        if not _can_be_deferred(node.comparators):
             return self.generic_visit(node)
         left, rest = self.visit(node.left), [self._later(self.visit(x)) for x in node.comparators]
         return self.hook(node, "comparison", constant(node, operators), left, *rest)
@@ -217,4 +288,4 @@ class Expressions(ast.NodeTransformer):
         return node if is_target else self.hook(node, "made", node)
 
     visit_List = visit_Dict = visit_Set = _display
-    visit_ListComp = visit_DictComp = visit_SetComp = visit_GeneratorExp = _display
+    visit_DictComp = visit_SetComp = visit_GeneratorExp = _display

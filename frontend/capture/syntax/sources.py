@@ -142,13 +142,18 @@ def _is_source_of(definition: Definition, code: CodeType) -> bool:
     return _is_rewritten_by_pytest(code) or _fingerprint(again) == _fingerprint(code)
 
 
+def _interactive_lines(code: CodeType) -> list[str]:
+    """Return what was typed at Python's own prompt, which newer versions keep by code object."""
+    return getattr(linecache, "_getlines_from_code", lambda code: [])(code)  # type: ignore[no-any-return]
+
+
 def definition_of(code: CodeType, globals: dict[str, Any]) -> Definition | None:
     """Return the tree that `code` was compiled from, or None if that cannot be had."""
     for attempt in range(2):
         if attempt:
             # The module may have been edited and reloaded since its lines were cached.
             linecache.checkcache(code.co_filename)
-        lines = linecache.getlines(code.co_filename, globals)
+        lines = linecache.getlines(code.co_filename, globals) or _interactive_lines(code)
         if len(lines) < code.co_firstlineno:
             continue
         for text in _own_lines(code, lines), "".join(lines):

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any
 
-from tensmith.frontend.capture.syntax import names, sources
+from tensmith.frontend.capture.syntax import matches, names, sources
 from tensmith.frontend.capture.syntax.expressions import (
     Expressions,
     at,
@@ -82,18 +82,36 @@ def _nest_tails(block: list[ast.stmt]) -> None:
             _nest_tails(inner)
 
 
-def _keeps_own_control(nodes: Sequence[ast.AST]) -> bool:
-    """Tell whether a function's blocks cannot become functions of their own."""
-    finals = own_nodes(x for node in nodes if isinstance(node, _TRIES) for x in node.finalbody)
-    if any(isinstance(node, (*LOOPS, *_JUMPS)) for node in finals):
-        return True
+def _replace_matches(block: list[ast.stmt]) -> None:
+    block[:] = [x for statement in block for x in matches.as_ifs(statement)]
+    for statement in block:
+        for inner in _blocks_of(statement):
+            _replace_matches(inner)
+
+
+def _yields(nodes: Iterable[ast.AST]) -> bool:
     return any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in nodes)
+
+
+def _keeps_own_control(nodes: Sequence[ast.AST]) -> bool:
+    """Tell whether not all of a function's blocks can become functions of their own."""
+    finals = own_nodes(x for node in nodes if isinstance(node, _TRIES) for x in node.finalbody)
+    return any(isinstance(node, tuple(_JUMPS)) for node in finals) or _yields(nodes)
+
+
+def _is_self_contained(statement: ast.stmt) -> bool:
+    """Tell a branch or a loop that control leaves only at its end."""
+    is_control = isinstance(statement, (ast.If, ast.Assert, *LOOPS))
+    return (
+        is_control and not _jumps([statement]) and not _keeps_own_control([*own_nodes([statement])])
+    )
 
 
 class _Function:
     """The rewriting of one function."""
 
     def __init__(self, definition: ast.FunctionDef, expressions: Expressions) -> None:
+        _replace_matches(definition.body)
         nodes = list(own_nodes(definition.body))
         self._expressions, self._hook = expressions, expressions.hook
         self._definition = definition
@@ -102,17 +120,25 @@ class _Function:
         self._scopes = [node for node in nodes if isinstance(node, names.SCOPES)]
         has_control = any(isinstance(node, (ast.If, ast.Assert, *LOOPS)) for node in nodes)
         self._converts = has_control and not _keeps_own_control(nodes)
-        self._always = names.read_later(nodes) if self._converts else frozenset()
+        # Such a function still has each statement converted that nothing jumps or yields out of.
+        self._converts_parts = has_control and not self._converts
+        self._always = names.read_later(nodes) if has_control else frozenset()
+        if self._converts_parts:
+            self._always |= names.read(*definition.body) | names.assigned(definition.body)
         self._liveness = Liveness()
         self._count = 0
         inner = [statement for statement in definition.body if type(statement) is not ast.Return]
         self._flags_returns = self._converts and Jump.RETURN in _jumps(inner)
-        loop_jumps = any(isinstance(node, (ast.Break, ast.Continue)) for node in nodes)
-        self._has_jumps = self._flags_returns or self._converts and loop_jumps
+        self._has_loop_jumps = any(isinstance(node, (ast.Break, ast.Continue)) for node in nodes)
+
+    @property
+    def _has_jumps(self) -> bool:
+        return self._flags_returns or self._converts and self._has_loop_jumps
 
     def rewrite(self) -> None:
         where, body = self._definition, self._definition.body
-        variables = self._variables(body) if self._converts or self._scopes else frozenset()
+        has_blocks = self._converts or self._converts_parts or self._scopes
+        variables = self._variables(body) if has_blocks else frozenset()
         if self._flags_returns and not _always_jumps(body):
             body.append(at(body[-1], ast.Return(None)))
         if self._has_jumps:
@@ -122,7 +148,7 @@ class _Function:
             # This never runs. It makes them variables of this function, for `nonlocal` to find.
             never: list[ast.stmt] = [self._assign(where, x, None) for x in sorted(variables)]
             start.append(at(where, ast.If(constant(where, False), never, [])))
-        if self._has_jumps:
+        if self._has_jumps or self._converts_parts:
             start.append(self._assign(where, JUMP, int(Jump.NONE)))
         if self._flags_returns:
             start.append(self._assign(where, RESULT, self._hook(where, "no_result")))
@@ -300,9 +326,13 @@ class _Function:
         """Rewrite a statement with blocks that keeps its own control flow."""
         parts = [statement, *getattr(statement, "cases", ())]
         for part in parts:
-            for field in ("test", "iter", "target", "subject", "guard"):
+            for field in ("iter", "target", "subject", "guard"):
                 if getattr(part, field, None):
                     setattr(part, field, self._expressions.visit(getattr(part, field)))
+        if isinstance(statement, ast.For):
+            statement.iter = self._hook(statement.iter, "live", statement.iter)
+        elif isinstance(statement, (ast.If, ast.While)):
+            statement.test = self._expressions.known(statement.test, "generator")
         for item in getattr(statement, "items", ()):
             self._expressions.generic_visit(item)
         for block in _blocks_of(statement):
@@ -335,6 +365,11 @@ class _Function:
         return [statement]
 
     def _statement(self, statement: ast.stmt, exits: Exits) -> list[ast.stmt]:
+        if self._converts_parts and not self._converts and _is_self_contained(statement):
+            self._converts = True
+            result = self._statement(statement, exits)
+            self._converts = False
+            return result
         if isinstance(statement, ast.Assert) and self._converts:
             return (
                 [at(statement, ast.Pass())]
