@@ -21,6 +21,7 @@ from tensmith.lowering.passes.lift_extents import lift_extents
 from tensmith.lowering.passes.loop_products import move_loop_products
 from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
+from tensmith.lowering.passes.swapped_buffers import keep_buffers_in_place
 from tensmith.lowering.passes.windows import contract_windows
 from tensmith.lowering.schedule.row_tiles import tile_rows
 from tensmith.lowering.target import Target
@@ -51,6 +52,7 @@ STAGES = (
     Stage("loop_versions", _for_any_target(version_loops), leaves_litter=True),
     Stage("lift_extents", _for_any_target(lift_extents), leaves_litter=True),
     Stage("element_loops", _for_any_target(run_steps_side_by_side)),
+    Stage("swapped_buffers", _for_any_target(keep_buffers_in_place), leaves_litter=True),
     Stage("loop_products", _for_any_target(move_loop_products), leaves_litter=True),
     Stage("scan_fission", _for_any_target(vectorise_across_steps), leaves_litter=True),
     Stage("windows", _for_any_target(contract_windows), leaves_litter=True),

@@ -16,6 +16,7 @@ from tensmith import effects
 from tensmith.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tensmith.frontend import sizes, source
 from tensmith.frontend.graph import Type
+from tensmith.frontend.primitives.costs import one_pass
 from tensmith.frontend.primitives.shape import Flags, Operands, checked_type, with_batch
 from tensmith.frontend.sizes import Dim, Shape
 from tensmith.frontend.tracing import Primitive, Value, size_value
@@ -69,7 +70,7 @@ def _callback_type(
     return [checked_type((*enabled.shape, *shape), dtype) for shape, dtype in pairs]
 
 
-def _define(name: str, type_rule: Any, numpy_rule: Any) -> Primitive:
+def _define(name: str, type_rule: Any, numpy_rule: Any, **more: Any) -> Primitive:
     def jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[list[Value], list[Any]]:
         results = primitive.apply(primals, params)
         if any(np.dtype(dtype).kind in "fc" for dtype in params.get("dtypes", ())):
@@ -82,11 +83,13 @@ def _define(name: str, type_rule: Any, numpy_rule: Any) -> Primitive:
     def batch(operands: Operands, batched: Flags, **params: Any) -> list[Value]:
         return primitive.apply(with_batch(operands, batched), params)
 
-    primitive = Primitive(name, type_rule, numpy_rule, jvp, None, batch, multiple=True, effect=True)
+    primitive = Primitive(
+        name, type_rule, numpy_rule, jvp, None, batch, multiple=True, effect=True, **more
+    )
     return primitive
 
 
-check_p = _define("check", _check_type, effects.raise_if)
+check_p = _define("check", _check_type, effects.raise_if, cost=one_pass)
 print_p = _define("print", _print_type, effects.print_values)
 callback_p = _define("callback", _callback_type, effects.call_back)
 

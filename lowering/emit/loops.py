@@ -108,7 +108,7 @@ class Loops:
             with k.loop(low, end, step) as i:
                 inner(i, step)
             self._tail(end, high, inner)
-        elif axis not in self.body.reduced and not self.body.scatters:
+        elif axis not in self.body.reduced and self.body.may_repeat:
             # The last step overlaps the one before, and stores some results again.
             with k.loop(low, high, step) as i:
                 inner(k.minimum(i, k.size(extent) - step), step)
@@ -124,10 +124,15 @@ class Loops:
         """Run what whole vectors leave of a run-time length, in short ones if it holds any.
 
         The last of them overlaps the one before: it stores some results again, and a reduction
-        takes its `fresh` lanes only.
+        takes its `fresh` lanes only. An update, which must not be done twice, ends in scalars.
         """
         k, short = self.k, self.nest.tail_lanes
-        if short > 1:
+        if short > 1 and not self.body.may_repeat:
+            end = high - (high - low) % short
+            with k.loop(low, end, short) as i:
+                inner(i, short)
+            low = end
+        elif short > 1:
             end = k.select(high >= short, high, low)
             with k.loop(low, end, short) as i:
                 start = k.minimum(i, high - short)

@@ -44,6 +44,13 @@ def _request(k: Builder, site: int, arrays: Sequence[Buffer]) -> Value:
     return host.ask(k, abi.ON_EFFECT, words)
 
 
+def _copied(k: Builder, number: Buffer) -> Buffer:
+    """A number whose own address went to Python could not stay in a register."""
+    copy = k.local(number.dtype)
+    copy.pointer[0] = number.pointer[0]
+    return copy
+
+
 @kernel_rule("check")
 def check(k: Builder, operands: list[Buffer], results: list[Buffer], **params: Any) -> None:
     """Stop the call. Of several threads that fail, only the first has its error made."""
@@ -51,7 +58,7 @@ def check(k: Builder, operands: list[Buffer], results: list[Buffer], **params: A
     with k.when(_any(k, operands[0]), rare=True):
         first = (host.monitor_words(k) + abi.STOPPED).atomic_update("xchg", site + 1) == 0
         with k.when(first):
-            _request(k, site, operands)
+            _request(k, site, [x if x.ndim else _copied(k, x) for x in operands])
         k.return_if(True)
 
 

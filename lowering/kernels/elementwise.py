@@ -69,6 +69,27 @@ def _integer_pow(k: Builder, x: Value, *, exponent: int) -> Number:
     return 1 / result if exponent < 0 else result.rounded()
 
 
+def _index_in_range(k: Builder, index: Value, highest: Value, mended: Callable[[], Any]) -> Number:
+    """Return an index, which is `mended` unless it is from 0 to `highest`.
+
+    That is seldom needed, and a load waits for no branch that the CPU predicts.
+    """
+    if index.lanes > 1 or highest.lanes > 1:
+        return mended()
+    result = k.variable(index)
+    with k.when(index.view("u8") > highest.view("u8"), rare=True):
+        result.value = mended()
+    return result.value
+
+
+def _wrapped(k: Builder, index: Value, size: Value) -> Number:
+    return _index_in_range(k, index, size - 1, lambda: k.select(index < 0, index + size, index))
+
+
+def _clamped(k: Builder, index: Value, highest: Value) -> Number:
+    return _index_in_range(k, index, highest, lambda: k.minimum(k.maximum(index, 0), highest))
+
+
 def _plain(function: Callable[..., Number]) -> Callable[..., Number]:
     return lambda k, *operands: function(*operands)
 
@@ -89,6 +110,8 @@ OPERATIONS: dict[str, Callable[..., Number]] = {
     "min": functools.partial(extreme, largest=False),
     "sign": _sign,
     "within": lambda k, index, highest: index,
+    "wrapped": _wrapped,
+    "clamped": _clamped,
     "select": Builder.select,
     "shift_left": functools.partial(_shift, left=True),
     "shift_right": functools.partial(_shift, left=False),

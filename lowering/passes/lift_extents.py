@@ -16,15 +16,16 @@ from tensmith.frontend.transforms import extents
 from tensmith.lowering.passes.loop_analysis import Params, Replacement, rewrite_control
 
 
-def _fixed_length(loop: Loop) -> int | None:
+def fixed_length(loop: Loop) -> int | None:
     """Return the place of a const that is the length of a `sized` node in the body."""
     consts = loop.groups(loop.body.inputs)[0]
     lengths = (node.operands[0] for node in loop.body.nodes if node.primitive is sized_p)
     return next((consts.index(var) for var in lengths if var in consts), None)
 
 
-def _lifted(loop: Loop, operands: list[Value], names: Iterator[str]) -> list[Value]:
-    place = _fixed_length(loop)
+def lifted(loop: Loop, operands: list[Value], names: Iterator[str]) -> list[Value]:
+    """Apply a scan inside a `sized` node for each of its fixed lengths."""
+    place = fixed_length(loop)
     if place is None:
         return scan(*operands, **loop._asdict())
     name, length = next(names), loop.body.inputs[place]
@@ -37,7 +38,7 @@ def _lifted(loop: Loop, operands: list[Value], names: Iterator[str]) -> list[Val
 
     flat = trace_closed(lambda *xs: interpret(loop.body, xs, step), loop.body.input_types)
     rest = loop._replace(body=flat)
-    body = trace_closed(lambda *xs: _lifted(rest, list(xs), names), map(type_of, operands))
+    body = trace_closed(lambda *xs: lifted(rest, list(xs), names), map(type_of, operands))
     return sized(operands[loop.counted + place], *operands, extent=name, body=body)
 
 
@@ -48,8 +49,8 @@ def lift_extents(graph: Graph) -> Graph:
     names = unused_extents(graph)
 
     def plan(primitive: Primitive, params: Params) -> Replacement | None:
-        if primitive is not scan_p or _fixed_length(Loop(**params)) is None:
+        if primitive is not scan_p or fixed_length(Loop(**params)) is None:
             return None
-        return lambda operands: _lifted(Loop(**params), operands, names)
+        return lambda operands: lifted(Loop(**params), operands, names)
 
     return rewrite_control(graph, plan)

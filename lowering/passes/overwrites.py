@@ -10,8 +10,8 @@ from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.frontend.transforms.costs import elements
 from tensmith.frontend.transforms.windows import is_update
 
-# Copying an array of this size costs about as much as a branch does.
-_SMALL = 64
+# An array of up to this size lives in registers, where there is nothing to copy.
+_SMALL = 12
 
 
 def overwritten(node: Node) -> dict[int, int]:
@@ -25,7 +25,7 @@ def overwritten(node: Node) -> dict[int, int]:
     return dict(enumerate(layout_of(node).operands(range(len(node.operands)))[2]))
 
 
-def _origins(graph: Graph) -> dict[Var, int]:
+def origins(graph: Graph) -> dict[Var, int]:
     """Map each value that a chain of updates makes of an input to the place of that input."""
     found = {var: place for place, var in enumerate(graph.inputs)}
     for node in graph.nodes:
@@ -37,10 +37,10 @@ def _origins(graph: Graph) -> dict[Var, int]:
 
 def updated(branches: Sequence[Graph]) -> dict[int, int]:
     """Map each large output that all branches make by updating one input to that input."""
-    origins = list(map(_origins, branches))
+    starts = list(map(origins, branches))
     found: dict[int, int] = {}
     for i, result in enumerate(branches[0].outputs):
-        pairs = zip(origins, branches, strict=True)
+        pairs = zip(starts, branches, strict=True)
         place, *others = {own.get(branch.outputs[i]) for own, branch in pairs}
         is_free = not others and place not in found.values()
         if place is not None and is_free and elements(result) > _SMALL:

@@ -37,7 +37,10 @@ _MODEST = 1 << 30
 
 
 class Straddles(Exception):
-    """A loop would read two pieces of a concatenation. With its short axes unrolled, none does."""
+    """A loop would read two pieces of a concatenation, or what another iteration overwrites.
+
+    With its short axes unrolled, none does.
+    """
 
 
 class _TooDeep(Exception):
@@ -139,8 +142,10 @@ class _Expressions:
 class _Follower:
     """Finds the expression for an element of a value of the graph."""
 
-    def __init__(self, fusion: Fusion, group: Group, expressions: _Expressions) -> None:
-        self.fusion, self.group, self.expressions = fusion, group, expressions
+    def __init__(
+        self, fusion: Fusion, group: Group, expressions: _Expressions, points: Sequence[Point]
+    ) -> None:
+        self.fusion, self.group, self.expressions, self.points = fusion, group, expressions, points
         self.seen: dict[tuple[Var, Point], int] = {}
         self.affine_tables: dict[Var, tuple[int, list[int]] | None] = {}
         self.depth = 0
@@ -169,6 +174,8 @@ class _Follower:
         node, expressions = var.node, self.expressions
         if node and node.primitive.name == "constant":
             return self._element_of_constant(var, node.params["value"], point)
+        if var in self.group.rereads:
+            return self._reread(point)
         in_memory = var in self.fusion.stored and var not in self.group.computes
         if node is None or in_memory or indices.merges_axes(node):
             return expressions.add(Load(var, self._offset(var, point)))
@@ -187,6 +194,26 @@ class _Follower:
             return self._fold(name, [(operand, point) for operand in node.operands])
         operands = [self.element(operand, point) for operand in node.operands]
         return expressions.apply(name, var.type.dtype, *operands, **node.params)
+
+    def _reread(self, point: Point) -> int:
+        if point not in self.points:
+            raise Straddles
+        [root] = self.group.roots
+        offset = self._offset(root.target, self._in_target(root, point))
+        return self.expressions.add(Load(root.target, offset))
+
+    def _in_target(self, root: Root, point: Point) -> Point:
+        """Return where an element goes that a root copies, or writes to a window."""
+        node, whole = root.node, root.target.type.shape
+        if node is None:
+            return indices.placed(point, root.starts, [1] * len(point)) if root.starts else point
+        if node.primitive.name == "update_slice":
+            return indices.placed(point, node.params["starts"], node.params["steps"])
+        starts, part = node.operands[2:], root.source.type.shape
+        if node.primitive.name == "dynamic_update_slice":
+            return indices.placed_dynamically(point, starts, whole, part, self._clamp)
+        picks = zip(starts, whole, strict=False)
+        return (*(self._clamp(var, (), size - 1) for var, size in picks), *point)
 
     def _offset(self, var: Var, point: Point) -> Affine:
         return indices.combine(zip(point, self.fusion.strides(var), strict=True))
@@ -245,18 +272,11 @@ class _Follower:
         """Return what becomes of one element of a root's source."""
         target, node = root.target, root.node
         value = self.element(root.source, point)
-        if node is None:
-            point = indices.placed(point, root.starts, [1] * len(point)) if root.starts else point
-        elif node.primitive.name == "update_slice":
-            point = indices.placed(point, node.params["starts"], node.params["steps"])
-        elif node.primitive.name == "dynamic_update_slice":
-            shapes = target.type.shape, root.source.type.shape
-            point = indices.placed_dynamically(point, node.operands[2:], *shapes, self._clamp)
-        elif node.primitive.name == "scatter":
+        if node and node.primitive.name == "scatter":
             return self._scatter(node, point, value)
-        else:
+        if node and node.primitive.name in ("reduce", "argreduce"):
             return self._reduce(node, point, value)
-        return Store(target, self._offset(target, point), value)
+        return Store(target, self._offset(target, self._in_target(root, point)), value)
 
     def _reduce(self, node: Node, point: Point, value: int) -> Reduce:
         target, op = node.results[0], node.params["op"]
@@ -268,7 +288,7 @@ class _Follower:
         is_dot = op == "sum" and self._lone_product(node.operands[0])
         return Reduce(target, offset, value, "dot" if is_dot else op)
 
-    def _scatter(self, node: Node, point: Point, value: int) -> Scatter:
+    def _scatter(self, node: Node, point: Point, value: int) -> Scatter | Store:
         expressions, target, rank = self.expressions, node.results[0], node.operands[2].type.ndim
         within, place = expressions.constant(np.True_), []
         for var, size in zip(node.operands[2:], target.type.shape, strict=False):
@@ -285,6 +305,8 @@ class _Follower:
             within = expressions.apply("and", BOOL, within, in_range)
             place.append(indices.looked_up(number))
         offset = self._offset(target, (*place, *point[rank:]))
+        if not rank and node.params["mode"] == "set" and within == expressions.constant(np.True_):
+            return Store(target, offset, value)
         return Scatter(target, offset, value, node.params["mode"], within)
 
 
@@ -296,11 +318,11 @@ def trace_body(fusion: Fusion, group: Group, region: Region, unrolled: Sequence[
         if axis not in unrolled and size != 1
     }
     expressions = _Expressions(extents)
-    follower = _Follower(fusion, group, expressions)
-    starts = {axis: span.start for axis, span in region.items()}
+    points = list(group.points(unrolled, {axis: span.start for axis, span in region.items()}))
+    follower = _Follower(fusion, group, expressions, points)
     outputs = [
         follower.output(root, own_point)
-        for point in group.points(unrolled, starts)
+        for point in points
         for root in group.roots
         for own_point in root.points(point)
     ]

@@ -73,6 +73,21 @@ def check_loops(nest: Nest) -> None:
         require(split.unit % tiling.step(split.axis) == 0, "threads", "a task ends in mid vector")
 
 
+def check_rereads(nest: Nest) -> None:
+    """Check that a nest loads from its results only what the same iteration overwrites, once."""
+    body = nest.tiling.body
+    for load in body.loads().values():
+        stores = [out for out in body.outputs if out.array is load.array]
+        # A scatter that is out of range stores nothing, so its index is not clamped as a load's is.
+        is_own = any(
+            out.offset[:2] == load.offset[:2] if isinstance(out, Scatter) else out[:2] == load
+            for out in stores
+        )
+        require(not stores or is_own, "fusion", "a nest loads what another iteration writes")
+    overlaps = nest.tiling.rows > 1 or not nest.tail_lanes
+    require(body.may_repeat or not overlaps, "tiling", "an update is done twice")
+
+
 def check_indices(nest: Nest, sample: Sample) -> None:
     """Check that every load and store is inside its array."""
     tiling, body = nest.tiling, nest.tiling.body

@@ -19,6 +19,7 @@ from tensmith.lowering.schedule.expressions import Body, Expression, Load, Store
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.groups import Group, Region, Single, Unit
 from tensmith.lowering.schedule.heuristics import is_at_most
+from tensmith.lowering.schedule.in_place import carried_updates
 from tensmith.lowering.schedule.indices import Affine, Point
 from tensmith.lowering.schedule.ir import (
     Address,
@@ -95,7 +96,12 @@ class _Scheduler:
         rows_last: Mapping[Var, int] | None = None,
     ) -> None:
         self.graph, self.without = graph, without
-        self.fusion = Fusion(graph, fuses="fusion" not in without, rows_last=rows_last)
+        self.fusion = Fusion(
+            graph,
+            fuses="fusion" not in without,
+            rows_last=rows_last,
+            in_place=() if "storage" in without else carried_updates(graph, carries),
+        )
         units = self.fusion.units if "merging" in without else merge_groups(self.fusion)
         self.storage = Storage(
             self.fusion, units, carries, reuses="storage" not in without, writes_back=writes_back
@@ -313,7 +319,9 @@ class _Scheduler:
         return [self._carry(x, in_place=i in in_place) for i, x in enumerate(results)], scheduler
 
     def _carry(self, result: Var, *, in_place: bool) -> Carry:
-        is_small = is_at_most(byte_size(result.type), heuristics.LOCAL_BYTES)
+        # An array that is updated by windows would not stay in registers, unless it is tiny.
+        stays = in_place and not is_at_most(result.type.size, heuristics.TINY_ARRAY)
+        is_small = is_at_most(byte_size(result.type), heuristics.LOCAL_BYTES) and not stays
         current = self._local(result) if is_small else result
         following = current if in_place else self._local(result)
         if not is_small:

@@ -129,6 +129,12 @@ class Body:
     def scatters(self) -> bool:
         return any(isinstance(out, Scatter) for out in self.outputs)
 
+    @property
+    def may_repeat(self) -> bool:
+        """Whether an iteration that runs twice stores the same again."""
+        targets = {out.array for out in self.outputs}
+        return not self.scatters and all(x.array not in targets for x in self.loads().values())
+
     def loads(self) -> dict[int, Load]:
         return {n: item for n, item in self.expressions.items() if isinstance(item, Load)}
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import enum
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from tensmith.errors import CompileError
@@ -116,13 +116,19 @@ class Fusion:
     """The units of a graph, in order. A value is `stored` in memory of its own, a view, or fused.
 
     Unless it `fuses`, every value but a view is stored. Each value in `rows_last` is stored with
-    that axis last, unless something other than a group needs its memory.
+    that axis last, unless something other than a group needs its memory. The updates `in_place`
+    are known to need no copy.
     """
 
     def __init__(
-        self, graph: Graph, *, fuses: bool = True, rows_last: Mapping[Var, int] | None = None
+        self,
+        graph: Graph,
+        *,
+        fuses: bool = True,
+        rows_last: Mapping[Var, int] | None = None,
+        in_place: Container[Node] = (),
     ) -> None:
-        self.graph = graph
+        self.graph, self._in_place = graph, in_place
         self.units: list[Unit] = []
         self.stored: set[Var] = set(graph.inputs)
         self.needs: dict[Var, set[Need]] = collections.defaultdict(set)
@@ -190,6 +196,8 @@ class Fusion:
         if not node.results:
             return self._place_single(position, node)
         var = node.results[0]
+        if var in self._survey.rereads:
+            self._reread(var, self._survey.rereads[var])
         fusible = name in GENERATORS or name == "gather" or elementwise.is_elementwise(name)
         if name in VIEWS:
             self._place_view(position, node)
@@ -359,6 +367,16 @@ class Fusion:
             for index in places:
                 self._want(index, group, point[: index.type.ndim], 1)
 
+    def _reread(self, var: Var, update: Node) -> None:
+        """Let an update load a window itself, if it wants each element just where it stores it."""
+        uses = self._uses[var]
+        for group in {group for group, _ in uses if any(r.node is update for r in group.roots)}:
+            wanted = [point for own, point in uses if own is group]
+            if set(wanted).issubset(group.own_points()):
+                group.rereads.add(var)
+                for point in wanted:
+                    del uses[group, point]
+
     def _place_pieces(self, position: int, node: Node) -> bool:
         """Try to fuse a piecewise node, by cutting the groups that use it where its pieces meet."""
         var = node.results[0]
@@ -378,6 +396,8 @@ class Fusion:
         """Tell whether a node's pieces have known edges, and it is not better done in place."""
         var = node.results[0]
         if any(step != 1 for step in node.params.get("steps", ())):
+            return False
+        if node in self._in_place and not is_at_most(var.type.size, heuristics.LEAST_IN_PLACE):
             return False
         shapes = [operand.type.shape for operand in (var, *node.operands)]
         if sizes.names([*itertools.chain(*shapes), *node.params.get("starts", ())]):

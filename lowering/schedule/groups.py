@@ -65,6 +65,8 @@ class Group:
     reads: dict[Var, bool] = dataclasses.field(default_factory=dict)
     # The stored values that it makes itself, and so need not load.
     computes: set[Var] = dataclasses.field(default_factory=set)
+    # The windows that it overwrites, and loads from its own result: see `in_place`.
+    rereads: set[Var] = dataclasses.field(default_factory=set)
     sources: set[Source] = dataclasses.field(default_factory=set)
 
     @property

@@ -45,6 +45,9 @@ MOST_USES = 64
 SMALL_READ = 2
 # An update of less than one part in so many is done in place; a larger one is fused as pieces.
 SMALL_UPDATE = 4
+# An array of more elements than this, which a loop carries, is updated in place whatever the share.
+# A smaller one is read again so soon that loads would wait for the stores that they straddle.
+LEAST_IN_PLACE = 256
 # Each region of a group that is cut repeats its code. A large stencil in three dimensions is worth
 # the code for its faces, edges and corners.
 MOST_REGIONS = 9

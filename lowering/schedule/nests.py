@@ -130,7 +130,6 @@ def _is_straight(tiling: Tiling, setting: Setting) -> bool:
 
 def _tail_lanes(tiling: Tiling) -> int:
     if tiling.body.scatters:
-        # A tail's last vector overlaps the one before, and an update must not be done twice.
         return 1
     is_wide = tiling.lanes >= heuristics.WIDE_LANES
     return min(tiling.lanes, heuristics.WIDE_TAIL_LANES if is_wide else heuristics.TAIL_LANES)

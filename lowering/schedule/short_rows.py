@@ -24,7 +24,7 @@ def with_short_rows(tiling: Tiling, part: Nest | TwoStages, setting: Setting) ->
     if row is None or isinstance(body.extents[row], int) or tiling.across is not None:
         return part
     # A length that depends on values changes from step to step, and is seldom short for long.
-    if body.scatters or sizes.has_extent(*body.extents.values()):
+    if not body.may_repeat or sizes.has_extent(*body.extents.values()):
         return part
     width = lanes_in_a_register(body, setting.target)
     axes = [a for a in tiling.order if a != row and estimated_size(body.extents[a]) >= 2 * width]

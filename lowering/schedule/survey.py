@@ -12,6 +12,7 @@ from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.passes.windows import affine_table
 from tensmith.lowering.schedule import heuristics
+from tensmith.lowering.schedule.in_place import rereads
 from tensmith.lowering.schedule.indices import VIEWS
 
 # These read nothing: an element follows from its index.
@@ -34,6 +35,7 @@ class Survey:
         self._bases: dict[Var, Var] = {}
         # The position of the last node that updates each array.
         self.updated_at: dict[Var, int] = {}
+        self.rereads = rereads(graph)
         for position, node in enumerate(graph.nodes):
             self._visit(position, node)
 
@@ -56,7 +58,7 @@ class Survey:
 
     def _visit(self, position: int, node: Node) -> None:
         name = node.primitive.name
-        if name in VIEWS:
+        if name in VIEWS and node.results[0] not in self.rereads:
             self._bases[node.results[0]] = self.base(node.operands[0])
         for place in overwritten(node).values():
             self.updated_at[self.base(node.operands[place])] = position

@@ -178,7 +178,7 @@ def _loop_order(body: Body, vector: int, offsets: Sequence[Affine]) -> list[int]
 
 def _is_transpose(body: Body, order: Sequence[int], width: int, offsets: Sequence[Affine]) -> bool:
     """Tell whether a large array is contiguous along the loop around the vectors only."""
-    if body.reduced or len(order) < 2:
+    if body.reduced or len(order) < 2 or not body.may_repeat:
         return False
     outer, vector = order[-2:]
     return estimated_size(body.extents[vector]) >= 2 * width and any(

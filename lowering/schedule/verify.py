@@ -266,11 +266,13 @@ class _Walk:
     def _nest(self, nest: Nest) -> None:
         body = nest.tiling.body
         bounds.check_loops(nest)
+        bounds.check_rereads(nest)
         loaded = dict.fromkeys(load.array for load in body.loads().values())
         addresses = {var: self.schedule.address(var) for var in loaded}
         targets = {out.array for out in body.outputs}
         for var, address in addresses.items():
-            require(targets.isdisjoint(address.arrays()), "merging", "a nest loads what it writes")
+            is_safe = var in targets or targets.isdisjoint(address.arrays())
+            require(is_safe, "merging", "a nest loads what it writes")
             self._read_dense(address, var.type.size)
         if self.values is None:
             return

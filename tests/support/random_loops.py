@@ -58,7 +58,7 @@ class _Writer:
         return self.pick(
             [f"{self.element(counters)} {self.pick(['=', '=', '+=', '-='])} {value}"] * 7
             + [f"s = s {self.pick('+-')} {value}"] * 2
-            + [f"t = np.maximum(t, {value})"]
+            + [f"t = np.maximum(t, {value})", self.pick(["a, b = b, a", f"{source} *= {value}"])]
             + [f"{self.stretch(counters, ends)} += np.sin({source}) * {value}"] * 2
         )
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -45,6 +45,7 @@ from tensmith.lowering.passes.element_loops.independent import (
     Slot,
     make_independent,
 )
+from tensmith.lowering.passes.lift_extents import fixed_length, lifted
 from tensmith.lowering.passes.loop_analysis import Replacement
 from tensmith.lowering.passes.rewrites import made_by
 from tensmith.lowering.passes.simplify import simplify
@@ -156,7 +157,7 @@ def _may_reorder(body: Graph) -> bool:
     return only_checks and len({node.params["error"] for node in effects}) <= 1
 
 
-def _in_strips(loop: Loop, operands: Sequence[Value]) -> list[Value]:
+def _in_strips(loop: Loop, *operands: Value) -> list[Value]:
     """Apply a long scan with no rows as a loop over strips, and then over the steps that remain."""
     _, consts, carry, _ = loop.operands(operands)
     strip, strides = loop._replace(length=_STRIP), loop.counters
@@ -237,6 +238,9 @@ class _Rewriter:
         if not node.primitive.layout:
             return _decided(node, facts)
         params = map_bodies(node.params, lambda body: self.rewrite(body, facts.inside(node, body)))
+        if node.primitive is scan_p and fixed_length(loop := Loop(**params)) is not None:
+            # An inner loop has become a `sized` node. Outside this loop, its cells are at hand.
+            return self._respelled(lambda *xs: lifted(loop, list(xs), self.names), node, facts)
         if node.primitive is scan_p and (found := self._side_by_side(Loop(**params), node, facts)):
             return found
         if node.primitive is scan_p and (row := _row_of_numbers(node)) is not None:
@@ -252,7 +256,8 @@ class _Rewriter:
         try:
             work = make_independent(loop, steps, with_reads=True)
             if _suits_lanes(work) and _needs_strips(work):
-                return self._stripped(loop, node, facts)
+                strips = functools.partial(_in_strips, loop)
+                return None if loop.counted else self._respelled(strips, node, facts)
             if _suits_lanes(work):
                 return functools.partial(self._apply, work, _in_lanes)
             work = make_independent(loop, steps, with_reads=False)
@@ -260,11 +265,11 @@ class _Rewriter:
             return None
         return functools.partial(self._apply, work, _on_threads) if _suits_threads(work) else None
 
-    def _stripped(self, loop: Loop, node: Node, facts: Facts) -> Replacement | None:
-        if loop.counted:
-            return None
-        types = [var.type for var in node.operands]
-        graph = simplify(trace_closed(lambda *operands: _in_strips(loop, operands), types))
+    def _respelled(
+        self, function: Callable[..., list[Value]], node: Node, facts: Facts
+    ) -> Replacement:
+        """Replace a node with a function of its operands, which is rewritten in its turn."""
+        graph = simplify(trace_closed(function, [var.type for var in node.operands]))
         inside = Facts(graph, [facts.sums.get(var) for var in node.operands], facts.lengths)
         return functools.partial(call, self.rewrite(graph, inside))
 

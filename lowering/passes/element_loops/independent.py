@@ -84,9 +84,10 @@ class Independent:
             total = term.fold(places.read(fixed[slot.position], slot), factors)
             final[slot.position] = places.write(final[slot.position], slot, total)
         ys = [in_order(next(stacked)) for _ in loop.body.outputs[loop.num_carry :]]
-        for slot in self.moving:
-            if slot.is_written:
-                final[slot.position] = places.write(final[slot.position], slot, next(stacked))
+        written = [(slot, next(stacked)) for slot in self.moving if slot.is_written]
+        # Only the first write to an array can read its cells in place, so that is the largest.
+        for slot, value in sorted(written, key=lambda pair: -sizes.estimate(pair[0].type.size)):
+            final[slot.position] = places.write(final[slot.position], slot, value)
         carry = final[loop.num_consts :]
         for i, stride in loop.counters.items():
             carry[i] = e.add(carry[i], e.mul(size_value(steps), np.int64(stride)))

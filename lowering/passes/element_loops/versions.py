@@ -26,7 +26,7 @@ from tensmith.frontend.transforms.facts import Facts, counting_of
 from tensmith.frontend.transforms.subgraphs import call
 from tensmith.frontend.transforms.sums import Sum, Unknown, is_integer
 from tensmith.frontend.transforms.windows import indices_of
-from tensmith.lowering.passes.rewrites import made_by, splat
+from tensmith.lowering.passes.element_loops.proofs import wrapping_of
 from tensmith.lowering.passes.simplify import simplify
 
 # A longer loop is not worth compiling twice.
@@ -47,15 +47,6 @@ class _Need(NamedTuple):
     is_conditional: bool
 
 
-def _unwrapped(index: Var) -> Var:
-    """Return an index as it was before a negative one was counted from the end."""
-    choice = made_by(index, "select")
-    test = made_by(choice.operands[0], "lt") if choice else None
-    if choice and test and test.operands[0] is choice.operands[2] and splat(test.operands[1]) == 0:
-        return choice.operands[2]
-    return index
-
-
 def _needs(node: Node, facts: Facts, is_conditional: bool = False) -> Iterator[_Need]:
     """Yield what keeps each run-time index in range, in a node and in its bodies."""
     for body in node.bodies():
@@ -63,7 +54,8 @@ def _needs(node: Node, facts: Facts, is_conditional: bool = False) -> Iterator[_
         for inner in body.nodes:
             yield from _needs(inner, inside, is_conditional or node.primitive is cond_p)
     for place, highest in indices_of(node).items():
-        start = facts.sums[_unwrapped(node.operands[place])]
+        index = node.operands[place]
+        start = facts.sums[wrap.given if (wrap := wrapping_of(index)) else index]
         yield _Need(start * -1, is_conditional)
         yield _Need(start - facts.of_size(highest), is_conditional)
 
