@@ -19,7 +19,8 @@ from tensmith.frontend.api.vmap import run_lanes
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.library.flattening import tree_ravel
 from tensmith.frontend.library.sparse.matrices import Compressed, index_dtype
-from tensmith.frontend.library.sparse.patterns import Array, find_pattern
+from tensmith.frontend.library.sparse.patterns import find_pattern
+from tensmith.frontend.library.sparse.sets import Array
 from tensmith.frontend.ops.elementwise import equal
 from tensmith.frontend.ops.joining import concat
 from tensmith.frontend.ops.manipulation import ravel
