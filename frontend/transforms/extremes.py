@@ -33,7 +33,7 @@ from tensmith.frontend.transforms.costs import elements, estimated_size
 from tensmith.frontend.transforms.subgraphs import call, extract
 
 # With fewer candidates for each winner, or fewer in all, a mask over them all is as fast.
-_LONG_AXIS, _LARGE = 24, 2048
+_LONG_AXIS, _LARGE = 10, 2048
 # How many operations back from the reduction the formula may go.
 _DEEPEST = 24
 

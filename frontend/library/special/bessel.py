@@ -20,6 +20,7 @@ from tensmith.frontend.ops.elementary import cos, exp, log, sin, sqrt
 from tensmith.frontend.ops.elementwise import where
 from tensmith.frontend.ops.promotion import ArrayLike
 from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.primitives.links import POLE
 from tensmith.frontend.tracing import Value
 
 # Where the two fits of each kind meet.
@@ -146,7 +147,9 @@ def y0(x: ArrayLike, /) -> Value:
     >>> ts.special.y0([0.0, 5.0])
     array([       -inf, -0.30851763])
     """
-    return real_function(functools.partial(_second, 0), x, slopes={0: lambda _, x: -_second(1, x)})
+    return real_function(
+        functools.partial(_second, 0), x, slopes={0: lambda _, x: -_second(1, x)}, kind=POLE
+    )
 
 
 @array_function("special.y1")
@@ -157,7 +160,7 @@ def y1(x: ArrayLike, /) -> Value:
     array([      -inf, 0.14786314])
     """
     slopes = {0: lambda y, x: where(x == 0, math.inf, _second(0, x) - y / x)}
-    return real_function(functools.partial(_second, 1), x, slopes=slopes)
+    return real_function(functools.partial(_second, 1), x, slopes=slopes, kind=POLE)
 
 
 @array_function("special.k0")
@@ -168,7 +171,7 @@ def k0(x: ArrayLike, /) -> Value:
     array([       inf, 0.42102444])
     """
     slopes = {0: lambda _, x: -_modified_second(1, x)}
-    return real_function(functools.partial(_modified_second, 0), x, slopes=slopes)
+    return real_function(functools.partial(_modified_second, 0), x, slopes=slopes, kind=POLE)
 
 
 @array_function("special.k1")
@@ -179,4 +182,4 @@ def k1(x: ArrayLike, /) -> Value:
     array([       inf, 0.60190723])
     """
     slopes = {0: lambda k, x: -_modified_second(0, x) - k / x}
-    return real_function(functools.partial(_modified_second, 1), x, slopes=slopes)
+    return real_function(functools.partial(_modified_second, 1), x, slopes=slopes, kind=POLE)

@@ -28,6 +28,7 @@ from tensmith.frontend.ops.promotion import ArrayLike, cast
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.elementwise import stop_gradient
 from tensmith.frontend.primitives.indexing import gather
+from tensmith.frontend.primitives.links import POLE
 from tensmith.frontend.primitives.special import digamma, gammaln
 from tensmith.frontend.tracing import Value
 
@@ -92,7 +93,7 @@ def gamma(x: ArrayLike, /) -> Value:
     """
     if is_complex(x):
         return complex_function(complex_plane.gamma, x)
-    return real_function(_gamma, x, slopes={0: lambda result, x: result * digamma(x)})
+    return real_function(_gamma, x, slopes={0: lambda result, x: result * digamma(x)}, kind=POLE)
 
 
 def log_beta(a: Value, b: Value) -> Value:
@@ -142,7 +143,7 @@ def betaln(a: ArrayLike, b: ArrayLike, /) -> Value:
     >>> ts.special.betaln([1.0, 2.0], 1e20)
     array([-46.05170186, -92.10340372])
     """
-    return real_function(_betaln, a, b)
+    return real_function(_betaln, a, b, kind=POLE)
 
 
 @array_function("special.beta")
@@ -152,4 +153,4 @@ def beta(a: ArrayLike, b: ArrayLike, /) -> Value:
     >>> ts.special.beta(2.0, [1.0, 3.0])
     array([0.5       , 0.08333333])
     """
-    return real_function(_beta, a, b)
+    return real_function(_beta, a, b, kind=POLE)

@@ -31,6 +31,7 @@ from tensmith.frontend.ops.elementary import exp, expm1, log, log1p, sqrt
 from tensmith.frontend.ops.elementwise import isinf, where
 from tensmith.frontend.ops.promotion import ArrayLike
 from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.primitives.links import ROOT
 from tensmith.frontend.primitives.special import erfc, gammaln
 from tensmith.frontend.tracing import Value
 
@@ -136,7 +137,7 @@ def gammainc(a: ArrayLike, x: ArrayLike, /) -> Value:
     array([0.        , 0.63212056])
     """
     formula = functools.partial(gamma_tail, upper=False)
-    return real_function(formula, a, x, slopes={1: _gamma_density})
+    return real_function(formula, a, x, slopes={1: _gamma_density}, kind=ROOT)
 
 
 @array_function("special.gammaincc")
@@ -147,7 +148,7 @@ def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Value:
     array([3.72007598e-44])
     """
     formula = functools.partial(gamma_tail, upper=True)
-    return real_function(formula, a, x, slopes={1: lambda *xs: -_gamma_density(*xs)})
+    return real_function(formula, a, x, slopes={1: lambda *xs: -_gamma_density(*xs)}, kind=ROOT)
 
 
 class _Steed(NamedTuple):
@@ -238,4 +239,4 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Value:
     >>> ts.special.betainc(2.0, 1.0, [0.5, 1.0])
     array([0.25, 1.  ])
     """
-    return real_function(_betainc, a, b, x, slopes={2: _beta_density})
+    return real_function(_betainc, a, b, x, slopes={2: _beta_density}, kind=ROOT)

@@ -18,6 +18,7 @@ from tensmith.frontend.ops.elementary import exp, log, sqrt
 from tensmith.frontend.ops.elementwise import isinf, where
 from tensmith.frontend.ops.promotion import ArrayLike
 from tensmith.frontend.ops.public import array_function
+from tensmith.frontend.primitives.links import POLE, ROOT
 from tensmith.frontend.tracing import Value
 
 # Past this `-log(1 - m)`, the fits of the elliptic integrals have reached their limits.
@@ -40,7 +41,7 @@ def exp1(x: ArrayLike, /) -> Value:
     if is_complex(x):
         return complex_function(complex_plane.exp1, x, slopes={0: lambda _, z: -exp(-z) / z})
     slopes = {0: lambda _, x: where(x < 0, math.nan, -exp(-x) / x)}
-    return real_function(_exp1, x, slopes=slopes)
+    return real_function(_exp1, x, slopes=slopes, kind=POLE)
 
 
 def _reflected(m: Value) -> tuple[Value, Value]:
@@ -69,7 +70,7 @@ def ellipk(m: ArrayLike, /) -> Value:
     >>> ts.special.ellipk([0.0, 1.0])
     array([1.57079633,        inf])
     """
-    return real_function(_ellipk, m)
+    return real_function(_ellipk, m, kind=POLE)
 
 
 @array_function("special.ellipe")
@@ -79,4 +80,4 @@ def ellipe(m: ArrayLike, /) -> Value:
     >>> ts.special.ellipe([0.0, 1.0])
     array([1.57079633, 1.        ])
     """
-    return real_function(_ellipe, m)
+    return real_function(_ellipe, m, kind=ROOT)

@@ -18,6 +18,7 @@ from tensmith.frontend.ops.elementwise import floor, imag, isinf, isnan, real, r
 from tensmith.frontend.ops.promotion import ArrayLike
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.primitives.elementwise import complex_
+from tensmith.frontend.primitives.links import POLE
 from tensmith.frontend.tracing import Value
 
 _ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -79,7 +80,9 @@ def ndtri(p: ArrayLike, /) -> Value:
     >>> ts.special.ndtri([0.975, 0.0])
     array([1.95996398,       -inf])
     """
-    return real_function(_ndtri, p, slopes={0: lambda x, _: _ROOT_TWO_PI * exp(0.5 * x * x)})
+    return real_function(
+        _ndtri, p, slopes={0: lambda x, _: _ROOT_TWO_PI * exp(0.5 * x * x)}, kind=POLE
+    )
 
 
 def _erfcx(x: Value) -> Value:

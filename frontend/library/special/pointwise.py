@@ -35,6 +35,7 @@ from tensmith.frontend.ops.promotion import (
     stretch,
 )
 from tensmith.frontend.primitives import elementwise as ew
+from tensmith.frontend.primitives.links import SLOPE, link
 from tensmith.frontend.primitives.shape import full_like, reshape
 from tensmith.frontend.tracing import Value, trace_closed, type_of
 from tensmith.frontend.transforms.forward import is_inexact, or_zeros, push_forward
@@ -91,10 +92,13 @@ def partial_derivative(formula: Formula, values: Sequence[Value], position: int)
     return or_zeros(slope, graph.output_types[0])
 
 
-def with_slopes(formula: Formula, values: Sequence[Value], slopes: Slopes, order: int = 1) -> Value:
+def with_slopes(
+    formula: Formula, values: Sequence[Value], slopes: Slopes, kind: str = SLOPE, order: int = 1
+) -> Value:
     """Return `formula(*values)`, of which reverse mode stores the slopes and nothing else.
 
     A slope that is not given is the formula's own. Slopes are traced only when they are needed.
+    Their `kind` is `ROOT` or `POLE` if one is infinite somewhere; see `links`.
     """
     shape = common_shape(*map(shape_of, values))
     if is_uncompiled(values):
@@ -105,12 +109,12 @@ def with_slopes(formula: Formula, values: Sequence[Value], slopes: Slopes, order
 
     def rule(*operands: Value) -> list[Value]:
         primals, tangents = cut(operands, len(types))
-        result = with_slopes(formula, primals, slopes, order + 1)
+        result = with_slopes(formula, primals, slopes, kind, order + 1)
         terms = []
         for i, tangent in zip(varied, tangents, strict=True):
             given = slopes.get(i)
             slope = given(result, *primals) if given else partial_derivative(formula, primals, i)
-            terms.append(ew.scale(stretch(tangent, shape), stretch(slope, shape)))
+            terms.append(link(stretch(tangent, shape), stretch(slope, shape), kind, result))
         return [result, ew.add_tangents(*terms)]
 
     def build() -> Graph:
@@ -121,11 +125,13 @@ def with_slopes(formula: Formula, values: Sequence[Value], slopes: Slopes, order
     return custom.custom_jvp(values, body, custom.Rule(build, order, names), 0)[0]
 
 
-def real_function(formula: Formula, *arguments: ArrayLike, slopes: Slopes | None = None) -> Value:
+def real_function(
+    formula: Formula, *arguments: ArrayLike, slopes: Slopes | None = None, kind: str = SLOPE
+) -> Value:
     """Apply a formula to real arguments in float64, and round to the dtype that they promote to."""
     dtype = dtype_of(as_real(promote_inexact(*arguments)[0]))
     values = [as_strong(cast(x, np.float64)) for x in promote_inexact(*arguments)]
-    return cast(with_slopes(formula, values, slopes or {}), dtype)
+    return cast(with_slopes(formula, values, slopes or {}, kind), dtype)
 
 
 def is_complex(x: ArrayLike) -> bool:
