@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from tensmith.frontend.capture.array import Array as Array
     from tensmith.frontend.library.custom_root import custom_root as custom_root
     from tensmith.frontend.library.namespace import *  # noqa: F403
+    from tensmith.frontend.ops.dtypes import __array_api_version__ as __array_api_version__
+    from tensmith.frontend.ops.dtypes import __array_namespace_info__ as __array_namespace_info__
     from tensmith.frontend.trees import tree_leaves as tree_leaves
     from tensmith.frontend.trees import tree_map as tree_map
     from tensmith.importing import from_stablehlo as from_stablehlo
