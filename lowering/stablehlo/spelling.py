@@ -26,6 +26,8 @@ SHAPE = "tensmith.shape"
 SIZE_NAME = "jax.global_constant"
 # On an argument, as XLA has it: the number of the result that takes its memory.
 ALIAS = "tf.aliasing_output"
+# Beside that: the caller's array is to be written. Alone, it only says that the array may be.
+WRITTEN = "tensmith.written"
 # On a `while` or a custom call: the primitive's parameters that nothing else in the text holds.
 PARAMETERS = "tensmith.parameters"
 # On a `convert` from floats to integers: a value out of range may give anything.

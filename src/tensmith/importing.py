@@ -27,6 +27,7 @@ from tensmith.lowering.stablehlo.read.foreign.polymorphism import inferred_input
 from tensmith.lowering.stablehlo.read.module import Function, read_module
 from tensmith.lowering.stablehlo.read.walk import Reader
 from tensmith.program import Program, make_input
+from tensmith.runtime.inplace import Writes
 from tensmith.runtime.nesting import Position
 
 Source: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str]
@@ -138,9 +139,12 @@ def from_stablehlo(source: Source, function: str = "main", backend: str = "tuned
         raise ArgumentError(f"function must be a name, such as 'main'; got {function!r}")
     backend = checked_backend(backend)
     text, label = _text_and_label(source)
-    graph, given, _ = read_foreign(text, function, label)
+    graph, given, overwritten = read_foreign(text, function, label)
     names, count = _input_names(given), len(graph.outputs)
     inputs = list(map(make_input, names, graph.input_types))
     parameters = {name: Position(i) for i, name in enumerate(names)}
     results = trees.structure(0 if count == 1 else (0,) * count)
-    return Program.from_graph(graph, inputs, parameters, results, function, backend=backend)
+    writes = Writes(overwritten, count) if overwritten else None
+    return Program.from_graph(
+        graph, inputs, parameters, results, function, writes=writes, backend=backend
+    )

@@ -170,6 +170,19 @@ def test_older_operations():
     assert_allclose(run(module([matrix, "V"], body, "V"), a, X), a @ np.linalg.inv(upper.T) @ X - X)
 
 
+def test_operations_that_broadcast():
+    rows, mask = "tensor<3x3xf64>", "tensor<3x3xi1>"
+    body = f"""%m = stablehlo.broadcast %a, sizes = [3] : (V) -> {rows}
+    %d = chlo.broadcast_subtract %m, %a {{broadcast_dimensions = array<i64: 0>}}
+      : ({rows}, V) -> {rows}
+    %c = chlo.broadcast_compare %d, %b {{comparison_direction = #chlo<comparison_direction GT>}}
+      : ({rows}, {F64}) -> {mask}
+    %r = chlo.broadcast_select %c, %d, %a : ({mask}, {rows}, V) -> {rows}"""
+    differences = X - X[:, None]
+    expected = np.where(differences > 1, differences, X)
+    assert_array_equal(run(module(["V", F64], body, rows), X, 1.0), expected)
+
+
 def test_the_command_line(tmp_path):
     scalar = module([f'{F64} loc("x")'], f"%r = stablehlo.multiply %a, %a : {F64}", F64)
     (tmp_path / "model.mlir").write_text(SQUARE + scalar.replace("@main", "@loss"))

@@ -1,4 +1,4 @@
-"""The StableHLO text, run by XLA and by IREE's own pipeline, against NumPy."""
+"""The StableHLO text, with its composites inlined, run by XLA and by our reader against NumPy."""
 
 import itertools
 
@@ -17,26 +17,14 @@ from tensmith.frontend.primitives import shape as s
 from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.linalg import linear_solve
 from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
-from tensmith.frontend.tracing import PRIMITIVES, evaluate, interpret, trace_closed, type_of
-from tensmith.frontend.transforms.derivatives import vjp_graph
+from tensmith.frontend.tracing import PRIMITIVES, evaluate, trace_closed, type_of
 from tensmith.lowering.stablehlo.write.module import write_module
 from tests.support.primitive_cases import CASES, Case, complex_, index, real
-from tests.support.stablehlo import run_on_xla
+from tests.support.processes import run_python
+from tests.support.stablehlo import inlined, run_by_reader, run_on_xla
 
 
-def run_on_iree(text, arrays):
-    import iree.compiler
-    import iree.runtime
-
-    flags = ["--iree-input-demote-f64-to-f32=false", "--iree-llvmcpu-target-cpu=generic"]
-    blob = iree.compiler.compile_str(
-        text, input_type="stablehlo", target_backends=["llvm-cpu"], extra_args=flags
-    )
-    module = iree.runtime.load_vm_flatbuffer(blob, driver="local-sync")
-    return [np.array(x.to_host()) for x in module.main(*arrays)]
-
-
-def check(cases, run=run_on_xla, ulps=64):
+def check(cases, ulps=64):
     """Put the cases in one module, and compare each of its results with NumPy's."""
     cases = list(cases)
     arrays = [x for case in cases for x in case.arguments]
@@ -51,8 +39,9 @@ def check(cases, run=run_on_xla, ulps=64):
         return results
 
     graph = trace_closed(function, map(type_of, arrays))
-    actuals = run(write_module(graph), arrays)
-    for name, actual, expected in zip(names, actuals, evaluate(graph, arrays), strict=True):
+    text = inlined(write_module(graph))
+    actuals = [*run_on_xla(text, arrays), *run_by_reader(text, arrays)]
+    for name, actual, expected in zip(names * 2, actuals, evaluate(graph, arrays) * 2, strict=True):
         if expected.dtype.kind in "fc":
             limits = np.finfo(expected.dtype)
             margin = ulps * limits.eps if "fft" in name else 4 * limits.tiny
@@ -225,14 +214,18 @@ def test_only_missing_factorisations_are_custom_calls():
     assert "func.func public @main(%0: tensor<3x3xf64>)" in text
 
 
-def test_iree_compiles_the_text_by_itself():
-    def loss(a, x):
-        y = dot(a, x, (0, 1), (1,), (0,))
-        return [reduce(e.log(e.add(e.exp(y), e.mul(y, y))), "sum", [0])]
+def test_every_primitive_has_a_form_that_other_compilers_can_run():
+    """A fresh process has only the primitives that a traced graph can hold."""
+    code = """
+        from tensmith.frontend.library import all_primitives
+        from tensmith.frontend.tracing import PRIMITIVES
 
-    arguments = [real(2, 3), real(3)]
-    gradient = vjp_graph(traced(loss, *arguments), [True, True])
-    names = ("gather rows", "scatter add pairs real", "slice real", "max (1,) real", "argmax")
-    cases = [case for case in CASES if case.name in names]
-    cases.append(Case("gradient", lambda *xs: interpret(gradient, xs), [*arguments, real()]))
-    check([*cases, next(control_cases())], run_on_iree)
+        all_primitives.load()
+        spelt_out = [name for name, each in PRIMITIVES.items() if each.expansion is None]
+        from tensmith.lowering.stablehlo.spelling import SAME
+        from tensmith.lowering.stablehlo.write import forms, module
+
+        print(*sorted(set(spelt_out).difference(SAME, forms.STANDARD, forms.DECOMPOSITIONS)))
+    """
+    # `conj` is written by its planes, and `overwrite` as an attribute of an input.
+    assert run_python(code).split() == ["callback", "conj", "overwrite", "print"]

@@ -38,6 +38,7 @@ def run_on_xla(text, arrays):
 
     # JAX's options keep NaN in `maximum`, as the specification does and XLA's defaults do not.
     backend, options = get_backend("cpu"), get_compile_options(1, 1)
+    options.executable_build_options.debug_options.xla_backend_optimization_level = 0
     # JAX finds LAPACK's routines when it first needs one.
     jax.numpy.linalg.cholesky(np.eye(2))
     with jax.enable_x64():

@@ -8,19 +8,46 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.control.branch import cond
+from tensmith.frontend.control.sized import sized
 from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.primitives import elementwise as e
-from tensmith.frontend.tracing import Closure, Primitive, Value, constant_p, make_tracer, type_of
+from tensmith.frontend.tracing import (
+    Closure,
+    Primitive,
+    Value,
+    constant_p,
+    make_tracer,
+    size_p,
+    type_of,
+)
 from tensmith.frontend.transforms.lists import merge, others
+from tensmith.lowering.stablehlo.read.functions import extent_parameters
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation
 
 
 @reads("func.call")
 def _call(operation: Operation) -> list[Value]:
-    return operation.call(operation.attribute("callee"), operation.operands)
+    callee, operands = operation.attribute("callee"), operation.operands
+    for place, name in extent_parameters(operation.reader, callee).items():
+        if operation.known(operands[place]) is None:
+            return _with_length(operation, callee, place, name)
+    return operation.call(callee, operands)
+
+
+def _with_length(operation: Operation, callee: str, place: int, extent: str) -> list[Value]:
+    """Read a call that gives a length its value: what is left of `sized` once that is inlined."""
+    arguments = list(operation.operands)
+
+    def inside() -> list[Value]:
+        arguments[place] = size_p.bind(size=sizes.symbol(extent))
+        return operation.call(callee, arguments)
+
+    body, captured = operation.reader.traced(inside, [])
+    return sized(operation.operands[place], *captured, extent=extent, body=body)
 
 
 def share_captures(closures: Sequence[Closure]) -> tuple[list[Value], list[Graph]]:

@@ -18,7 +18,7 @@ from tensmith.lowering.stablehlo.parameters import read_parameters
 from tensmith.lowering.stablehlo.read.attributes import read_attribute
 from tensmith.lowering.stablehlo.read.parsing import Mlir
 from tensmith.lowering.stablehlo.read.walk import MALFORMED, Reader
-from tensmith.lowering.stablehlo.spelling import ALIAS, SHAPE, SIZE_NAME
+from tensmith.lowering.stablehlo.spelling import ALIAS, SHAPE, SIZE_NAME, WRITTEN
 
 
 class _Argument(NamedTuple):
@@ -50,15 +50,33 @@ def input_parameters(reader: Reader, function: str) -> list[Mlir]:
     return [argument.value for argument in _inputs(reader, function)]
 
 
-def aliases(reader: Reader, function: str) -> dict[int, int]:
-    """Map each input that lends its memory to the result that takes it."""
-    inputs = enumerate(_inputs(reader, function))
-    return {i: input.attributes[ALIAS] for i, input in inputs if ALIAS in input.attributes}
+def written_inputs(reader: Reader, function: str, graph: Graph) -> dict[int, int]:
+    """Map each input that a function writes to the result that is its final value."""
+    inputs, types = enumerate(_inputs(reader, function)), graph.output_types
+    found = {i: x.attributes.get(ALIAS, -1) for i, x in inputs if WRITTEN in x.attributes}
+    free = set(range(len(types)))
+    for place, result in found.items():
+        is_free = type(result) is int and result in free
+        if not is_free or types[result] != graph.inputs[place].type:
+            raise StableHLOError(f"input {place} is written, and needs its own result of that type")
+        free.remove(result)
+    return found
 
 
 def count_sizes(reader: Reader, function: str) -> int:
     """Return how many values of sizes a function takes."""
     return sum(argument.is_size for argument in _arguments(reader, function))
+
+
+def extent_parameters(reader: Reader, function: str) -> dict[int, str]:
+    """Name, by their places, the arguments that are lengths which values decide."""
+    key = extent_parameters, function
+    if key not in reader.memo:
+        arguments = enumerate(_arguments(reader, function))
+        names = {i: x.attributes[SIZE_NAME] for i, x in arguments if x.is_size}
+        reader.memo[key] = {i: name for i, name in names.items() if sizes.is_sealed(name)}
+    found: dict[int, str] = reader.memo[key]
+    return found
 
 
 def names_its_sizes(reader: Reader, function: str) -> bool:

@@ -16,10 +16,10 @@ from tensmith.frontend.graph import Graph, Type
 from tensmith.lowering.stablehlo.read import combining, control, elementwise, moving, own  # noqa: F401
 from tensmith.lowering.stablehlo.read.attributes import read_source
 from tensmith.lowering.stablehlo.read.functions import (
-    aliases,
     declared_inputs,
     input_parameters,
     read_function,
+    written_inputs,
 )
 from tensmith.lowering.stablehlo.read.parsing import Parsed
 from tensmith.lowering.stablehlo.read.rules import Table, reads, reads_composite, reads_custom_call
@@ -32,7 +32,7 @@ _FOREIGN = "tensmith.lowering.stablehlo.read.foreign"
 class Function(NamedTuple):
     """A function of the text. An input's name is empty if the text gives it none.
 
-    `overwritten` maps an input to the result that the text lets take its memory.
+    `overwritten` maps an input that the function writes to the result that is its final value.
     """
 
     graph: Graph
@@ -107,6 +107,7 @@ def read_module(
     reader = Reader(parsed, rule)
     try:
         graph = read_function(reader, function, inputs(reader, function))
+        overwritten = written_inputs(reader, function, graph)
     except TensmithError as error:
         if error.stage is None:
             place = parsed.place(parsed.functions[function])
@@ -114,4 +115,4 @@ def read_module(
         raise
     parameters = input_parameters(reader, function)
     names = [read_source(x.location).operation for x in parameters]
-    return Function(graph, names, aliases(reader, function))
+    return Function(graph, names, overwritten)

@@ -68,6 +68,14 @@ def _broadcast_in_dim(operation: Operation) -> Value:
     return shapes.broadcast(x, shape, sorted(axes))
 
 
+@reads("stablehlo.broadcast")
+def _broadcast(operation: Operation) -> Value:
+    """The older form, which adds leading axes."""
+    (x,), leading = operation.operands, operation.attribute("broadcast_sizes")
+    shape = (*leading, *type_of(x).shape)
+    return shapes.broadcast(x, shape, range(len(leading), len(shape)))
+
+
 @reads("stablehlo.reshape", "stablehlo.dynamic_reshape")
 def _reshape(operation: Operation) -> Value:
     return shapes.reshape(operation.operands[0], _result_shape(operation))

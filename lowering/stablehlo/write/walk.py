@@ -30,6 +30,7 @@ from tensmith.lowering.stablehlo.spelling import (
     SAME,
     SHAPE,
     SIZE_NAME,
+    WRITTEN,
     quoted,
 )
 from tensmith.lowering.stablehlo.write.forms import DECOMPOSITIONS, STANDARD, Rule, from_formula
@@ -307,7 +308,7 @@ class ModuleWriter(Writer):
         return list(dict.fromkeys(found))
 
     def _declaration(self, argument: Tensor, name: str, alias: int | None) -> str:
-        attributes = [] if alias is None else [f"{ALIAS} = {alias} : i32"]
+        attributes = [] if alias is None else [f"{ALIAS} = {alias} : i32", f"{WRITTEN} = true"]
         if not is_static(argument.shape):
             attributes.append(self.parameters({SHAPE: argument.shape})[1:-1])
         text = f"{argument.name}: {argument.spelt}"

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from tensmith.errors import StableHLOError
 from tensmith.frontend.library.special import i1e
+from tensmith.frontend.ops.manipulation import broadcast_arrays
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import special
-from tensmith.frontend.primitives.shape import full_like
+from tensmith.frontend.primitives.shape import full_like, reshape
 from tensmith.frontend.tracing import Value, type_of
 from tensmith.lowering.stablehlo.read.foreign.bits import multiply_high
 from tensmith.lowering.stablehlo.read.foreign.origins import literal
@@ -70,6 +73,12 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "zeta": _zeta,
 }
 
+# With "broadcast_" before it, each of these is an operation that first broadcasts its operands.
+_BROADCASTING = (
+    "add and atan2 compare complex divide maximum minimum multiply next_after or polygamma power "
+    "remainder select shift_left shift_right_arithmetic shift_right_logical subtract xor zeta"
+).split()
+
 
 def _register(name: str, function: Callable[..., Value]) -> None:
     @reads(f"chlo.{name}")
@@ -81,6 +90,29 @@ def _register(name: str, function: Callable[..., Value]) -> None:
 
 for _name, _function in _FUNCTIONS.items():
     _register(_name, _function)
+
+
+def _broadcast_together(operation: Operation) -> list[Value]:
+    """Broadcast as NumPy does, unless the operation says which axes the shorter operand has."""
+    operands, axes = operation.operands, operation.attribute("broadcast_dimensions")
+    rank = max(type_of(x).ndim for x in operands)
+    aligned = []
+    for x in operands:
+        own = type_of(x).shape
+        places = axes if axes and len(own) < rank else range(rank - len(own), rank)
+        extents = dict(zip(places, own, strict=True))
+        if list(places) != sorted(extents):
+            raise StableHLOError(f"the broadcast_dimensions {places} do not rise")
+        aligned.append(reshape(x, [extents.get(axis, 1) for axis in range(rank)]))
+    return list(broadcast_arrays(*aligned))
+
+
+@reads(*(f"chlo.broadcast_{name}" for name in _BROADCASTING))
+def _broadcasting(operation: Operation) -> Any:
+    name = operation.name.removeprefix("chlo.broadcast_")
+    operation.operands = _broadcast_together(operation)
+    operation.name = f"chlo.{name}" if name in _FUNCTIONS else f"stablehlo.{name}"
+    return reads.apply(operation.name, operation)
 
 
 @reads("chlo.constant_like")

@@ -14,6 +14,7 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.control.while_loop import while_
 from tensmith.frontend.graph import Var, ancestors
+from tensmith.frontend.ops import searching
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives import sorting
@@ -72,7 +73,7 @@ def top_k(x: Value, count: Size) -> list[Value]:
     if sizes.known(1, count) and sizes.known(count, _FEW_LARGEST):
         order = _largest_in_turn(keys, count)
     else:
-        order = shapes.slice_axis(sorting.argsort(keys, descending=True), -1, 0, count)
+        order = searching.top_k(keys, count).indices
     return [_taken(x, order), e.convert(order, np.int32)]
 
 
