@@ -17,12 +17,11 @@ from tensmith.frontend.capture import (
     calls,
     indexed,
     purity,
-    python_functions,
     shadows,
     sparse_calls,
     special_methods,
-    tables,
 )
+from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.flat import Flat
 from tensmith.frontend.capture.flow import facts, failures, joins, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
@@ -35,6 +34,8 @@ from tensmith.frontend.tracing import Tracer
 
 _IN_PLACE = {name: getattr(operator, f"i{name}") for name in special_methods.ARITHMETIC}
 _PLAIN = purity.SIMPLE_TYPES - {list}
+_UNCHECKED = contextlib.nullcontext()
+_INDEXED_PLAINLY = (Array, tuple)
 # Assigning to these attributes of an array writes to its elements.
 _PARTS = ("flat", "imag", "real")
 
@@ -74,7 +75,7 @@ def computed(value: Any) -> Any:
 def attribute(owner: Any, name: str) -> Any:
     """Return `getattr(owner, name)`. The user's properties are converted."""
     if name == "__class__" and is_weak(owner):
-        return python_functions.class_of(owner)
+        return joins.ask_python(owner, type)
     if type(owner) not in _PLAIN:
         owner = load(owner)
         if sparse_calls.is_sparse(owner):
@@ -118,21 +119,24 @@ def _checks_range(array: Any, index: Any) -> contextlib.AbstractContextManager[N
     """Have a traced index raise if it is out of range, but where plain tracing clamps it."""
     traced = [item for item in indexed.items_of(index) if isinstance(item, Tracer)]
     if not traced:
-        return contextlib.nullcontext()
+        return _UNCHECKED
     is_pythons = recording.journal is not None and any(x.weak or facts.is_plain(x) for x in traced)
     has_memory = getattr(array, "has_memory", False)
     is_numpys = has_memory and type(shadows.array_of(array.memory)) is np.ndarray
     if is_pythons or is_numpys or _is_under_traced_control() or failures.is_caught(IndexError):
         return subscripts.raising()
-    return contextlib.nullcontext()
+    return _UNCHECKED
 
 
 def _is_traced_index(index: Any) -> bool:
-    return type(index) is not int and is_symbolic(indexed.parts_of(index))
+    is_plain = type(index) is int or type(index) is tuple and {int} == set(map(type, index))
+    return not is_plain and is_symbolic(indexed.parts_of(index))
 
 
 def item(owner: Any, index: Any) -> Any:
     """Return `owner[index]`."""
+    if type(index) is int and type(owner) in _INDEXED_PLAINLY:
+        return load(owner[index])
     owner = load(owner)
     if isinstance(owner, np.ndarray):
         if not _is_traced_index(index):
@@ -157,6 +161,8 @@ def item(owner: Any, index: Any) -> Any:
     if isinstance(index, Tracer) and (
         type(owner) is dict or isinstance(owner, (list, tuple, range))
     ):
+        from tensmith.frontend.capture import tables
+
         return load(tables.read(owner, index))
     if owner is np.r_ or owner is np.c_:
         if is_symbolic(parts := list(indexed.items_of(index))):
@@ -201,6 +207,8 @@ def _store_item(owner: Any, index: Any, value: Any) -> None:
         regions.check_not_frozen(owner)
         index = facts.settled(index)
         if isinstance(index, Tracer):
+            from tensmith.frontend.capture import tables
+
             return tables.write(owner, index, value)
         if type(owner) is list:
             index = range(len(owner))[index]

@@ -12,12 +12,12 @@ from typing import Any
 from tensmith.errors import TraceError
 from tensmith.frontend import aliasing, source, trees
 from tensmith.frontend.aliasing import Unavailable, UnavailableError
-from tensmith.frontend.capture import holders, library_calls, purity, shadows, wrappers
+from tensmith.frontend.capture import holders, hooks, purity, shadows, shortcuts, wrappers
+from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.blind_tests import warn_of_blind_test
 from tensmith.frontend.capture.flow import failures, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
 from tensmith.frontend.capture.flow.regions import Refusal, Session, state
-from tensmith.frontend.capture.syntax.jumps import PREFIX
 from tensmith.frontend.capture.syntax.statements import converted
 from tensmith.frontend.tracing import Tracer, current_scope
 
@@ -25,13 +25,6 @@ Function = Callable[..., Any]
 # A derivative or a loop plainly takes copies. For these a lost update might come as a surprise.
 _MAY_SURPRISE = ("vmap", "checkpoint", "cond", "switch", "custom_jvp", "custom_vjp")
 _GENERATOR = 0x20
-
-
-@functools.cache
-def _hook_cells() -> dict[str, types.CellType]:
-    from tensmith.frontend.capture.hooks import HOOKS
-
-    return {PREFIX + name: types.CellType(hook) for name, hook in HOOKS.items()}
 
 
 class _Globals:
@@ -61,8 +54,9 @@ def _converted(function: types.FunctionType) -> Function | None:
     if code is None:
         return None
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-    hooks = _hook_cells()
-    closure = tuple([cells[name] if name in cells else hooks[name] for name in code.co_freevars])
+    closure = tuple(
+        [cells[name] if name in cells else hooks.cell_of(name) for name in code.co_freevars]
+    )
     result = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
     return result
@@ -96,16 +90,32 @@ def _holds_traced(arguments: Any) -> bool:
     return any(isinstance(shadows.present(x), Tracer) for x in leaves + fields)
 
 
+def _carefully(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from tensmith.frontend.capture import library_calls
+
+    return library_calls.prepared(function, callee)(*args, **kwargs)
+
+
+def _of_library(function: Any) -> Function:
+    # These look at the frame that calls them.
+    if function is globals or function is vars or function is dir or function is super:
+        return function  # type: ignore[no-any-return]
+    if shortcuts.is_free_method(function):
+        return function  # type: ignore[no-any-return]
+    carefully = functools.partial(_carefully, function)
+    return shortcuts.find(function, carefully) or carefully
+
+
 def _installed(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Call another package's function, which is converted only if traced values reach it."""
     if _holds_traced((args, kwargs)) and (own := _converted(function)):
         return own(*args, **kwargs)
-    return library_calls.call(function, *args, **kwargs)
+    return _carefully(function, *args, **kwargs)
 
 
 def _python_function(function: types.FunctionType) -> Function:
     if purity.is_library(function):
-        return wrappers.unwrapped(function, callee) or library_calls.prepared(function, callee)
+        return wrappers.unwrapped(function, callee) or _of_library(function)
     is_installed = "-packages" in function.__code__.co_filename
     if is_installed and purity.package_of(function) not in state.session.packages:
         return functools.partial(_installed, function)
@@ -145,10 +155,14 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def callee(function: Any) -> Function:
     """Return what converted code calls in place of `function`."""
+    if (shortcut := shortcuts.known.get(id(function))) is not None:
+        return shortcut
     kind = type(function)
     if kind is types.FunctionType:
         return _python_function(function)
     if kind is types.MethodType:
+        if type(function.__self__) is Array and function.__name__ not in ("item", "tolist"):
+            return shortcuts.of_ours(function, functools.partial(_carefully, function))
         if not purity.is_library(function.__func__):
             return functools.partial(callee(function.__func__), function.__self__)
         if inner := wrappers.unwrapped(function.__func__, callee):
@@ -166,7 +180,7 @@ def callee(function: Any) -> Function:
             return functools.partial(callee(method), function)
         if inner := wrappers.unwrapped(function, callee):
             return inner
-    return library_calls.prepared(function, callee)
+    return _of_library(function)
 
 
 def message_callee(function: Any) -> Function:

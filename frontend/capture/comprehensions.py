@@ -34,6 +34,8 @@ class Clause(NamedTuple):
     rest: Callable[..., Any]
 
     def after(self, item: Any) -> Any:
+        if self.pattern is None:
+            return self.rest(item)
         return self.rest(*_unpacked(self.pattern, item))
 
 
@@ -79,7 +81,7 @@ def listed(clause: Clause) -> list[Any]:
     def step(item: Any) -> None:
         accesses.append(items, clause.after(item))
 
-    loops.for_loop(rest, step, ((), _NONE, _NONE, 0), clause.rest.__code__)
+    loops.for_loop(rest, step, ((), _NONE, _NONE, 0), code=clause.rest.__code__)
     return items
 
 
@@ -113,7 +115,7 @@ class _Fold:
         assigned = ("total",) if self.is_final is None else (JUMP, "total")
         kept = frozenset(["total"])
         loops.for_loop(
-            clause.iterable, step, (assigned, kept, kept, clause.depth), clause.rest.__code__
+            clause.iterable, step, (assigned, kept, kept, clause.depth), code=clause.rest.__code__
         )
         return total
 

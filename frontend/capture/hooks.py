@@ -1,72 +1,60 @@
-"""What converted code calls, by the names that `syntax` gives."""
+"""What converted code calls, by the names that `syntax` gives. Each is imported on first use."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import pkgutil
+from types import CellType
 
-from tensmith.frontend.capture import accesses, calls, comprehensions, operators, python_functions
-from tensmith.frontend.capture.flow import branches, failures, joins, loops, regions, steps
+from tensmith.frontend.capture.syntax.jumps import PREFIX
 
-
-def _stepper(function: Any) -> Callable[..., Any]:
-    """Return what a `for` statement calls in place of `zip` or its kin."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return steps.combined(function, args, kwargs) or calls.callee(function)(*args, **kwargs)
-
-    return call
-
-
-def _class_test(operator: str, function: Any, value: Any, other: Any) -> Any:
-    """Compare `function(value)`, where the function is named `type`, with `other`."""
-    if function is type:
-        return python_functions.has_class(
-            value, lambda own: branches.compared(operator, own, other), other
-        )
-    return branches.compared(operator, calls.callee(function)(value), other)
-
-
-HOOKS: dict[str, Callable[..., Any]] = {
-    "after_loop": loops.cleared,
-    "appender": accesses.appender,
-    "attribute": accesses.attribute,
-    "attributes": accesses.Attributes,
-    "both": branches.both,
-    "branch": branches.branch,
-    "callee": calls.callee,
-    "catching": failures.catching,
-    "choice": branches.choice,
-    "class_test": _class_test,
-    "clause": comprehensions.Clause,
-    "comparison": branches.comparison,
-    "computed": accesses.computed,
-    "consumer": comprehensions.consumer,
-    "either": branches.either,
-    "filter": comprehensions.Filter,
-    "for_loop": loops.for_loop,
-    "item": accesses.item,
-    "items": accesses.Items,
-    "known_truth": branches.known_truth,
-    "listed": comprehensions.listed,
-    "live": steps.live,
-    "load": accesses.load,
-    "made": regions.made,
-    "made_variables": accesses.made_variables,
-    "message_callee": calls.message_callee,
-    "negation": branches.negation,
-    "no_result": lambda: joins.NOTHING,
-    "operand": operators.operand,
-    "percent": failures.percent,
-    "raising": failures.raising,
-    "rebinding": accesses.rebinding,
-    "stepper": _stepper,
-    "text": failures.text,
-    "template_operand": operators.template_operand,
-    "truth": branches.truth,
-    "unless_jumped": branches.unless_jumped,
-    "updated": accesses.updated,
-    "updater": accesses.updater,
-    "waiting_operand": operators.waiting_operand,
-    "while_loop": loops.while_loop,
+_HOMES = {
+    "after_loop": "flow.loops:cleared",
+    "appender": "accesses:appender",
+    "attribute": "accesses:attribute",
+    "attributes": "accesses:Attributes",
+    "both": "flow.branches:both",
+    "branch": "flow.branches:branch",
+    "callee": "calls:callee",
+    "catching": "flow.failures:catching",
+    "choice": "flow.branches:choice",
+    "class_test": "python_functions:class_test",
+    "clause": "comprehensions:Clause",
+    "comparison": "flow.branches:comparison",
+    "computed": "accesses:computed",
+    "consumer": "comprehensions:consumer",
+    "either": "flow.branches:either",
+    "filter": "comprehensions:Filter",
+    "for_loop": "flow.loops:for_loop",
+    "item": "accesses:item",
+    "items": "accesses:Items",
+    "known_truth": "flow.branches:known_truth",
+    "listed": "comprehensions:listed",
+    "live": "flow.steps:live",
+    "load": "accesses:load",
+    "made": "flow.regions:made",
+    "made_variables": "accesses:made_variables",
+    "message_callee": "calls:message_callee",
+    "negation": "flow.branches:negation",
+    "no_result": "flow.joins:nothing",
+    "operand": "operators:operand",
+    "percent": "flow.failures:percent",
+    "raising": "flow.failures:raising",
+    "rebinding": "accesses:rebinding",
+    "stepper": "library_calls:stepper",
+    "template_operand": "operators:template_operand",
+    "text": "flow.failures:text",
+    "truth": "flow.branches:truth",
+    "unless_jumped": "flow.branches:unless_jumped",
+    "updated": "accesses:updated",
+    "updater": "accesses:updater",
+    "waiting_operand": "operators:waiting_operand",
+    "while_loop": "flow.loops:while_loop",
 }
+
+
+@functools.cache
+def cell_of(variable: str) -> CellType:
+    """Return what a converted function closes over for the hook that is called by this name."""
+    home = _HOMES[variable.removeprefix(PREFIX)]
+    return CellType(pkgutil.resolve_name(f"tensmith.frontend.capture.{home}"))

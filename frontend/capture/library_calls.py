@@ -32,6 +32,7 @@ from tensmith.frontend.capture.wrappers import Converter
 from tensmith.frontend.ops.joining import stack
 from tensmith.frontend.ops.promotion import is_symbolic
 from tensmith.frontend.tracing import Tracer, stage
+from tensmith.providers import provider
 
 _ARRAY_METHODS_THAT_WRITE = frozenset(["fill", "partition", "put", "resize", "sort", "__setitem__"])
 _FUNCTIONS_THAT_WRITE = frozenset(
@@ -57,7 +58,7 @@ _SHOWING = (ascii, format, hash, id, repr, str)
 
 
 def _is_among(function: Any, functions: tuple[Any, ...]) -> bool:
-    return any(function is other for other in functions)
+    return id(function) in map(id, functions)
 
 
 def _without_garbage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -318,6 +319,7 @@ def _vectorized(function: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _ours(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    regions.state.session.own_calls += 1
     if getattr(function, "__name__", "") == "asarray" and args and joins.is_mutable(args[0]):
         args = shadows.traced(args[0]), *args[1:]
     if "out" in kwargs:
@@ -332,6 +334,16 @@ def _always(ours: Function, /, *args: Any, **kwargs: Any) -> Any:
     return ours(*map(shadows.present_inside, args), **kwargs)
 
 
+def stepper(function: Any) -> Function:
+    """Return what a loop calls in place of `zip` or its kin."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        found = steps.combined(function, args, kwargs)
+        return found or provider("function converter")(function)(*args, **kwargs)
+
+    return call
+
+
 def prepared(function: Any, convert: Converter) -> Function:
     """Return what converted code calls in place of a function that is not the user's."""
     if _is_among(function, _HIGHER_ORDER):
@@ -343,8 +355,6 @@ def prepared(function: Any, convert: Converter) -> Function:
             return functools.partial(_always, python_functions.ALWAYS[function])
         if function is print:
             return failures.print_
-        if _is_among(function, (globals, vars, dir, super)):
-            return function  # type: ignore[no-any-return]
         if function.__name__ == "prange":
             return python_functions.ALWAYS[range]
     if isinstance(owner := getattr(function, "__self__", None), Tracer):

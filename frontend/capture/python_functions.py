@@ -20,6 +20,7 @@ from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.promotion import is_weak
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer
+from tensmith.providers import provider
 
 _NO_DEFAULT: Any = object()
 
@@ -54,11 +55,11 @@ def class_of(x: Any, *rest: Any) -> Any:
     return type(x, *rest) if rest else joins.ask_python(x, type) if is_weak(x) else type(x)
 
 
-def has_class(x: Any, test: Callable[[type], Any], other: Any) -> Any:
-    """Return `test(type(x))`, which compares that with `other`, a class or several."""
-    if _is_asked_for_own_class(x, other):
-        return test(class_of(x))
-    return joins.ask_python(x, lambda example: test(type(example)))
+def class_test(operator: str, function: Any, x: Any, other: Any) -> Any:
+    """Compare `function(x)`, where the function is named `type`, with a class or several."""
+    if function is not type or _is_asked_for_own_class(x, other):
+        return branches.compared(operator, provider("function converter")(function)(x), other)
+    return joins.ask_python(x, lambda example: branches.compared(operator, type(example), other))
 
 
 def _hasattr(x: Any, name: str) -> bool:

@@ -30,6 +30,11 @@ from tensmith.frontend.tracing import Scope, Tracer, Value, type_of
 NOTHING: Any = type("Nothing", (), {})()
 
 
+def nothing() -> Any:
+    """Return what a function's result is until it returns."""
+    return NOTHING
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Perhaps:
     """What a variable holds if only some ways have assigned it."""
@@ -171,6 +176,7 @@ def ask_python(value: Any, question: Callable[[Any], Any]) -> Any:
 
     if not isinstance(value, (Tracer, Dim)):
         return question(value)
+    state.session.own_calls += 1
     _, name, kinds = state.session.widened.get(id(value), (value, "", [kind_of(value)]))
     answer, *others = {question(example(kind)) for kind in kinds}
     if others:

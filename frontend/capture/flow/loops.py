@@ -34,6 +34,8 @@ _MOST_COPIES = 32
 _PATIENCE = 32
 # Running a step or two in Python may settle the types, as when `total = 0` meets an array.
 _MOST_PEELED = 2
+# Up to about so many steps, compiling a loop as it was written takes longer than it saves.
+_FEW = 100
 # An iterator may never end by itself, so a traced `break` cannot guard its steps for ever.
 _MOST_GUARDED = 2000
 
@@ -49,10 +51,11 @@ def cleared(jump: Any, kind: int = Jump.BREAK) -> Any:
 
 
 class _Running:
-    """A loop statement that has been reached."""
+    """A loop that has been reached. A statement is part of the `original` code."""
 
-    def __init__(self, loop: Loop, code: CodeType | None = None) -> None:
-        self.loop = loop
+    def __init__(self, loop: Loop, original: CodeType | None, code: CodeType | None = None) -> None:
+        self.loop, self._original = loop, original
+        self._needs_no_hooks = False
         self._code = code or loop.body.__code__
         self._variables = regions.variables_of(loop.body) if JUMP in loop.assigned else {}
         self._jump: Place | None = self._variables.get(JUMP)
@@ -76,6 +79,20 @@ class _Running:
         kept = self.loop.kept | {JUMP, RESULT}
         site = self.loop.assigned, [kept] * len(Jump)
         branches.guarded(self._variables, lambda: self.step(item), lambda: None, site)()
+
+    def run_natively(self, steps: Steps | None) -> bool:
+        """Run the rest as it was written if a trial has shown that to be safe, and tell whether."""
+        is_worth_it = steps is None or len(steps.counters or ()) * 10**self.loop.inner_depth > _FEW
+        if not (self._needs_no_hooks and self._original and is_worth_it) or regions.innermost():
+            return False
+        self._needs_no_hooks = False
+        from tensmith.frontend.capture.syntax.native import native_loop
+
+        if (loop := native_loop(self._original, self.loop.body)) is None:
+            return False
+        if loop(steps) and self._jump is not None:
+            self._jump.set(int(Jump.BREAK))
+        return True
 
     def _may_settle(self, error: BaseException) -> bool:
         """Tell whether a trial that failed so might succeed after a step in Python."""
@@ -107,7 +124,7 @@ class _Running:
                 raise
             notes.clear()
             notes.update(earlier)
-            self.reason = _reason(error)
+            self.reason, self._needs_no_hooks = _reason(error), attempt.needs_no_hooks
             if self._peeled < _MOST_PEELED and self._may_settle(error):
                 self._peeled += 1
                 return None
@@ -191,10 +208,15 @@ def _roll_for(running: _Running, steps: Steps) -> Steps | None:
 
 
 def for_loop(
-    iterable: Any, body: Callable[[Any], None], site: tuple[Any, ...], code: CodeType | None = None
+    iterable: Any,
+    body: Callable[[Any], None],
+    site: tuple[Any, ...],
+    original: CodeType | None = None,
+    *,
+    code: CodeType | None = None,
 ) -> None:
     """Do a `for` statement, but for its `else`. `code` is on its line, if `body` is not."""
-    running = _Running(Loop(body, *site), code)
+    running = _Running(Loop(body, *site), original, code)
     steps, session = steps_of(iterable), state.session
     copies = session.copies
     if steps is None:
@@ -210,15 +232,19 @@ def for_loop(
         running.note("for", True)
         return
     running.note("for", False)
+    if steps is not None and running.run_natively(steps):
+        return
     try:
         _iterate(running, iterable if steps is None else steps)
     finally:
         session.copies = copies
 
 
-def while_loop(test: Callable[[], Any], body: Callable[[], None], site: tuple[Any, ...]) -> None:
+def while_loop(
+    test: Callable[[], Any], body: Callable[[], None], site: tuple[Any, ...], original: CodeType
+) -> None:
     """Do a `while` statement, but for its `else`."""
-    running = _Running(Loop(body, *site))
+    running = _Running(Loop(body, *site), original)
     running.reason = "is short"
     answers: list[Any] = [True]
 
@@ -255,4 +281,6 @@ def while_loop(test: Callable[[], Any], body: Callable[[], None], site: tuple[An
                 return running.note("while", True)
             next_try = count + 1 if outcome is None else None
         running.step()
+        if running.is_clear() is True and running.run_natively(None):
+            break
     return running.note("while", False)

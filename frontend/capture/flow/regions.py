@@ -111,6 +111,8 @@ class Session:
     is_carried: dict[Var, bool] = dataclasses.field(default_factory=dict)
     # By `id`, how often a list has been used in a region, other than by `append`.
     list_uses: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
+    # How often our own functions were called, or asked what a traced value stands for.
+    own_calls: int = 0
     # How many copies of the present line the short loops around it have made.
     copies: int = 1
 

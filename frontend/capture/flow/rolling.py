@@ -30,7 +30,6 @@ _MOST_TRACES = 16
 # No loop that Python could have run makes more steps.
 _MOST_STEPS = 2.0**32
 _USUAL_STEPS = 10_000
-NO_TRACED_VALUE = "involves no traced value"
 
 
 class Loop(NamedTuple):
@@ -93,6 +92,8 @@ class Rolling:
         self.region: Region | None = None
         # Whether the loop has begun to make its changes, so that there is no way back.
         self.is_bound = False
+        # Whether the attempt has shown that the loop would do the same if it were not converted.
+        self.needs_no_hooks = False
 
     def _take_over_findings(self) -> None:
         around = next((region.loop for region in regions.outwards() if region.loop), None)
@@ -269,7 +270,7 @@ class Rolling:
 
     def run(self, is_endless: Callable[[], bool] = lambda: False) -> None:
         """Trace the loop and make its changes. `is_endless()` says that only a jump ends it."""
-        found = self._carries
+        found, own_calls = self._carries, state.session.own_calls
         self._take_over_findings()
         closure = self._trace()
         assert self.region is not None
@@ -281,7 +282,9 @@ class Rolling:
         with source.operating(source.caller("for" if self._steps else "while")):
             body = self._as_body(closure, everything)
             if self._is_optional and self._is_python_alone(body, everything):
-                raise Unroll(self.region, NO_TRACED_VALUE)
+                self.needs_no_hooks = not closure.graph.size_names()
+                self.needs_no_hooks &= state.session.own_calls == own_calls
+                raise Unroll(self.region, "involves no traced value")
             results = self._bind(body, everything)
             self.is_bound = True
             self._restore_arrays(results, everything)

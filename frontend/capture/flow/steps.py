@@ -86,7 +86,7 @@ class Steps:
                 "sum(...) can run over it; fill an array in a loop, or name the argument that "
                 "decides it in static_argnums"
             )
-        return map(self.item, self.counters)
+        return iter(self.counters) if self.item is _itself else map(self.item, self.counters)
 
 
 def range_(*arguments: Any) -> range | Steps:

@@ -70,6 +70,11 @@ def read_later(nodes: Sequence[ast.AST]) -> Names:
     return frozenset(found)
 
 
+def head(loop: ast.For | ast.While) -> ast.expr:
+    """Return what a loop runs over, or its condition."""
+    return loop.iter if isinstance(loop, ast.For) else loop.test
+
+
 def is_function(node: ast.AST) -> bool:
     return isinstance(node, SCOPES) and not isinstance(node, ast.ClassDef)
 

@@ -25,6 +25,8 @@ from tensmith.frontend.capture.syntax.jumps import JUMP, PREFIX, RESULT, Jump
 from tensmith.frontend.capture.syntax.names import LOOPS, Exits, Liveness, Names, own_nodes
 
 _BLOCK, _ITEM = PREFIX + "block", PREFIX + "step"
+# A constant that becomes the code from which the function was converted.
+_ORIGINAL = PREFIX + "original"
 _TRIES = (ast.Try, ast.TryStar)
 # A function that uses one of these sees its own frame, so it must stay as it is.
 _FRAME_READERS = frozenset(["eval", "exec", "locals", "vars"])
@@ -246,7 +248,7 @@ class _Function:
         return self._branch(where, "branch", self._expressions.test(where), sides, shared, exits)
 
     def _loop(self, loop: ast.For | ast.While, exits: Exits) -> list[ast.stmt]:
-        where = loop.iter if isinstance(loop, ast.For) else loop.test
+        where = names.head(loop)
         shared = self._shared([*loop.body, loop.target if isinstance(loop, ast.For) else where])
         between = self._liveness.between_steps(loop, exits)
         taken = self._liveness.in_step(loop, exits, between)
@@ -254,7 +256,7 @@ class _Function:
         site = constant(
             where, (tuple(sorted(shared)), shared & taken, shared & kept, _depth(loop.body))
         )
-        jumps = _jumps(loop.body)
+        jumps, original = _jumps(loop.body), constant(where, _ORIGINAL)
         body = self._block(loop.body, Exits(between, between, exits.after, exits.always))
         if isinstance(loop, ast.For):
             step = at(where, ast.Assign([loop.target], name(where, _ITEM)))
@@ -262,13 +264,13 @@ class _Function:
             step.targets = [self._expressions.visit(loop.target)]
             definition, block = self._define(where, start + body, shared, _ITEM)
             iterable = self._expressions.iterable(where)
-            result = [definition, self._call(where, "for_loop", iterable, block, site)]
+            result = [definition, self._call(where, "for_loop", iterable, block, site, original)]
         else:
             answer = [*self._notes([where]), at(where, ast.Return(self._expressions.test(where)))]
             (first, test), (second, block) = (
                 self._define(where, x, shared) for x in (answer, body)
             )
-            result = [first, second, self._call(where, "while_loop", test, block, site)]
+            result = [first, second, self._call(where, "while_loop", test, block, site, original)]
         if not jumps - {Jump.CONTINUE}:
             return result + self._block(loop.orelse, exits)
         clear = self._assign(where, JUMP, self._hook(where, "after_loop", name(where, JUMP)))
@@ -407,6 +409,7 @@ def _renamed(code: CodeType, original: CodeType, scope: str) -> CodeType:
     is_class = not code.co_flags & 1
     inner = qualified if is_class else f"{qualified}.<locals>"
     constants = [_renamed(x, original, inner) if type(x) is CodeType else x for x in code.co_consts]
+    constants = [original if type(x) is str and x == _ORIGINAL else x for x in constants]
     label = original.co_name if is_own else code.co_name
     return code.replace(co_name=label, co_qualname=qualified, co_consts=tuple(constants))
 
