@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontend import trees
-from tensmith.frontend.api.functions import Tree
 
 
-def _is_sparse(node: Any) -> bool:
-    return trees.is_sparse_class(type(node))
+def is_sparse(node: Any) -> bool:
+    """Tell whether `node` is a sparse matrix, of ours or of SciPy's."""
+    return trees.is_sparse_class(node.__class__)
 
 
-def holds_sparse(tree: Tree) -> bool:
+def holds_sparse(tree: Any) -> bool:
     """Tell whether there is a sparse matrix in `tree`."""
-    return any(map(_is_sparse, trees.tree_leaves(tree, _is_sparse)))
+    return any(map(is_sparse, trees.tree_leaves(tree, is_sparse)))
 
 
-def entries_of(tree: Tree) -> Tree:
+def entries_of(tree: Any) -> Any:
     """Replace each sparse matrix by its stored entries."""
     return trees.tree_map(
-        lambda x: trees.tree_leaves(x)[0] if _is_sparse(x) else x, tree, is_leaf=_is_sparse
+        lambda x: trees.tree_leaves(x)[0] if is_sparse(x) else x, tree, is_leaf=is_sparse
     )
 
 
@@ -30,13 +30,13 @@ def _own(indices: Any) -> Any:
     return indices.copy() if isinstance(indices, np.ndarray) else indices
 
 
-def with_entries(tree: Tree, entries: Tree) -> Tree:
+def with_entries(tree: Any, entries: Any) -> Any:
     """Invert `entries_of`, given the tree that it was applied to."""
 
     def restored(old: Any, new: Any) -> Any:
-        if not _is_sparse(old):
+        if not is_sparse(old):
             return new
         (_, *indices), structure = trees.flatten(old)
         return trees.unflatten(structure, [new, *map(_own, indices)])
 
-    return trees.tree_map(restored, tree, entries, is_leaf=_is_sparse)
+    return trees.tree_map(restored, tree, entries, is_leaf=is_sparse)

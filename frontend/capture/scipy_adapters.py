@@ -9,6 +9,7 @@ import numpy as np
 
 from tensmith.errors import ArgumentError
 from tensmith.frontend import source
+from tensmith.frontend.api.sparse_entries import is_sparse
 from tensmith.frontend.capture.spellings import Function, find, refusal
 from tensmith.frontend.ops.promotion import as_value, shape_of
 from tensmith.frontend.primitives.effects import fail_if
@@ -115,12 +116,13 @@ def _sparse(kind: str) -> Function:
     def make(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
         from tensmith.frontend.library.sparse import construction, matrices
 
-        if matrices.is_sparse(arg1):
+        if is_sparse(arg1):
             own = matrices.as_sparse(arg1)
         elif isinstance(arg1, tuple) and len(arg1) == 3:
             own = construction.from_parts(format, *arg1, shape or _shape(format, *arg1[1:]))
         elif isinstance(arg1, tuple) and len(arg1) == 2:
-            own = construction.coo(arg1[0], *arg1[1], shape or _shape("coo", *arg1[1]))
+            data, (row, col) = arg1
+            own = construction.coo(data, row, col, shape or _shape("coo", row, col))
         else:
             raise refusal(
                 f"scipy.sparse.{kind}",
@@ -198,7 +200,8 @@ def _linear_operator(*args: Any, **options: Any) -> Any:
     """With no `dtype`, SciPy would try the function on a NumPy array, and convert its result."""
     from scipy.sparse.linalg import LinearOperator
 
-    return LinearOperator(*args, **options | {"dtype": options.get("dtype") or float})
+    options["dtype"] = options.get("dtype") or float
+    return LinearOperator(*args, **options)
 
 
 def _normalising(name: str) -> Function:

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tensmith.frontend import source, trees
+from tensmith.frontend import source
+from tensmith.frontend.api.sparse_entries import is_sparse as is_sparse
 from tensmith.frontend.capture import shadows
 from tensmith.frontend.capture.spellings import Function, lacking
 from tensmith.frontend.tracing import Tracer
@@ -18,11 +19,6 @@ _STORAGE = frozenset("col data indices indptr nnz row size".split())
 _CLASS_TESTS = frozenset(
     ["issparse", "isspmatrix", "isspmatrix_coo", "isspmatrix_csc", "isspmatrix_csr"]
 )
-
-
-def is_sparse(x: Any) -> bool:
-    """Tell whether `x` is a sparse matrix, of ours or of SciPy's."""
-    return trees.is_sparse_class(type(x))
 
 
 def _is_ours(x: Any) -> bool:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tensmith.frontend.trees import is_sparse_class
+from tensmith.frontend.api.sparse_entries import is_sparse
 
 _OPERATORS = {
     "@": operator.matmul, "*": operator.mul, "/": operator.truediv, "+": operator.add,
@@ -18,7 +18,7 @@ _SCIPY_OPERATORS = ("_matmul_dispatch", "multiply", "_multiply_2d_with_broadcast
 
 def with_sparse(symbol: str, operands: Sequence[Any], reflected: bool) -> Any:
     """Apply an operator to a traced value and a sparse matrix, or return `NotImplemented`."""
-    if symbol not in _OPERATORS or not is_sparse_class(type(operands[-1])):
+    if symbol not in _OPERATORS or not is_sparse(operands[-1]):
         return NotImplemented
     from tensmith.frontend.library.sparse.matrices import Sparse, as_sparse
 

@@ -49,7 +49,7 @@ def _dense(linear: Function, y: Tree) -> Tree:
     def joined(vector: Value) -> Tree:
         return flat.rebuild(ew.complex_(*xs) if len(xs) == 2 else xs[0] for xs in unravel(vector))
 
-    basis = eye(*shape_of(target), dtype=dtype_of(target))
+    basis = eye(shape_of(target)[0], dtype=dtype_of(target))
     matrix = vmap(lambda x: tree_ravel(parts(linear(joined(x))))[0], out_axes=1)(basis)
     return joined(dense_solve(matrix, target))
 

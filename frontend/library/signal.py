@@ -95,7 +95,7 @@ def _fast_length(least: Size) -> Size:
     """Return an even length from `least` up that has only small factors."""
     if not isinstance(least, int) or least == 1:
         return least
-    odd = (3**a * 5**b for a in range(4) for b in range(3))
+    odd: list[int] = [3**a * 5**b for a in range(4) for b in range(3)]
     return min(factor << max((least - 1) // factor, 1).bit_length() for factor in odd)
 
 

@@ -5,6 +5,8 @@ Offsets are clamped. A column out of range ends its row, which costs less than c
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +19,11 @@ from tensmith.lowering.kernels.ranges import in_vectors, task_count
 
 # About how long an entry or a row takes.
 _CYCLES = 2
+# The loop over a row takes so many entries in a turn, and leaves after any of them. So a row costs
+# few taken branches, and at most one that is not foreseen.
+_UNROLLED = 8
+# Entries take turns among so many totals, which hides the latency of a multiply-add.
+_TOTALS = 2
 
 
 def _unsigned(index: Value) -> Value:
@@ -60,20 +67,25 @@ def _rows(k: Builder, a: _Matrix, first: Value, last: Value) -> Iterator[tuple[V
 
 
 def _entries(k: Builder, a: _Matrix, start: Value, stop: Value) -> Iterator[tuple[Value, Number]]:
-    with k.loop(start, stop) as entry:
-        column = _unsigned(a.indices[entry])
-        k.leave(column >= _unsigned(a.size))
-        yield column.view(np.int64), a.data[entry]
+    with k.loop(start, stop, _UNROLLED) as entry:
+        left, columns, weights = stop - entry, a.indices + entry, a.data + entry
+        for i in range(_UNROLLED):
+            if i:
+                k.leave(left == i)
+            column = _unsigned(columns[i])
+            k.leave(column >= _unsigned(a.size))
+            yield column.view(np.int64), weights[i]
 
 
 @kernel()
 def _gather_rows(k: Builder, a: _Matrix, x: Buffer, out: Buffer, first: Value, last: Value) -> None:
     for row, start, stop in _rows(k, a, first, last):
         for place, lanes in _columns(k, x):
-            total = k.variable(0, x.dtype, lanes)
-            for column, weight in _entries(k, a, start, stop):
+            totals = [k.variable(0, x.dtype, lanes) for _ in range(_TOTALS)]
+            for i, (column, weight) in enumerate(_entries(k, a, start, stop)):
+                total = totals[i % _TOTALS]
                 total.value = k.fma(weight, x.load(column, place, lanes=lanes), total.value)
-            out.store(total.value, row, place)
+            out.store(functools.reduce(operator.add, (t.value for t in totals)), row, place)
 
 
 @kernel()

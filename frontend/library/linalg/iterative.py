@@ -17,6 +17,7 @@ from tensmith.errors import ArgumentError, TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.api.derivatives import vjp
 from tensmith.frontend.api.functions import Flat, Tree, closed_over, joint_captures, owned
+from tensmith.frontend.api.sparse_entries import is_sparse
 from tensmith.frontend.control.implicit import implicit_solve
 from tensmith.frontend.graph import Type
 from tensmith.frontend.library.flattening import tree_ravel
@@ -24,7 +25,7 @@ from tensmith.frontend.library.linalg import krylov
 from tensmith.frontend.library.linalg.krylov import Operator, Problem
 from tensmith.frontend.library.sparse.construction import product_of
 from tensmith.frontend.library.sparse.diagonals import repeated_product
-from tensmith.frontend.library.sparse.matrices import as_sparse, is_sparse
+from tensmith.frontend.library.sparse.matrices import as_sparse
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.elementary import sqrt
 from tensmith.frontend.ops.elementwise import maximum, minimum, where
@@ -137,7 +138,8 @@ def _solve(
     probe = Type((n,), inexact_dtype(dtype_of(vector)))
     images = [trace(lambda x: [f(x)], [probe]).graph.output_types[0].dtype for f in given]
     type = Type((n,), np.result_type(probe.dtype, dtype_of(start), *images))
-    matvec, precondition, *_ = [*(_traced(f, type) for f in given), None]
+    matvec, *others = (_traced(f, type) for f in given)
+    precondition = others[0] if others else None
     rtol, atol = (_tolerance(limits[name], name, type) for name in ("rtol", "atol"))
     most_steps = 10 * n if limits["maxiter"] is None else limits["maxiter"]
     vector, start = cast(vector, type.dtype), cast(start, type.dtype)
@@ -158,7 +160,7 @@ def _solve(
         return matvec, strictly
 
     forward = system(matvec, precondition)
-    backward = system(_adjoint(matvec), precondition and _adjoint(precondition))
+    backward = system(_adjoint(matvec), None if precondition is None else _adjoint(precondition))
     x, info = solved_implicitly(vector, solve, forward, forward if hermitian else backward)
     return unravel(x), owned(info)
 
@@ -221,6 +223,8 @@ def gmres(
         raise ArgumentError("restart must be at least 1")
 
     def method(problem: Problem) -> tuple[Value, Value, Value]:
-        return krylov.gmres(problem, sizes.minimum(length, sizes.maximum(*shape_of(problem.b), 1)))
+        return krylov.gmres(
+            problem, sizes.minimum(length, sizes.maximum(shape_of(problem.b)[0], 1))
+        )
 
     return _solve(method, False, A, b, x0, M, rtol=rtol, atol=atol, maxiter=maxiter)

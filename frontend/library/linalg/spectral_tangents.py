@@ -233,7 +233,8 @@ def schur_tangents(da: Value, t: Value, z: Value, w: Value, v: Value) -> Results
     """
     shape, dtype = type_of(t).shape, type_of(t).dtype
     change = matmul(adjoint(z), matmul(da, z))
-    inverse = linear_solve.solve(*linear_solve.factor_for_solve(v), identity(shape, w.dtype))
+    matrix, packed, rows = linear_solve.factor_for_solve(v)
+    inverse = linear_solve.solve(matrix, packed, rows, identity(shape, w.dtype))
     rates = matmul(inverse, matmul(ew.convert(change, w.dtype), v))
     rates = ew.scale(_inverse_gaps(w, resolution(w, shape[-1]), "nan"), rates)
     flow = matmul(v, matmul(rates, inverse))

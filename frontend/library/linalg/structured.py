@@ -32,15 +32,49 @@ from tensmith.frontend.ops.promotion import (
 )
 from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.subscripts import read
-from tensmith.frontend.primitives.shape import full, iota, positions, slice_axis, update_slice
+from tensmith.frontend.primitives.shape import full, iota, positions, update_slice
 from tensmith.frontend.tracing import Value
 
+# Up to so many diagonals, each entry of the window is a variable of its own.
+_NARROW_BAND = 7
 
-def _band_rows(ab: Value, below: int, above: int) -> Value:
-    """Return each row of the matrix, from `below` places left of its diagonal."""
-    width, n = shape_of(ab)
-    padded = pad(ab, ((0, 0), (below, above)))
-    return stack([slice_axis(read(padded, width - 1 - d), 0, d, n) for d in range(width)], 1)
+
+def _diagonals(ab: Value, below: int, above: int) -> list[Value]:
+    """Return the diagonals from the lowest up, by the row, with `below` more rows of zeros."""
+    n, found = shape_of(ab)[1], []
+    for offset in range(-below, above + 1):
+        inside = part(read(ab, above - offset), 0, max(offset, 0), min(offset, 0) or None)
+        first = sizes.minimum(max(-offset, 0), n)
+        found.append(update_slice(full((n + below,), 0, dtype_of(ab)), inside, [first], [1]))
+    return found
+
+
+def _solve_narrow_band(below: int, above: int, ab: Value, b: Value) -> Value:
+    """Do what `_solve_band` does, in registers. A row is its entries, and then its right side."""
+    width, dtype = below + above + 1, dtype_of(b)
+    zero, no_side = zeros((), dtype), zeros(shape_of(b)[1:], dtype)
+
+    def eliminate(waiting: list[list[Value]], new: list[Value]) -> Any:
+        pivot, *rest = [*([*row[:-1], zero, row[-1]] for row in waiting), new]
+        for i, row in enumerate(rest):
+            swaps, pairs = abs(row[0]) > abs(pivot[0]), list(zip(pivot, row, strict=True))
+            pivot, rest[i] = ([where(swaps, p[k], p[1 - k]) for p in pairs] for k in (1, 0))
+        left = [
+            [row[j] - row[0] / pivot[0] * pivot[j] for j in range(1, width + 1)] for row in rest
+        ]
+        return left, pivot
+
+    def substitute(solved: list[Value], row: list[Value]) -> tuple[list[Value], Value]:
+        diagonal, *upper, side = row
+        for weight, known in reversed(list(zip(upper, solved, strict=True))):
+            side = side - weight * known
+        x = side * (1 / diagonal)
+        return [x, *solved][:-1], x
+
+    start = [[*(zero + (i == j) for j in range(width - 1)), no_side] for i in range(below)]
+    rows = [*_diagonals(ab, below, above), pad(b, ((0, below), (0, 0)))]
+    triangular = [part(x, 0, below, None) for x in scan(eliminate, start, rows)[1]]
+    return scan(substitute, [no_side] * (width - 1), triangular, reverse=True)[1]
 
 
 def _solve_band(below: int, above: int, ab: Value, b: Value) -> Value:
@@ -65,7 +99,7 @@ def _solve_band(below: int, above: int, ab: Value, b: Value) -> Value:
         x = (side - reductions.sum(upper[1:, None] * solved, 0)) * (1 / upper[0])
         return concat([x[None], solved])[:-1], x
 
-    rows = [pad(x, ((0, below), (0, 0))) for x in (_band_rows(ab, below, above), b)]
+    rows = [stack(_diagonals(ab, below, above), 1), pad(b, ((0, below), (0, 0)))]
     start = eye(below, width, dtype=dtype), zeros((below, shape_of(b)[1]), dtype)
     triangular = [part(x, 0, below, None) for x in scan(eliminate, start, rows)[1]]
     solved = zeros((width - 1, shape_of(b)[1]), dtype)
@@ -93,7 +127,8 @@ def solve_banded(l_and_u: tuple[int, int], ab: ArrayLike, b: ArrayLike) -> Value
     columns = expand_dims(sides, -1) if sides.ndim == 1 else sides
     found = shape_of(columns)[-2]
     sizes.agree(n, found, lambda: f"ab has {n} columns, and b has {found} rows")
-    x = each_matrix(functools.partial(_solve_band, below, above), band, columns)
+    method = _solve_narrow_band if width <= _NARROW_BAND else _solve_band
+    x = each_matrix(functools.partial(method, below, above), band, columns)
     return read(x, (..., 0)) if sides.ndim == 1 else x
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, IndexingError, ShapeError, TraceError
 from tensmith.frontend import sizes
+from tensmith.frontend.api.sparse_entries import is_sparse
 from tensmith.frontend.library.sparse.matrices import (
     Compressed,
     Coordinates,
     Sparse,
     as_sparse,
-    is_sparse,
 )
 from tensmith.frontend.ops.joining import concat
 from tensmith.frontend.ops.manipulation import (
@@ -116,7 +116,7 @@ def from_scipy(x: Any, data: Value | None = None) -> Sparse:
 
 def product_of(operator: Any) -> Callable[[Value], Value]:
     """Return what a `LinearOperator` of SciPy's does to a vector, with no NumPy array between."""
-    kind, parts = type(operator).__name__, getattr(operator, "args", ())
+    kind, parts = type(operator).__name__, list(getattr(operator, "args", []))
     if kind == "MatrixLinearOperator":
         matrix = as_sparse(operator.A) if is_sparse(operator.A) else operator.A
         return lambda x: matrix @ x

@@ -76,8 +76,9 @@ def _in_full_rows(columns: Array, lengths: Array) -> Array:
 def _compressed(graph: Graph, operands: Sequence[Value], colours: Array) -> Value:
     """Run a derivative's graph once for each colour, with ones where its last input has that."""
     count, seed = int(colours.max()) + 1, graph.inputs[-1].type
-    shades = cast(along((count, *seed.shape), 0), np.int32)
-    seeds = cast(equal(shades, colours.astype(np.int32)), seed.dtype)
+    narrow = np.min_scalar_type(-count)
+    shades = cast(along((count, *seed.shape), 0), narrow)
+    seeds = cast(equal(shades, colours.astype(narrow)), seed.dtype)
     last = extract(graph, graph.inputs, graph.outputs[-1:], effects=False)
     return ravel(run_lanes(last, [*operands, seeds], [False] * len(operands) + [True], count)[0])
 

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from tensmith.frontend.library.sparse.matrices import Sparse
+from tensmith.frontend.ops.joining import unstack
 from tensmith.frontend.ops.padding import pad
+from tensmith.frontend.ops.promotion import shape_of
 from tensmith.frontend.primitives.indexing import scatter
 from tensmith.frontend.primitives.shape import full, slice_axis
 from tensmith.frontend.tracing import Value, concrete, stage
@@ -30,17 +33,39 @@ def repeated_product(matrix: Sparse) -> Callable[[Value], Value]:
         offsets, slots = np.unique(column - row, return_inverse=True)
         if 0 < len(offsets) <= min(_MOST_DIAGONALS, _MOST_FILL * len(row) / max(n, 1)):
             if isinstance(matrix.data, np.ndarray):
-                diagonals = np.zeros((len(offsets), n), matrix.dtype)
-                np.add.at(diagonals, (slots, row), concrete(places.data))
+                table = np.zeros((len(offsets), n), matrix.dtype)
+                np.add.at(table, (slots, row), concrete(places.data))
+                diagonals = _sparing(dict(zip(offsets.tolist(), table, strict=True)), n)
             else:
                 empty = full((len(offsets), n), 0, matrix.dtype)
-                diagonals = scatter(empty, places.data, slots, row, mode="add")
-            return functools.partial(_by_diagonals, stage(diagonals), offsets.tolist())
+                rows = unstack(scatter(empty, places.data, slots, row, mode="add"))
+                diagonals = dict(zip(offsets.tolist(), rows, strict=True))
+            return functools.partial(_by_diagonals, diagonals)
     return matrix.for_products().__matmul__
 
 
-def _by_diagonals(diagonals: Value, offsets: list[int], x: Value) -> Value:
-    before, n = max(-offsets[0], 0), diagonals.shape[1]
-    padded = pad(x, (before, max(offsets[-1], 0)))
-    terms = (diagonals[i] * slice_axis(padded, 0, before + k, n) for i, k in enumerate(offsets))
+def _sparing(diagonals: Mapping[int, Any], n: int) -> dict[int, Value]:
+    """Return known diagonals in forms that take less reading, which is what a product waits for.
+
+    An even one is a number, and two that mirror each other share their memory.
+    """
+    found: dict[int, Value] = {}
+    for k, diagonal in diagonals.items():
+        inside = diagonal[max(-k, 0) : n - max(k, 0)]
+        if k in found:
+            continue
+        if np.all(inside == inside[0]) and np.isfinite(inside[0]):
+            found[k] = inside[0]
+        elif k < 0 and -k in diagonals and np.array_equal(inside, diagonals[-k][:k]):
+            both = stage(np.pad(inside, -k))
+            found[k], found[-k] = slice_axis(both, 0, 0, n), slice_axis(both, 0, -k, n)
+        else:
+            found[k] = diagonal
+    return found
+
+
+def _by_diagonals(diagonals: Mapping[int, Value], x: Value) -> Value:
+    before, (n,) = max(-min(diagonals), 0), shape_of(x)
+    padded = pad(x, (before, max(max(diagonals), 0)))
+    terms = (weights * slice_axis(padded, 0, before + k, n) for k, weights in diagonals.items())
     return functools.reduce(operator.add, terms)

@@ -15,7 +15,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tensmith.errors import ArgumentError
-from tensmith.frontend import sizes, source, trees
+from tensmith.frontend import sizes, source
+from tensmith.frontend.api.sparse_entries import is_sparse
 from tensmith.frontend.library.sparse.operators import Operator
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
@@ -339,6 +340,14 @@ class Sparse:
         return reductions.sum(self.diagonal(offset))
 
 
+def _inside(indices: Value, size: Size) -> Value:
+    """Bring indices into range with one comparison, after which a gather or scatter needs none."""
+    if not isinstance(size, int) or not 0 < size <= np.iinfo(dtype_of(indices)).max:
+        return cast(indices, np.int64)
+    unsigned = np.dtype(f"u{dtype_of(indices).itemsize}")
+    return cast(e.minimum(cast(indices, unsigned), size - 1), np.int64)
+
+
 def _added(shape: Shape, data: Value, *indices: Value) -> Value:
     mode = "max" if dtype_of(data).kind == "b" else "add"
     return scatter(full(shape, 0, dtype_of(data)), data, *indices, mode=mode)
@@ -373,7 +382,8 @@ class Compressed(Sparse):
             if current_scope() is not None and all(isinstance(size, int) for size in self.shape):
                 import scipy.sparse
 
-                return as_sparse(scipy.sparse.csc_array(arrays, self.shape).tocsr())
+                shape: Any = self.shape
+                return as_sparse(scipy.sparse.csc_array(arrays, shape).tocsr())
         return self
 
     def _times(self, x: Value) -> Value:
@@ -439,15 +449,10 @@ class Coordinates(Sparse):
         return Compressed(data, indices, indptr.astype(dtype), self.shape, is_matrix=self.is_matrix)
 
     def _times(self, x: Value) -> Value:
-        row, col = self.wide_indices()
+        row, col = map(_inside, (self.row, self.col), self.shape)
         picked = gather(x, col)
         terms = e.multiply(broadcast(self.data, shape_of(picked), (0,)), picked)
         return _added((self.shape[0], shape_of(x)[1]), terms, row)
-
-
-def is_sparse(x: Any) -> bool:
-    """Tell whether `x` is a sparse matrix of ours or of SciPy's."""
-    return trees.is_sparse_class(type(x))
 
 
 def as_sparse(x: Any) -> Sparse:

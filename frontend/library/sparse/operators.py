@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tensmith.errors import DTypeError
-from tensmith.frontend import sizes, trees
+from tensmith.frontend import sizes
+from tensmith.frontend.api.sparse_entries import is_sparse
 from tensmith.frontend.ops.creation import eye
 from tensmith.frontend.ops.manipulation import moveaxis
 from tensmith.frontend.ops.promotion import ArrayLike, as_value
@@ -66,7 +67,7 @@ class Operator:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: ArrayLike) -> Operator:
-        return self * (1 / divisor)
+        return self.__mul__(1 / divisor)
 
     def __neg__(self) -> Operator:
         return self * -1
@@ -91,7 +92,7 @@ class Operator:
 
 
 def _is_matrix(x: Any) -> bool:
-    return isinstance(x, Operator) or trees.is_sparse_class(type(x))
+    return isinstance(x, Operator) or is_sparse(x)
 
 
 def product(a: Any, b: Any) -> Operator:

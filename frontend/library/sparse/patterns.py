@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,8 +44,12 @@ _PATIENCE = 8
 _INDEXING = frozenset(["gather", "scatter", "dynamic_slice", "dynamic_update_slice"])
 
 
+def _shape(var: Var) -> tuple[int, ...]:
+    return typing.cast(tuple[int, ...], var.type.shape)
+
+
 def _pattern(x: Any, var: Var) -> Array:
-    return x if is_pattern(x) else filled(var.type.shape)
+    return x if is_pattern(x) else filled(_shape(var))
 
 
 def _dense(node: Node, operands: list[Any], kept: int = 0) -> list[Array]:
@@ -52,7 +57,7 @@ def _dense(node: Node, operands: list[Any], kept: int = 0) -> list[Array]:
     lanes = joined(
         merged(x, range(kept, x.ndim)).reshape(x.shape[:kept]) for x in operands if is_pattern(x)
     )
-    shapes: list[Any] = [var.type.shape for var in node.results]
+    shapes = [_shape(var) for var in node.results]
     return [np.broadcast_to(lanes[(..., *[None] * (len(s) - kept))], s) for s in shapes]
 
 
@@ -94,7 +99,7 @@ def _known_places(indices: Sequence[Any], shape: Sequence[Any]) -> tuple[list[in
 
 
 def _gather(node: Node, operands: list[Any]) -> Sequence[Any]:
-    unknown, indices = _known_places(operands[1:], node.operands[1].type.shape)
+    unknown, indices = _known_places(operands[1:], _shape(node.operands[1]))
     x = merged(operands[0], unknown) if unknown else operands[0]
     return node.primitive.compute([x, *indices], {})
 
@@ -111,7 +116,7 @@ def _scatter(node: Node, operands: list[Any]) -> Sequence[Any]:
 
 
 def _reduce(node: Node, operands: list[Any]) -> list[Any]:
-    return [merged(operands[0], node.params["axes"]).reshape(node.results[0].type.shape)]
+    return [merged(operands[0], node.params["axes"]).reshape(_shape(node.results[0]))]
 
 
 def _cumulative(node: Node, operands: list[Any]) -> list[Any]:
@@ -122,7 +127,7 @@ def _cumulative(node: Node, operands: list[Any]) -> list[Any]:
 
 def _along_axis(node: Node, operands: list[Any]) -> list[Any]:
     lines = merged(operands[0], [node.params["axis"]])
-    return [np.broadcast_to(lines, node.results[0].type.shape)]
+    return [np.broadcast_to(lines, _shape(node.results[0]))]
 
 
 def _dot(node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -134,13 +139,15 @@ def _dot(node: Node, operands: list[Any]) -> Sequence[Any]:
         ordered = x.transpose([axes.index(label) for label in labels if label in axes])
         return np.expand_dims(ordered, [i for i, label in enumerate(labels) if label not in axes])
 
-    views = [None if x is None else aligned(x, axes) for x, axes in zip(operands, own, strict=True)]
+    views: list[Any] = [
+        None if x is None else aligned(x, axes) for x, axes in zip(operands, own, strict=True)
+    ]
     terms = joined(merged(x, summed) for x in views if is_pattern(x))
     for x, factor in itertools.permutations(views):
         if x is not None and factor is not None and not is_pattern(factor) and not factor.all():
             if math.prod(np.broadcast_shapes(x.shape, factor.shape)) <= _MOST_TERMS:
                 terms = merged(np.where(factor == 0, filled(()), x), summed)
-    return [np.broadcast_to(terms.reshape(terms.shape[: len(out)]), node.results[0].type.shape)]
+    return [np.broadcast_to(terms.reshape(terms.shape[: len(out)]), _shape(node.results[0]))]
 
 
 def _spelt_out(formula: Callable[..., Any], node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -174,7 +181,7 @@ def _sized(node: Node, operands: list[Any]) -> Sequence[Any]:
 
 
 def _padded(node: Node, operands: list[Any]) -> Sequence[Any]:
-    (x,), result = operands, filled(node.results[0].type.shape).copy()
+    (x,), result = operands, filled(_shape(node.results[0])).copy()
     result[tuple(map(slice, x.shape))] = x
     return [result]
 
@@ -231,10 +238,10 @@ def _scan(node: Node, operands: list[Any]) -> Sequence[Any]:
         rows = [merged(x, [0])[0, ...] if is_pattern(x) else None for x in xs]
         if results := _settled(body, consts, carry, rows):
             pairs = zip(results, node.results, strict=True)
-            return [x if x is None else np.broadcast_to(x, var.type.shape) for x, var in pairs]
+            return [x if x is None else np.broadcast_to(x, _shape(var)) for x, var in pairs]
     if not can_step:
         return _dense(node, operands)
-    ys = [filled(var.type.shape).copy() for var in stacked]
+    ys = [filled(_shape(var)).copy() for var in stacked]
     for i in range(length)[:: -1 if node.params["reverse"] else 1]:
         results = _run(body, [*consts, *carry, *(x if x is None else x[i, ...] for x in xs)])
         carry = results[: len(carry)]

@@ -13,9 +13,10 @@ import numpy as np
 
 from tensmith.errors import ArgumentError, IndexingError, TensmithError, TraceError
 from tensmith.frontend import sizes, trees
+from tensmith.frontend.api.sparse_entries import is_sparse
 from tensmith.frontend.library.sparse import operators
 from tensmith.frontend.library.sparse.construction import from_scipy
-from tensmith.frontend.library.sparse.matrices import Coordinates, Sparse, as_sparse, is_sparse
+from tensmith.frontend.library.sparse.matrices import Coordinates, Sparse, as_sparse
 from tensmith.frontend.ops.elementwise import multiply
 from tensmith.frontend.ops.joining import concat
 from tensmith.frontend.ops.manipulation import ravel
@@ -38,7 +39,7 @@ def _numbered(matrix: Any, first: int) -> tuple[Any, Value]:
             "this needs the indices and the shape of a sparse matrix while tracing; close over "
             "the matrix, or over its indices, and do not pass them as arguments"
         )
-    kind = scipy.sparse.csr_matrix if own.is_matrix else scipy.sparse.csr_array
+    kind: Any = scipy.sparse.csr_matrix if own.is_matrix else scipy.sparse.csr_array
     numbers = first + np.arange(len(merged.indices))
     numbered = kind((numbers, merged.indices, merged.indptr), own.shape)
     return numbered.asformat(own.format), merged.data

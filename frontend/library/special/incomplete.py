@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from tensmith.frontend.api.loops import fori_loop, while_loop
 from tensmith.frontend.library.special.gammas import (
-    STIRLING_START,
     curvature,
     gamma_excess,
     log_beta,
@@ -27,6 +26,7 @@ from tensmith.frontend.library.special.pointwise import (
     polynomial,
     real_function,
 )
+from tensmith.frontend.library.special.stirling import STIRLING_START
 from tensmith.frontend.ops.elementary import exp, expm1, log, log1p, sqrt
 from tensmith.frontend.ops.elementwise import isinf, where
 from tensmith.frontend.ops.promotion import ArrayLike
