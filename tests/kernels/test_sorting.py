@@ -103,7 +103,7 @@ from tests.kernels.test_sorting import awkward
 
 run = ts.jit(lambda x: (ts.sort(x), ts.argsort(x))).trace(ts.Spec(("n",))).prepare(dynamic=True)
 rng = np.random.default_rng(2)
-for n in [0, 1, 2048, 2049, 4097, 9001, 200_003]:
+for n in [0, 1, 4097, 32_768, 140_003]:
     up = np.arange(n, dtype=float)
     pipe = np.minimum(up, n - up)
     for x in [awkward(rng, n, float), rng.random(n), up, -up, up * 0, up % 3, pipe, np.roll(up, 1)]:

@@ -5,23 +5,35 @@ A pass of radix `r` splits `s` interleaved transforms of length `r * m` into `r 
     y[q + s * (r * p + j)] = w(r * m) ** (p * j) * sum(x[q + s * (p + m * i)] * w(r) ** (i * j))
 
 where `w(n) = exp(-2j * pi / n)`. It has no scalar tail: it reads and writes up to `PADDING`
-elements past the end of its arrays, and what it writes too early is written again later.
+elements past the end of its arrays, and what it writes too early is written again later. Threads
+can share a pass that writes nothing too early.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, kernel
+from tensmith.lowering.codegen.builder import (
+    Builder,
+    Complex,
+    Index,
+    Pointer,
+    Value,
+    is_constant,
+    kernel,
+)
 from tensmith.lowering.codegen.interleaved import transposed
+from tensmith.lowering.kernels.ranges import MOST_TASKS
 
 MAX_RADIX = 31
 MAX_LANES = 8
 PADDING = MAX_LANES * (MAX_RADIX + 1)
+# Below twice this, a transform stays in one core's cache and is best left there.
+_POINTS_OF_A_SHARE = 1 << 14
 
 
 def lanes_for(k: Builder, dtype: Any) -> int:
@@ -71,11 +83,39 @@ def butterfly(x: Sequence[Complex]) -> list[Complex]:
     return y
 
 
+class Share(NamedTuple):
+    """One of `total` tasks that split some work."""
+
+    number: Index = 0
+    total: Index = 1
+
+    def of(self, size: Index, unit: int = 1) -> tuple[Index, Index]:
+        """Return its part of a range, which starts at a multiple of `unit`."""
+        if is_constant(self.total, 1):
+            return 0, size
+        units = (size + (unit - 1)) // unit
+        start, stop = (units * (self.number + i) // self.total * unit for i in (0, 1))
+        return start, stop
+
+
+def shares(k: Builder, points: Index, *, if_only: Value | bool = True) -> Iterator[Share]:
+    """Split the work on so many points among the threads, if it is worth that."""
+    if not k.threaded or isinstance(points, int) and points < 2 * _POINTS_OF_A_SHARE:
+        yield Share()
+        return
+    count = k.minimum(k.maximum(k.value(points) // _POINTS_OF_A_SHARE, 1), MOST_TASKS)
+    count = k.select(if_only, count, 1)
+    with k.parallel(count) as number:
+        yield Share(number, count)
+
+
 @kernel(distinct=True)
-def first_pass(k: Builder, x: Pointer, y: Pointer, twiddles: Pointer, radix: int, m: Index) -> None:
+def first_pass(
+    k: Builder, x: Pointer, y: Pointer, twiddles: Pointer, radix: int, m: Index, share: Share
+) -> None:
     """Run a pass with `s = 1`, whose vectors run along `p` and are transposed to be stored."""
     lanes = lanes_for(k, x.dtype)
-    with k.loop(0, m, lanes) as p:
+    with k.loop(*share.of(m, lanes), lanes) as p:
         terms = butterfly([(x + p).load(m * i, lanes) for i in range(radix)])
         for j in range(1, radix):
             terms[j] *= (twiddles + p).load(m * (j - 1), lanes)
@@ -88,15 +128,28 @@ def first_pass(k: Builder, x: Pointer, y: Pointer, twiddles: Pointer, radix: int
 
 @kernel(distinct=True)
 def later_pass(
-    k: Builder, x: Pointer, y: Pointer, twiddles: Pointer, radix: int, m: Index, s: Index
+    k: Builder,
+    x: Pointer,
+    y: Pointer,
+    twiddles: Pointer,
+    radix: int,
+    m: Index,
+    s: Index,
+    share: Share,
 ) -> None:
     """Run a pass whose vectors run along `q`. The last vector of a run overlaps the one before."""
     lanes = lanes_for(k, x.dtype)
-    last = k.maximum(s - lanes, 0)
+    last, runs, within = k.maximum(s - lanes, 0), share, share
+    if not is_constant(share.total, 1):
+        # Tasks take whole runs, or if those are few, a part of each.
+        is_few = m < s
+        runs = Share(k.select(is_few, 0, share.number), k.select(is_few, 1, share.total))
+        within = Share(k.select(is_few, share.number, 0), k.select(is_few, share.total, 1))
+    starts = within.of(s, lanes)
 
     def run(p: Index, *, twiddled: bool) -> None:
         source, destination = x + s * p, y + s * radix * p
-        with k.loop(0, s, lanes) as start:
+        with k.loop(*starts, lanes) as start:
             q = start if isinstance(s, int) and s % lanes == 0 else k.minimum(start, last)
             terms = butterfly([(source + q).load(s * m * i, lanes) for i in range(radix)])
             for j, term in enumerate(terms):
@@ -107,5 +160,5 @@ def later_pass(
     if isinstance(m, int) and m == 1:
         run(0, twiddled=False)
     else:
-        with k.loop(m) as p:
+        with k.loop(*runs.of(m)) as p:
             run(p, twiddled=True)

@@ -19,10 +19,12 @@ from tensmith.lowering.codegen.builder import Builder, Complex, Index, Pointer, 
 from tensmith.lowering.kernels.fourier.passes import (
     MAX_RADIX,
     PADDING,
+    Share,
     first_pass,
     lanes_for,
     later_pass,
     roots,
+    shares,
 )
 
 # Tables for longer transforms would weigh on the module and on its compile time.
@@ -129,10 +131,11 @@ def _fill_roots(k: Builder, out: Pointer, count: Value, step: Value, denominator
     step, denominator = step.astype(np.float64), denominator.astype(np.float64)
     with k.loop(0, k.minimum(count, _NEAR_ROOTS), lanes) as i:
         near.store(_root((k.iota(lanes, np.float64) + i.astype(np.float64)) * step, denominator), i)
-    with k.loop(0, count, _NEAR_ROOTS) as start:
-        far = _root(start.astype(np.float64) * step, denominator).splat(lanes)
-        with k.loop(0, k.minimum(count - start, _NEAR_ROOTS), lanes) as i:
-            out.store((far * near.load(i, lanes)).astype(out.dtype), start + i)
+    for share in shares(k, count):
+        with k.loop(*share.of(count, _NEAR_ROOTS), _NEAR_ROOTS) as start:
+            far = _root(start.astype(np.float64) * step, denominator).splat(lanes)
+            with k.loop(0, k.minimum(count - start, _NEAR_ROOTS), lanes) as i:
+                out.store((far * near.load(i, lanes)).astype(out.dtype), start + i)
 
 
 def root_table(k: Builder, count: int, denominator: int, dtype: Any) -> Pointer:
@@ -230,12 +233,15 @@ def _run_computed(k: Builder, passes: Passes, a: Pointer, b: Pointer, width: int
         x, y = k.select(i & 1 == 0, a, b), k.select(i & 1 == 0, b, a)
         m, twiddles = whole // chosen, passes.twiddles + (passes.length - whole)
         rest.value, stride.value = m, s * chosen
-        for radix, first in itertools.product(_RUN_TIME_RADICES, {False, width == 1}):
-            with k.when((chosen == radix) & ((s == 1) == first)):
-                if first:
-                    first_pass(k, x, y, twiddles, radix, m)
-                else:
-                    later_pass(k, x, y, twiddles, radix, m, s)
+        lanes = lanes_for(k, a.dtype)
+        fills_vectors = (s >= lanes) | (s == 1) & (chosen % lanes == 0)
+        for share in shares(k, passes.length, if_only=fills_vectors):
+            for radix, first in itertools.product(_RUN_TIME_RADICES, {False, width == 1}):
+                with k.when((chosen == radix) & ((s == 1) == first)):
+                    if first:
+                        first_pass(k, x, y, twiddles, radix, m, share)
+                    else:
+                        later_pass(k, x, y, twiddles, radix, m, s, share)
 
 
 def run_passes(
@@ -251,8 +257,8 @@ def run_passes(
         twiddles = passes.twiddles + (passes.length - rest)
         rest //= radix
         if s == 1:
-            first_pass(k, a, b, twiddles, radix, rest)
+            first_pass(k, a, b, twiddles, radix, rest, Share())
         else:
-            later_pass(k, a, b, twiddles, radix, rest, s)
+            later_pass(k, a, b, twiddles, radix, rest, s, Share())
         a, b, s = b, a, s * radix
     return a, b

@@ -7,7 +7,7 @@ time, one to a lane. The choice depends on sizes alone, so results do not depend
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +21,14 @@ from tensmith.lowering.codegen.builder import (
     Index,
     Number,
     Pointer,
+    is_constant,
     kernel,
     real_dtype,
 )
 from tensmith.lowering.codegen.rules import kernel_rule
-from tensmith.lowering.kernels.fourier.passes import PADDING, lanes_for
+from tensmith.lowering.kernels.fourier.passes import PADDING, lanes_for, shares
 from tensmith.lowering.kernels.fourier.plan import (
+    STORED_LENGTH,
     FourierPlan,
     capacity,
     make_plan,
@@ -38,6 +40,8 @@ from tensmith.lowering.kernels.ranges import in_tasks
 # Rows up to this length do not fill the vectors of their own passes.
 _SHORT_ROW = 32
 _POINTS_PER_TASK = 1 << 13
+# Threads share each pass of so few rows that are so long, and of any single row.
+_FEW_ROWS, _LONG_ROW = 7, 1 << 17
 _PAGE, _CACHE_LINE = 4096, 64
 
 
@@ -75,10 +79,13 @@ def _sweep(k: Builder, lines: Lines, count: Index) -> Iterator[tuple[Index, int]
     """Emit the loops over `count` elements, and yield each loop's index and step."""
     lanes = lanes_for(k, lines.pointer.dtype) if lines.width == 1 else 1
     whole = count - count % lanes if lanes > 1 else count
-    for start, stop, step in [(0, whole, lanes), (whole, count, 1)]:
-        if start is not stop and not (isinstance(stop, int) and start == stop):
-            with k.loop(start, stop, step) as i:
-                yield i, step
+    if not is_constant(whole, 0):
+        for share in shares(k, count):
+            with k.loop(*share.of(whole, lanes), lanes) as i:
+                yield i, lanes
+    if whole is not count and not (isinstance(count, int) and whole == count):
+        with k.loop(whole, count) as i:
+            yield i, 1
 
 
 def _copy(k: Builder, source: Lines, destination: Lines, count: Index) -> None:
@@ -234,7 +241,13 @@ def _fft(
 
     counts = [(y.shape[i] + width - 1) // width if i == others[-1] else y.shape[i] for i in others]
     groups = math.prod(counts)
-    for share in in_tasks(k, groups, _POINTS_PER_TASK // (plan.length * width) + 1):
+    is_long = not sizes.known(points, STORED_LENGTH) and width == 1
+    rows = sizes.product(y.sizes[i] for i in others)
+    if is_long and (rows == 1 or sizes.known(rows, _FEW_ROWS) and sizes.known(_LONG_ROW, points)):
+        tasks: Iterable[slice] = [slice(0, groups)]
+    else:
+        tasks = in_tasks(k, groups, _POINTS_PER_TASK // (plan.length * width) + 1)
+    for share in tasks:
         a, b = _workspace(k, dtype, capacity(points), width)
         with k.loop(share.start, share.stop) as group:
             index: list[Index] = [0] * y.ndim

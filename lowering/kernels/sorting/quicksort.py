@@ -18,7 +18,7 @@ from tensmith.lowering.kernels.sorting.lanes import count_set, movable_lanes, se
 from tensmith.lowering.kernels.sorting.network import MOST_VECTORS, sort_in_registers
 
 # A thread's part of a row is about this long at least, and there are at most 2**8 parts.
-_SMALLEST_PART, _MOST_LEVELS = 1024, 8
+_SMALLEST_PART, _MOST_LEVELS = 1 << 14, 8
 # From this length a better pivot pays for sorting a sample.
 _SAMPLED_PART = 4096
 # A split asks for the memory that it will write so many vectors later.

@@ -27,6 +27,7 @@ from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.linalg import stacks
 from tensmith.lowering.kernels.ranges import in_vectors
 from tensmith.lowering.kernels.spectral import divide_and_conquer, tiles, tridiagonal_bidiagonal
+from tensmith.lowering.kernels.spectral.row_sums import partial_sums
 from tensmith.lowering.kernels.spectral.scaling import not_a_number, power_of_two, survey
 from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import (
     BLOCK,
@@ -46,6 +47,7 @@ class _Work(NamedTuple):
     right: Reflectors
     left: Reflectors | None
     spare: Buffer
+    partials: Buffer | None
     d: Buffer
     e: Buffer
     order: Pointer
@@ -86,9 +88,8 @@ def _reserve(
                 divide_and_conquer.reserve(k, real, n, singular=singular),
             )
     right, left = (wide, square) if singular else (square, None)
-    return _Work(
-        work, right, left, matrix(0, length), d, e, k.scratch(np.int64, n).pointer, basis, space
-    )
+    partials, places = partial_sums(k, dtype, n, _whole(length, lanes)), k.scratch(np.int64, n)
+    return _Work(work, right, left, matrix(0, length), partials, d, e, places.pointer, basis, space)
 
 
 def _is_small(size: Size) -> bool:
@@ -125,11 +126,11 @@ def _find_values(k: Builder, a: Pointer, values: Pointer, work: _Work, tall: Val
     scale, finite = _load(k, a, work.matrix, tall)
     if work.left is None:
         tridiagonal_bidiagonal.tridiagonalise(
-            k, work.matrix, d.pointer, e.pointer, work.right, work.spare
+            k, work.matrix, d.pointer, e.pointer, work.right, work.spare, work.partials
         )
     else:
         tridiagonal_bidiagonal.bidiagonalise(
-            k, d.pointer, e.pointer, work.left, work.right, work.spare
+            k, d.pointer, e.pointer, work.left, work.right, work.spare, work.partials
         )
     if work.basis is None or work.space is None:
         good = divide_and_conquer.iterate(k, d, e, work.basis, singular=singular)

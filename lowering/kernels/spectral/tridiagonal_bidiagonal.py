@@ -17,6 +17,7 @@ import numpy as np
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, Value, kernel
 from tensmith.lowering.kernels.linalg.householder import reflection
+from tensmith.lowering.kernels.spectral.row_sums import summed_rows
 
 # The number of reflectors that are applied together.
 BLOCK = 4
@@ -85,12 +86,18 @@ def _less(k: Builder, x: Number, a: Number, u: Number, b: Number, v: Number) -> 
 
 
 def tridiagonalise(
-    k: Builder, a: Buffer, d: Pointer, e: Pointer, q: Reflectors, spare: Buffer
+    k: Builder,
+    a: Buffer,
+    d: Pointer,
+    e: Pointer,
+    q: Reflectors,
+    spare: Buffer,
+    partials: Buffer | None,
 ) -> None:
     """Find `a = Q T Q^H`, with `d` on the diagonal of `T` and `e` beside it.
 
     Only the upper triangle and the diagonal blocks of one vector's width are kept up to date.
-    `spare` has four rows like those of `a`.
+    `spare` has four rows like those of `a`, and `partials` are for `summed_rows`.
     """
     n, lanes = a.shape[0], k.target.lanes(a.dtype)
     stop, group = (n + lanes - 1) & -lanes, 1 if a.dtype.kind == "c" else 2
@@ -105,25 +112,25 @@ def tridiagonalise(
         with k.loop(start, stop, lanes) as c:
             x = a.load(j, c, lanes=lanes).conj()
             u.store(_less(k, x, vj.conj(), w.load(c, lanes), wj.conj(), v.load(c, lanes)), c)
-            columns.store(k.constant(0, a.dtype, lanes), c)
         e[j], tau, _ = _make_reflector(k, u, j + 1, start, stop)
         q.taus[j] = tau
 
-        with k.loop((j + 1) & -group, n, group) as r:
+        below, live = slice((j + 1) & -group, n), slice(start, stop)
+        for r, sums in summed_rows(k, partials, below, group, columns, live):
             scalars = [[x[r + i].splat(lanes) for x in (u, v, w)] for i in range(group)]
 
             def visit(c: Value) -> list[Number]:
                 vc, wc, total = (
                     v.load(c, lanes).conj(),
                     w.load(c, lanes).conj(),
-                    columns.load(c, lanes),
+                    sums.load(c, lanes),
                 )
                 updated = []
                 for i, (ur, vr, wr) in enumerate(scalars):
                     updated.append(_less(k, a.load(r + i, c, lanes=lanes), vr, wc, wr, vc))
                     a.store(updated[i], r + i, c)
                     total = k.fma(updated[i].conj(), ur, total)
-                columns.store(total, c)
+                sums.store(total, c)
                 return updated
 
             visit(r & -lanes)
@@ -146,11 +153,17 @@ def tridiagonalise(
 
 
 def bidiagonalise(
-    k: Builder, d: Pointer, e: Pointer, p: Reflectors, q: Reflectors, spare: Buffer
+    k: Builder,
+    d: Pointer,
+    e: Pointer,
+    p: Reflectors,
+    q: Reflectors,
+    spare: Buffer,
+    partials: Buffer | None,
 ) -> None:
     """Find `b = P L Q^H`, with `d` on the diagonal of `L` and `e` below it.
 
-    `b` is wide, and arrives in `q.vectors`. `spare` has four rows like those of `b`.
+    `b` is wide, and arrives in `q.vectors`. The rest is as for `tridiagonalise`.
     """
     b = q.vectors
     (n, length), lanes = b.shape, k.target.lanes(b.dtype)
@@ -167,7 +180,6 @@ def bidiagonalise(
         with k.loop(start, stop, lanes) as c:
             x = _less(k, u.load(c, lanes), image, old.load(c, lanes).conj(), vj, z.load(c, lanes))
             u.store(x.conj(), c)
-            sums.store(k.constant(0, b.dtype, lanes), c)
         d[j], tau, _ = _make_reflector(k, u, j, start, stop)
         q.taus[j] = tau
         k.leave(j == n - 1)
@@ -175,8 +187,7 @@ def bidiagonalise(
         # The left reflector is a multiple of the new column but for its head, so the rows can be
         # summed with that column's entries before its length is known.
         clear(k, column + start, n + SPARE_ROWS - start)
-        along = k.variable(0, b.dtype)
-        with k.loop(j + 1, n, group) as r:
+        for r, own in summed_rows(k, partials, slice(j + 1, n), group, sums, slice(start, stop)):
             scalars = [[x[r + i].splat(lanes) for x in (images, v)] for i in range(group)]
             dots = [k.variable(0, b.dtype, lanes) for _ in range(group)]
             with k.loop(start, stop, lanes) as c:
@@ -189,14 +200,16 @@ def bidiagonalise(
             for i, dot in enumerate(dots):
                 images[r + i] = image = tau * dot.value.sum()
                 column[r + i] = entry = b[r + i, j] - image
-                along.value = k.fma(entry.conj(), image, along.value)
                 weights.append(entry.conj().splat(lanes))
             with k.loop(start, stop, lanes) as c:
-                total = sums.load(c, lanes)
+                total = own.load(c, lanes)
                 for i, weight in enumerate(weights):
                     total = k.fma(weight, b.load(r + i, c, lanes=lanes), total)
-                sums.store(total, c)
+                own.store(total, c)
 
+        along = k.variable(0, b.dtype)
+        with k.loop(j + 1, n) as r:
+            along.value = k.fma(column[r].conj(), images[r], along.value)
         beta, sigma, factor = _make_reflector(k, column, j + 1, start, (n + lanes - 1) & -lanes)
         e[j], p.taus[j] = beta, sigma
         outer, inner = (sigma * factor).conj(), along.value - beta * images[j + 1]
