@@ -96,7 +96,8 @@ def item(stack: Buffer, index: Index, rank: int = 2) -> Buffer:
 
 def row_at(k: Builder, order: Buffer, index: Index, i: Index) -> Index:
     """Return the row that an item's order has in place `i`. An imported one may hold anything."""
-    return k.maximum(k.minimum(item(order, index, 1)[i], order.shape[-1] - 1), 0)
+    row: Index = k.maximum(k.minimum(item(order, index, 1)[i], order.shape[-1] - 1), 0)
+    return row
 
 
 def _along_memory(stack: Buffer, tile: Buffer) -> tuple[Buffer, Buffer]:

@@ -13,14 +13,14 @@ import numpy as np
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Builder, Index, Number, Pointer, kernel
 from tensmith.lowering.kernels.ranges import in_vectors
-from tensmith.lowering.kernels.sorting.keys import extremes, vector_key
+from tensmith.lowering.kernels.sorting.keys import vector_key
 from tensmith.lowering.kernels.sorting.lanes import count_set, movable_lanes, separated
 from tensmith.lowering.kernels.sorting.network import MOST_VECTORS, sort_in_registers
 
 # A thread's part of a row is about this long at least, and there are at most 2**8 parts.
 _SMALLEST_PART, _MOST_LEVELS = 1 << 14, 8
 # From this length a better pivot pays for sorting a sample.
-_SAMPLED_PART = 4096
+_SAMPLED_PART, _PIVOT_SAMPLE = 2048, 64
 # A split asks for the memory that it will write so many vectors later.
 _AHEAD = 6
 # The shorter side is sorted first, so few parts wait at once.
@@ -46,59 +46,79 @@ def _probe(keys: Pointer, step: Number, number: Index, seed: Number) -> Number:
     return keys[number * step + (fraction * step >> 16)]
 
 
-def sorted_sample(k: Builder, keys: Pointer, count: Number) -> Pointer:
-    """Return `leaf_size` of the `count` keys, which are more than that, in order."""
-    size = leaf_size(k, keys.dtype)
-    sample = k.local(keys.dtype, size).pointer
+def sorted_sample(k: Builder, keys: Pointer, count: Number, size: Index) -> Pointer:
+    """Return `size` of the `count` keys, in order. That is at most `leaf_size` and `count`."""
+    sample = k.local(keys.dtype, leaf_size(k, keys.dtype)).pointer
     with k.loop(size) as i:
         sample[i] = vector_key(_probe(keys, count // size, i, count))
-    sort_in_registers(k, sample, sample, k.value(size), MOST_VECTORS, MOST_VECTORS // 2)
+    _sort_leaf(k, sample, sample, k.value(size))
     return sample
 
 
 @kernel()
-def _pivot(k: Builder, keys: Pointer, count: Number) -> Number:
+def _pivot(k: Builder, keys: Pointer, count: Number) -> tuple[Number, Number]:
+    """Return a key near the median, and whether it seems to be a frequent one."""
+
     def median(a: Number, b: Number, c: Number) -> Number:
         return k.maximum(k.minimum(a, b), k.minimum(k.maximum(a, b), c))
 
-    pivot = k.variable(0, keys.dtype)
+    pivot, is_frequent = k.variable(0, keys.dtype), k.variable(False)
     with k.when(count >= _SAMPLED_PART):
-        pivot.value = sorted_sample(k, keys, count)[leaf_size(k, keys.dtype) // 2]
+        size = min(leaf_size(k, keys.dtype), _PIVOT_SAMPLE)
+        middle = sorted_sample(k, keys, count, size) + size // 2
+        pivot.value = middle[0]
+        is_frequent.value = (middle[-1] == middle[0]) | (middle[0] == middle[1])
     with k.otherwise():
         nine = [_probe(keys, count // 9, i, count) for i in range(9)]
-        pivot.value = median(*(median(*nine[i::3]) for i in range(3)))
-    return pivot.value
+        pivot.value = found = median(*(median(*nine[i::3]) for i in range(3)))
+        is_frequent.value = sum(count_set(key == found) for key in nine) > 1
+    return pivot.value, is_frequent.value
+
+
+def _put(out: Pointer, place: Number, keys: Number, direction: int) -> None:
+    out.store(keys, place)
+    if keys.lanes > 1:
+        (out + place).prefetch(direction * _AHEAD * keys.lanes)
 
 
 @kernel()
-def _split(
-    k: Builder, keys: Pointer, out: Pointer, count: Number, pivot: Number, *, or_equal: bool
-) -> Number:
+def _split(k: Builder, keys: Pointer, out: Pointer, count: Number, pivot: Number) -> Number:
     """Move the keys below the pivot to the front of `out` and the rest to its back. Count them.
 
     Each vector is written whole at both ends of the gap. The odd keys go first, so the gap stays a
     multiple of a vector, and the two writes are apart or else the same.
     """
-    lanes, below = movable_lanes(k, keys.dtype), k.variable(0)
-
-    def move(i: Number, lanes: int) -> None:
-        some, front = keys.load(i, lanes), below.value
-        is_below = some <= pivot if or_equal else some < pivot
-        some = separated(some, is_below)
-        for place, ahead in (front, _AHEAD), (front + (count - lanes - i), -_AHEAD):
-            out.store(some, place)
-            if lanes > 1:
-                (out + place).prefetch(ahead * lanes)
-        below.value = front + count_set(is_below)
-
-    odd = count & lanes - 1
-    with k.loop(odd) as i:
-        move(i, 1)
-    with k.loop(odd, count, lanes) as i:
-        move(i, lanes)
+    width, below = movable_lanes(k, keys.dtype), k.variable(0)
+    odd = count & width - 1
+    for start, stop, lanes in (0, odd, 1), (odd, count, width):
+        with k.loop(start, stop, lanes) as i:
+            some, front = keys.load(i, lanes), below.value
+            moved = separated(some, some < pivot)
+            _put(out, front, moved, 1)
+            _put(out, front + (count - lanes - i), moved, -1)
+            below.value = front + count_set(some < pivot)
     return below.value
 
 
+@kernel()
+def _split_around(
+    k: Builder, keys: Pointer, out: Pointer, count: Number, pivot: Number
+) -> tuple[Number, Number]:
+    """Do as `_split`, but leave a gap for the copies of the pivot. Return its start and its end."""
+    width, front, back = movable_lanes(k, keys.dtype), k.variable(0), k.variable(count)
+    # The last keys go one by one, since two different vectors must not overlap.
+    last = k.maximum(count - width, 0) & -width
+    for start, stop, lanes in (0, last, width), (last, count, 1):
+        with k.loop(start, stop, lanes) as i:
+            some = keys.load(i, lanes)
+            _put(out, front.value, separated(some, some < pivot, rest=False), 1)
+            _put(out, back.value - lanes, separated(some, some <= pivot), -1)
+            front.value += count_set(some < pivot)
+            back.value -= count_set(some > pivot)
+    return front.value, back.value
+
+
+@kernel()
 def _sort_leaf(k: Builder, keys: Pointer, out: Pointer, count: Number) -> None:
     """Use the smallest of three networks that holds the keys."""
     lanes, most = k.target.lanes(keys.dtype), MOST_VECTORS
@@ -120,17 +140,14 @@ def _sides(k: Builder, out: Pointer, spare: Pointer, splits: Number) -> tuple[Po
 @kernel()
 def sort_part(k: Builder, out: Pointer, spare: Pointer, count: Number, splits: Number) -> None:
     """Sort keys into `out`, on one thread. They start in `spare` if `splits` is odd."""
-    # A part has a start, a length and its splits so far, and a floor that no key of it is under.
-    waiting, floors = k.local(np.int64, _MOST_WAITING, 3), k.local(out.dtype, _MOST_WAITING)
-    depth = k.variable(0)
+    waiting, depth = k.local(np.int64, _MOST_WAITING, 3), k.variable(0)
 
-    def push(start: Index, length: Index, floor: Number, splits: Number) -> None:
-        for column, word in enumerate((start, length, splits)):
+    def push(*part: Index) -> None:
+        for column, word in enumerate(part):
             waiting[depth.value, column] = word
-        floors[depth.value] = floor
         depth.value += 1
 
-    push(0, count, extremes(out.dtype)[0], splits)
+    push(0, count, splits)
     with k.forever():
         k.leave(depth.value == 0)
         depth.value -= 1
@@ -139,23 +156,21 @@ def sort_part(k: Builder, out: Pointer, spare: Pointer, count: Number, splits: N
         with k.when(length <= leaf_size(k, out.dtype)):
             _sort_leaf(k, keys, out + start, length)
         with k.otherwise():
-            floor, pivot = floors[depth.value], _pivot(k, keys, length)
-            with k.when(pivot > floor):
-                below = _split(k, keys, moved, length, pivot, or_equal=False)
-                above = length - below
-                for is_lower in below > above, below <= above:
-                    push(
-                        k.select(is_lower, start, start + below),
-                        k.select(is_lower, below, above),
-                        k.select(is_lower, floor, pivot),
-                        splits + 1,
-                    )
-            with k.otherwise():
-                # The pivot is the least key, so all of its copies are done with.
-                copies = _split(k, keys, moved, length, pivot, or_equal=True)
-                for i, lanes in in_vectors(k, 0, copies, k.target.lanes(out.dtype)):
-                    out.store(pivot.splat(lanes), start + i)
-                push(start + copies, length - copies, floor, splits + 1)
+            (pivot, is_frequent), front, back = (
+                _pivot(k, keys, length),
+                k.variable(0),
+                k.variable(0),
+            )
+            with k.when(~is_frequent):
+                front.value = back.value = _split(k, keys, moved, length, pivot)
+            with k.when(front.value == 0):
+                front.value, back.value = _split_around(k, keys, moved, length, pivot)
+                for i, lanes in in_vectors(k, front.value, back.value, k.target.lanes(out.dtype)):
+                    (out + start).store(pivot.splat(lanes), i)
+            below, above = front.value, length - back.value
+            for is_lower in below > above, below <= above:
+                first = k.select(is_lower, start, start + back.value)
+                push(first, k.select(is_lower, below, above), splits + 1)
 
 
 def split_levels(k: Builder, count: Number) -> Number:
@@ -177,7 +192,7 @@ def _sort_together(k: Builder, out: Pointer, spare: Pointer, count: Number) -> N
         keys, moved = (side + start for side in _sides(k, out, spare, level))
         first[half] = start
         with k.when(length > 0):
-            first[half] += _split(k, keys, moved, length, _pivot(k, keys, length), or_equal=False)
+            first[half] += _split(k, keys, moved, length, _pivot(k, keys, length)[0])
     with k.parallel(1 << levels) as part:
         start = bounds[part]
         sort_part(k, out + start, spare + start, bounds[part + 1] - start, levels)

@@ -36,6 +36,8 @@ from tensmith.lowering.kernels.sorting.search import search
 
 # A task reads about this many elements.
 _GRAIN = 8192
+# Below this length a small sample, which every target's networks hold, does as well.
+_LONG_ROW, _SMALL_SAMPLE = 4096, 32
 # Whatever the samples were, what is left after so many passes is sorted.
 _MOST_PASSES = 32
 
@@ -74,15 +76,15 @@ def _narrow(
     k: Builder, keys: Pointer, out: Pointer, count: Number, rank: Number
 ) -> tuple[Number, Number]:
     """Do `_keep_between` with bounds that enclose the key of this rank."""
-    size, (lowest, highest) = leaf_size(k, keys.dtype), extremes(keys.dtype)
+    leaf, (lowest, highest) = leaf_size(k, keys.dtype), extremes(keys.dtype)
     low, high = k.variable(lowest, keys.dtype), k.variable(highest, keys.dtype)
-    with k.when(count > size):
-        # The margin is two standard deviations of the rank's place in the sample.
-        sample, place, margin = (
-            sorted_sample(k, keys, count),
-            rank * size // count,
-            math.isqrt(size),
+    with k.when(count > leaf):
+        # The margin is up to two standard deviations of the rank's place in the sample.
+        size, margin = (
+            k.select(count < _LONG_ROW, *pair)
+            for pair in ((_SMALL_SAMPLE, leaf), (math.isqrt(_SMALL_SAMPLE), math.isqrt(leaf)))
         )
+        sample, place = sorted_sample(k, keys, count, size), rank * size // count
         with k.when(place >= margin):
             low.value = sample[place - margin]
         with k.when(place + margin < size):
