@@ -155,7 +155,7 @@ def quick_call(
     function = run if slot is None else slot.function
     module, entry = getattr(function, "made_from", (None, None))
     are_plain = args and all(type(x) is np.ndarray or type(x) in _NUMBER_TESTS for x in args)
-    if module is None or not are_plain or not _is_small_and_plain(entry):
+    if module is None or entry is None or not are_plain or not _is_small_and_plain(entry):
         return None
     names = {
         "__name__": __name__,

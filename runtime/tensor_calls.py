@@ -27,7 +27,7 @@ class _Context:
     def __init__(self, module: Any, sites: Sequence[Sequence[Any]]) -> None:
         self.invoke = process.device.new_invoker(module)
         words = np.zeros(abi.MONITOR, np.int64)
-        self.monitor = Monitor(memoryview(words).cast("B").cast("q")) if sites else None
+        self.monitor = Monitor(words.data.cast("B").cast("q")) if sites else None
         if self.monitor:
             self.monitor.sites[0] = sites
             process.device.call(self.invoke, module.lookup_function(SET_MONITOR), [words], [])

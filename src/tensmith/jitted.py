@@ -134,7 +134,10 @@ class Jitted(ArgumentBinder, Generic[P]):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__init__()
         self._function, self._parameters, self._check, *options = state
-        self._inplace, self._convert, self._backend = options or (None, True, "tuned")
+        inplace, convert, backend = options or (None, True, "tuned")
+        self._inplace: bool | None = inplace
+        self._convert: bool = convert
+        self._backend: str = backend
         self._has_warned = False
         self.__name__ = self.__qualname__ = type(self._function).__name__
         functools.update_wrapper(self, self._function, updated=())

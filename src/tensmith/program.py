@@ -23,7 +23,7 @@ from tensmith.frontend.capture.array import Array
 from tensmith.frontend.graph import Graph, Type, Var, ancestors
 from tensmith.frontend.ops.promotion import as_value, cast, is_symbolic, is_weak
 from tensmith.frontend.primitives.overwrite import mark_overwrites
-from tensmith.frontend.serialise import size_to_json
+from tensmith.frontend.sizes import size_to_json
 from tensmith.frontend.source import LoopNotes, operation
 from tensmith.frontend.tracing import Tracer, Value, interpret, type_of
 from tensmith.frontend.transforms.derivatives import forward_graph, vjp_graph
