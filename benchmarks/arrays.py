@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.scipy.special
 import numpy as np
+import scipy.special
 
 import tensmith as ts
 from benchmarks.harness import Case, both, plain_peer
@@ -50,21 +51,27 @@ def cases() -> Iterator[Case]:
         arguments = {"log": (abs(x),), "pow": (abs(x), y)}.get(name, (3 * x,))
         peers = {"NumPy": plain_peer(getattr(np, name))}
         yield both(name, lambda xp, lib: getattr(xp, name), arguments, 2, peers=peers)
-    yield both("erf", lambda xp, lib: (ts if xp is ts else jax.scipy).special.erf, (x,), 2)
-    yield both("complex multiply", lambda xp, lib: xp.multiply, (x + 1j * y, y - 2j * x), 2)
-    yield both("complex exp", lambda xp, lib: xp.exp, (x + 1j * y,), 2)
+    erf = lambda xp, lib: (ts if xp is ts else jax.scipy).special.erf  # noqa: E731
+    yield both("erf", erf, (x,), 2, peers={"SciPy": plain_peer(scipy.special.erf)})
+    for name, arguments in ("multiply", (x + 1j * y, y - 2j * x)), ("exp", (x + 1j * y,)):
+        peers = {"NumPy": plain_peer(getattr(np, name))}
+        yield both(f"complex {name}", lambda xp, lib: getattr(xp, name), arguments, 2, peers=peers)
 
     for shape in (1024, 1024), (1000, 999), (100, 101, 102), (32,) * 4, (4,) * 10, (2,) * 20:
         axes = (
             random.permutation(len(shape)).tolist() if len(shape) > 4 else range(len(shape))[::-1]
         )
         name = f"transpose, rank {len(shape)}, first axis {shape[0]}"
-        yield both(name, lambda xp, lib: lambda a: a.transpose(*axes), (normal(shape),), 1.2)
+        peers = {"NumPy": plain_peer(lambda a: a.transpose(*axes).copy())}
+        arguments = (normal(shape),)
+        yield both(name, lambda xp, lib: lambda a: a.transpose(*axes), arguments, 1.2, peers=peers)
 
     values, places = normal(10**6), random.integers(0, 10**6, 10**6)
-    yield both("gather", lambda xp, lib: lambda a, i: a[i], (values, places), 1.2)
+    peers = {"NumPy": plain_peer(np.take)}
+    yield both("gather", lambda xp, lib: lambda a, i: a[i], (values, places), 1.2, peers=peers)
+    peers = {"NumPy": plain_peer(lambda a, i: np.bincount(i, a, len(a)))}
     scatter = lambda xp, lib: lambda a, i: xp.zeros_like(a).at[i].add(a)  # noqa: E731
-    yield both("scatter-add", scatter, (values, places), 1.2)
+    yield both("scatter-add", scatter, (values, places), 1.2, peers=peers)
     yield both("pair forces", _pair_forces, (random.uniform(0, 40, (500, 3)),), 1.2)
     state = (normal(1 << QUBITS) + 1j * normal(1 << QUBITS)).reshape((2,) * QUBITS)
     yield both("12-qubit circuit gradient", _circuit, (normal((LAYERS, QUBITS)), state), 1.2)

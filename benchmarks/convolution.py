@@ -37,7 +37,6 @@ def cases() -> Iterator[Case]:
             [rng.normal(size=shape) for shape in shapes],
             peers,
             dict.fromkeys(peers, 1),
-            one_thread=True,
         )
     image, points = rng.normal(size=(512, 512)), rng.uniform(0, 511, (2, 100_000))
     ours, theirs = (
@@ -48,4 +47,4 @@ def cases() -> Iterator[Case]:
         ("dct, 512x512", ts.fft.dct, scipy.fft.dct, (image,)),
         ("idct, 512x512", ts.fft.idct, scipy.fft.idct, (image,)),
     ):
-        yield Case(name, function, arguments, {"SciPy": plain_peer(peer)}, one_thread=True)
+        yield Case(name, function, arguments, {"SciPy": plain_peer(peer)})

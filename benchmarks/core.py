@@ -13,11 +13,7 @@ from benchmarks.harness import Case, both, jax_numpy, jax_peer, plain_peer
 
 
 def _layer_norm(xp: Any, lib: Any) -> Any:
-    if xp is ts:
-        return ts.nn.layer_norm
-    return lambda x: (
-        (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
-    )
+    return lambda x: (x - x.mean(-1, keepdims=True)) / xp.sqrt(x.var(-1, keepdims=True) + 1e-5)
 
 
 def _logistic(xp: Any, lib: Any) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -102,11 +103,45 @@ def _matrix_product_state(rng: np.random.Generator, sites: int, bond: int) -> It
     yield Case(f"{name}, gradient", ts.grad(ours, everything), state, peers, TARGETS)
 
 
+def _generated(name: str, terms: list[list[Any]], size: Any, rng: np.random.Generator) -> Case:
+    """A network on a greedy path. A label is summed if just two tensors have it."""
+    uses = collections.Counter(label for term in terms for label in term)
+    symbols = {label: opt_einsum.get_symbol(i) for i, label in enumerate(uses)}
+    output = [label for label, count in uses.items() if count != 2]
+    *inputs, result = ("".join(symbols[label] for label in term) for term in (*terms, output))
+    subscripts = f"{','.join(inputs)}->{result}"
+    scales = [math.prod(size(x) for x in term if uses[x] == 2) ** -0.5 for term in terms]
+    arrays = [
+        rng.uniform(0.5, 1.5, list(map(size, term))) * scale
+        for term, scale in zip(terms, scales, strict=True)
+    ]
+    path = opt_einsum.contract_path(subscripts, *arrays, optimize="greedy")[0]
+    return _network(name, subscripts, arrays, path)
+
+
+def _generated_networks(rng: np.random.Generator) -> Iterator[Case]:
+    sides = rng.integers(20, 300, 61).tolist()
+    yield _generated(
+        "chain of 60 matrices", [[i, i + 1] for i in range(60)], sides.__getitem__, rng
+    )
+    sites = list(itertools.product(range(6), repeat=2))
+    bonds = [(a, b) for a, b in itertools.combinations(sites, 2) if math.dist(a, b) == 1]
+    lattice = [[bond for bond in bonds if site in bond] for site in sites]
+    yield _generated("6x6 lattice, bond 6", lattice, lambda _: 6, rng)
+    # Each leaf of a binary tree has a vector for each item of a batch.
+    tree: list[list[Any]] = [[i, 2 * i, 2 * i + 1] for i in range(1, 16)]
+    tree += [["batch", leaf] for leaf in range(16, 32)]
+    yield _generated(
+        "tree of 16 leaves, batch 1,000", tree, lambda x: 1000 if x == "batch" else 12, rng
+    )
+
+
 def cases(instances: Path | None) -> Iterator[Case]:
     """Yield the instances in a folder, if one is given, and then the built-in cases."""
     rng = np.random.default_rng(0)
     for file in sorted(instances.glob("*.json")) if instances else ():
         yield _instance(file, rng)
+    yield from _generated_networks(rng)
     yield from _matrix_product_state(rng, 40, 64)
     a, b = rng.standard_normal((2, 512, 512)) + 1j * rng.standard_normal((2, 512, 512))
     yield _network("complex128 product, 512", "ij,jk->ik", [a, b], [(0, 1)])

@@ -122,7 +122,7 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 def _case(name: str, function: Callable[..., Any], *arguments: Any) -> Case:
     peers = {"Numba": plain_peer(_compiled(function))}
-    return Case(name, function, arguments, peers, {"Numba": 0.9}, one_thread=True)
+    return Case(name, function, arguments, peers, {"Numba": 0.9})
 
 
 def cases() -> Iterator[Case]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import dataclasses
 import statistics
@@ -17,22 +16,26 @@ import numpy as np
 import tensmith as ts
 from tensmith.runtime.process import release_scratch
 
-ROUND_SECONDS = 0.04
-# OpenBLAS's threads spin for about a tenth of a second after a call.
-SETTLE_SECONDS = 0.15
-ON_ONE_THREAD = "ours, one thread"
+ROUND_SECONDS = 0.02
+# OpenBLAS's threads spin for about a tenth of a second after a call, and others for far less.
+SETTLE_SECONDS, PAUSE_SECONDS = 0.15, 0.003
 
 
 class Peer(NamedTuple):
-    """`prepare(*arguments)` returns the call to time. With `blas`, one thread is tried too."""
+    """`prepare(*arguments)` returns the call to time.
+
+    With `blas`, it is also timed with OpenBLAS on one thread, and keeps its better time. With
+    `one_thread`, it has only one thread, then or always, and we are timed on one as well.
+    """
 
     prepare: Callable[..., Callable[[], Any]]
     blas: bool = False
+    one_thread: bool = False
 
 
-def plain_peer(function: Callable[..., Any], *, blas: bool = False) -> Peer:
-    """A function of NumPy arrays: NumPy, SciPy, Numba, or anything that converts for itself."""
-    return Peer(lambda *arguments: lambda: function(*arguments), blas)
+def plain_peer(function: Callable[..., Any], *, blas: bool = False, threaded: bool = False) -> Peer:
+    """A function of NumPy arrays. It has one thread, or OpenBLAS's, unless it is `threaded`."""
+    return Peer(lambda *arguments: lambda: function(*arguments), blas, one_thread=not threaded)
 
 
 def jax_numpy() -> Any:
@@ -65,8 +68,7 @@ def jax_peer(function: Callable[..., Any], *, blas: bool = False, host: bool = F
 class Case:
     """`ours` is compiled here, and called on NumPy arrays. A target is peer time / our time.
 
-    `compared` maps any side's result to what must agree, where signs or phases are free. With
-    `one_thread`, for peers that have only one, we are also timed so, as `ON_ONE_THREAD`.
+    `compared` maps any side's result to what must agree, where signs or phases are free.
     """
 
     name: str
@@ -77,15 +79,15 @@ class Case:
     compared: Callable[[Any], Any] = lambda result: result
     tolerance: float | None = None
     compiler: Callable[..., Any] = ts.jit
-    one_thread: bool = False
 
 
 class Timing(NamedTuple):
-    """Seconds for a warm call and for the first one, and the peak bytes where they are known."""
+    """Seconds for a warm call, for one on one thread and for the first one, and the peak bytes."""
 
     seconds: float
+    alone: float | None
     first: float
-    peak: int | None = None
+    peak: int | None
 
 
 def both(
@@ -108,14 +110,38 @@ def _agree(case: Case, ours: Any, theirs: Any, peer: str) -> None:
         np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale, err_msg=message)
 
 
-def _round(call: Callable[[], Any], clock: Callable[[], float]) -> float:
-    start = clock()
-    call()
-    count = max(1, min(int(ROUND_SECONDS / max(clock() - start, 1e-6)), 20_000))
-    start = clock()
-    for _ in range(count):
-        call()
-    return (clock() - start) / count
+class _Turn:
+    """One side with one setting of the threads, and its times so far."""
+
+    def __init__(self, call: Callable[[], Any], *, spins: bool = False) -> None:
+        self.call, self.spins = call, spins
+        self.last, self.times = 0.0, list[float]()
+
+    def take(self, clock: Callable[[], float]) -> None:
+        if self.last < ROUND_SECONDS:
+            # A short call first gets its caches and its threads back.
+            start = clock()
+            self.call()
+            self.last = self.last or clock() - start
+        count = max(1, min(int(ROUND_SECONDS / max(self.last, 1e-6)), 20_000))
+        start = clock()
+        for _ in range(count):
+            self.call()
+        self.last = (clock() - start) / count
+        self.times.append(self.last)
+        time.sleep(PAUSE_SECONDS)
+        if self.spins:
+            _wait_until_idle()
+
+
+def _wait_until_idle() -> None:
+    """Let threads that still spin come to rest, since they would take a core from the next side."""
+    window = SETTLE_SECONDS / 12
+    for _ in range(15):
+        used = time.process_time()
+        time.sleep(window)
+        if time.process_time() - used < window / 10:
+            return
 
 
 def _peak(call: Callable[[], Any]) -> int | None:
@@ -135,6 +161,18 @@ def _peak(call: Callable[[], Any]) -> int | None:
     return max(resident("VmHWM:") - before, 0)
 
 
+def _first_calls(case: Case, calls: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
+    """Call each side once, ours first, and compare the results. Return the seconds."""
+    seconds, results = {}, {}
+    for name, call in calls.items():
+        start = time.perf_counter()
+        results[name] = call()
+        seconds[name] = time.perf_counter() - start
+        if name != "ours":
+            _agree(case, results["ours"], results.pop(name), name)
+    return seconds
+
+
 def measure(
     case: Case, rounds: int = 5, clock: Callable[[], float] = time.perf_counter
 ) -> dict[str, Timing]:
@@ -145,29 +183,30 @@ def measure(
     jitted = case.compiler(case.ours)
     calls: dict[str, Callable[[], Any]] = {"ours": lambda: jitted(*case.arguments)}
     calls |= {name: peer.prepare(*case.arguments) for name, peer in case.peers.items()}
-    first, results = {}, {}
-    for name, call in calls.items():
-        start = time.perf_counter()
-        results[name] = call()
-        first[name] = time.perf_counter() - start
-        _agree(case, results["ours"], results[name], name)
-    results.clear()
+    first, pools = _first_calls(case, calls), threadpoolctl.ThreadpoolController()
     blas = [name for name, peer in case.peers.items() if peer.blas]
-    times: dict[tuple[str, bool], list[float]] = {(name, False): [] for name in calls}
-    times |= {(name, True): [] for name in blas}
-    if case.one_thread:
-        calls[ON_ONE_THREAD], first[ON_ONE_THREAD] = calls["ours"], first["ours"]
-        times[ON_ONE_THREAD, True] = []
+    single = [name for name, peer in case.peers.items() if peer.one_thread]
+    free = {name: _Turn(call, spins=name in blas) for name, call in calls.items()}
+    limited = {name: _Turn(calls[name]) for name in ["ours"] * bool(single) + blas}
+    if blas:
+        _wait_until_idle()
     for _ in range(rounds):
-        for (name, alone), found in times.items():
-            with threadpoolctl.threadpool_limits(1) if alone else contextlib.nullcontext():
-                found.append(_round(calls[name], clock))
-            time.sleep(SETTLE_SECONDS if name in blas and not alone else 0.005)
-    return {
-        name: Timing(
-            min(statistics.median(found) for key, found in times.items() if key[0] == name),
-            first[name],
-            _peak(calls[name]) if sys.platform == "linux" else None,
+        for turn in free.values():
+            turn.take(clock)
+        with pools.limit(limits=1):
+            for turn in limited.values():
+                turn.take(clock)
+
+    def timing(name: str) -> Timing:
+        usual, alone = (
+            statistics.median(t.times) for t in (free[name], limited.get(name, free[name]))
         )
-        for name in calls
-    }
+        has_peak = sys.platform == "linux" and name in ("ours", "NumPy")
+        return Timing(
+            usual if name == "ours" else min(usual, alone),
+            alone if name in single or name == "ours" and single else None,
+            first[name],
+            _peak(calls[name]) if has_peak else None,
+        )
+
+    return {name: timing(name) for name in calls}

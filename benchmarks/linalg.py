@@ -1,4 +1,4 @@
-"""Cholesky, LU, solve and QR: small matrices beside JAX, and large ones beside NumPy."""
+"""Cholesky, LU, solve and QR: beside NumPy, and small ones and their gradients beside JAX."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import scipy.linalg
 import tensmith as ts
 from benchmarks.harness import Case, jax_numpy, jax_peer, plain_peer
 
-SMALL, LARGE, BATCH = (2, 7, 16), (64, 251, 1024), 1000
+SMALL, LARGE, BATCH = (3, 16), (64, 251, 1024), 1000
 # Each takes a module of linear algebra, a positive definite matrix or any one, and maybe a vector.
 METHODS: dict[str, Callable[..., Any]] = {
     "cholesky": lambda linalg, a: linalg.cholesky(a),
@@ -64,9 +64,9 @@ def _beside_jax() -> Iterator[Case]:
     for method, batch, n in itertools.product(METHODS, [(), (BATCH,)], SMALL):
         size, arguments = "x".join(map(str, (*batch, n, n))), _arguments(method, batch, n)
         ours, theirs = (functools.partial(METHODS[method], xp.linalg) for xp in (ts, jnp))
-        yield Case(
-            f"{method} {size}", ours, arguments, {"JAX": jax_peer(theirs, blas=True)}, target
-        )
+        numpy = plain_peer(functools.partial(METHODS[method], np.linalg))
+        peers = {"JAX": jax_peer(theirs, blas=True), "NumPy": numpy}
+        yield Case(f"{method} {size}", ours, arguments, peers, target)
         peers = {"JAX": jax_peer(_gradient(method, jnp, jax), blas=True)}
         yield Case(f"{method} gradient {size}", _gradient(method, ts, ts), arguments, peers, target)
     ours = _kalman_gradient(ts, ts.scan, ts.linalg.solve_triangular, ts.grad)

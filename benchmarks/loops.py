@@ -5,7 +5,6 @@ Numba gets its best form instead: scalar loops that allocate nothing inside a st
 """
 
 import functools
-import math
 from collections.abc import Iterator
 
 import jax
@@ -111,16 +110,29 @@ def recurrence(xp, lax, w, inputs):
     return lax.scan(step, xp.zeros(w.shape[0]), inputs)[1]
 
 
-@numba.njit(fastmath={"contract", "reassoc"})
+@numba.njit(fastmath=True, error_model="numpy", inline="always")
+def tanh_numba(x):
+    """A tanh that LLVM can vectorise, as it cannot `math.tanh`. It is right to 1e-13."""
+    y = min(max(x, -20.0), 20.0) / 32
+    y2 = y * y
+    even = 665280 + y2 * (75600 + y2 * (840 + y2))
+    odd = y * (332640 + y2 * (10080 + y2 * 42))
+    # Their sum over their difference is Pade's form of exp(y).
+    above, below = ((even + odd) / 665280) ** 64, ((even - odd) / 665280) ** 64
+    return (above - below) / (above + below)
+
+
+@numba.njit(fastmath=True, error_model="numpy")
 def recurrence_numba(w, inputs):
-    path, h = np.empty_like(inputs), np.zeros(len(w))
+    path, h, totals = np.empty_like(inputs), np.zeros(len(w)), np.empty(len(w))
     for t in range(len(inputs)):
         for i in range(len(w)):
             total = inputs[t, i]
             for j in range(len(w)):
                 total += w[i, j] * h[j]
-            path[t, i] = math.tanh(total)
-        h = path[t]
+            totals[i] = total
+        for i in range(len(w)):
+            path[t, i] = h[i] = tanh_numba(totals[i])
     return path
 
 
@@ -162,6 +174,30 @@ def stencil(xp, lax, u):
     return lax.fori_loop(0, STENCIL_STEPS, step, u)
 
 
+@numba.njit(fastmath={"contract"})
+def stencil_numba(u):
+    u, new = u.copy(), u.copy()
+    for _ in range(STENCIL_STEPS):
+        for i in range(1, u.shape[0] - 1):
+            above, row, below, out = u[i - 1], u[i], u[i + 1], new[i]
+            for j in range(u.shape[1] - 2):
+                out[j + 1] = 0.2 * (
+                    row[j + 1] + (above[j + 1] + below[j + 1] + row[j] + row[j + 2])
+                )
+        u, new = new, u
+    return u
+
+
+class PythonLoops:
+    """The control flow with which a program runs on NumPy."""
+
+    @staticmethod
+    def while_loop(unfinished, step, state):
+        while unfinished(state):
+            state = step(state)
+        return state
+
+
 def conjugate_gradients(xp, lax, a, b):
     def step(state):
         x, r, p, norm, count = state
@@ -196,8 +232,8 @@ def ensemble(program):
     return function
 
 
-def case(name, program, arguments, kernel=None, target=2.0):
-    peers = {"JAX": jax_peer(functools.partial(program, jnp, jax.lax))}
+def case(name, program, arguments, kernel=None, target=2.0, **others):
+    peers = {"JAX": jax_peer(functools.partial(program, jnp, jax.lax)), **others}
     targets = {"JAX": target}
     if kernel is not None:
         peers["Numba"], targets["Numba"] = plain_peer(kernel), 0.8
@@ -218,7 +254,11 @@ def cases() -> Iterator[Case]:
     yield case("recurrence, gradient", gradient(recurrence), network)
     springs = rng.uniform(1, 2, 50), rng.normal(size=50) / 2
     yield case("leapfrog, 50 dimensions, 5,000 steps", leapfrog, springs, leapfrog_numba)
-    yield case("stencil 256x256, 200 steps", stencil, (rng.normal(size=(256, 256)),), target=1.0)
+    grid = (rng.normal(size=(256, 256)),)
+    yield case("stencil 256x256, 200 steps", stencil, grid, stencil_numba, target=1.5)
     root = rng.normal(size=(1_000, 1_000))
     system = root @ root.T / 1_000 + 0.2 * np.eye(1_000), rng.normal(size=1_000)
-    yield case("conjugate gradients, n = 1,000", conjugate_gradients, system, target=1.0)
+    numpy = plain_peer(functools.partial(conjugate_gradients, np, PythonLoops), blas=True)
+    yield case(
+        "conjugate gradients, n = 1,000", conjugate_gradients, system, None, 1.5, NumPy=numpy
+    )

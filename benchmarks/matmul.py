@@ -10,10 +10,12 @@ import numpy as np
 from benchmarks.harness import Case, plain_peer
 
 # The rows, the summed size and the columns.
-SQUARE = [(n, n, n) for n in (64, 128, 256, 512, 1024, 2048)]
+SQUARE = [(n, n, n) for n in (64, 256, 1024)]
 AWKWARD = [(251, 257, 253), (97, 1009, 101)]
 THIN = [(10_000, 16, 16), (16, 10_000, 16), (16, 16, 10_000), (2048, 2048, 8), (1000, 4, 1000)]
-BATCHED = [(10_000, 3, 3, 3), (1000, 16, 16, 16), (64, 64, 64, 64)]
+BATCHED = [(10_000, 3, 3, 3), (1000, 16, 16, 16)]
+# In float32, every third product is timed.
+STEPS = {np.float64: 1, np.float32: 3}
 
 
 def _shapes() -> Iterator[tuple[str, tuple[int, ...], tuple[int, ...], str]]:
@@ -28,14 +30,12 @@ def _shapes() -> Iterator[tuple[str, tuple[int, ...], tuple[int, ...], str]]:
     for sizes in SQUARE + AWKWARD + THIN + BATCHED:
         yield row(*sizes)
     for transposed in "a", "b", "ab":
-        yield row(512, 512, 512, transposed=transposed)
         yield row(251, 257, 253, transposed=transposed)
     for shape in (256, 256), (2048, 2048), (10_000, 50):
         yield f"{shape[0]}x{shape[1]} by a vector", shape, shape[1:], ""
         yield f"{shape[0]}x{shape[1]}, a.T, by a vector", shape, shape[:1], "a"
     # The products in the gradients of a perceptron and of attention.
-    yield from (row(128, 256, 512), row(128, 512, 10), row(128, 10, 512, transposed="b"))
-    yield from (row(256, 128, 512, transposed="a"), row(512, 128, 10, transposed="a"))
+    yield from (row(128, 512, 10), row(256, 128, 512, transposed="a"))
     yield from (row(8, 128, 64, 128, transposed="b"), row(8, 128, 128, 64, transposed="a"))
 
 
@@ -44,10 +44,10 @@ def _gram(a: Any) -> Any:
 
 
 def cases() -> Iterator[Case]:
-    """Yield each product in float64 and in float32."""
+    """Yield the products in float64, and some in float32."""
     normal = np.random.default_rng(0).standard_normal
-    for dtype in np.float64, np.float32:
-        for name, a_shape, b_shape, transposed in _shapes():
+    for dtype, step in STEPS.items():
+        for name, a_shape, b_shape, transposed in list(_shapes())[::step]:
 
             def product(a: Any, b: Any, transposed: str = transposed) -> Any:
                 return (a.mT if "a" in transposed else a) @ (b.mT if "b" in transposed else b)

@@ -190,4 +190,4 @@ def cases() -> Iterator[Case]:
         theirs = jax.value_and_grad(make(jax_numpy(), jax))
         peers = {"JAX": jax_peer(theirs, blas=make is gaussian_process)}
         name = make.__name__.replace("_", " ")
-        yield Case(name, ts.value_and_grad(make(xp, ts)), arguments, peers, {"JAX": 0.9})
+        yield Case(name, ts.value_and_grad(make(xp, ts)), arguments, peers, {"JAX": 1.5})

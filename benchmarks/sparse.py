@@ -23,7 +23,7 @@ def _poisson(n: int) -> Any:
 
 def _beside_scipy(name: str, ours: Any, theirs: Any, target: float, *xs: Any, **more: Any) -> Case:
     peers = {"SciPy": plain_peer(theirs, blas=name.startswith(("cg", "gmres")))}
-    return Case(name, ours, xs, peers, {"SciPy": target}, one_thread=True, **more)
+    return Case(name, ours, xs, peers, {"SciPy": target}, **more)
 
 
 def _bratu(u: Any) -> Any:
@@ -64,7 +64,7 @@ def cases() -> Iterator[Case]:
         "tridiagonal Jacobian, 100,000 variables",
         _bratu,
         [rng.normal(size=100_000)],
-        {"its function, compiled": plain_peer(ts.jit(_bratu))},
+        {"its function, compiled": plain_peer(ts.jit(_bratu), threaded=True)},
         {"its function, compiled": 0.1},
         compared=lambda result: (),
         compiler=ts.sparse.jacobian,

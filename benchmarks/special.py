@@ -23,7 +23,7 @@ _RANGES = {
 
 def _case(name: str, arguments: list[np.ndarray]) -> Case:
     peers = {"SciPy": plain_peer(getattr(scipy.special, name))}
-    return Case(name, getattr(ts.special, name), arguments, peers, {"SciPy": 0.8}, one_thread=True)
+    return Case(name, getattr(ts.special, name), arguments, peers, {"SciPy": 0.8})
 
 
 def cases() -> Iterator[Case]:

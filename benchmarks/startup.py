@@ -104,7 +104,7 @@ def _scaling() -> Iterator[str]:
                 y = ts.sin(y) * x
             return y
 
-        program, tracing = _timed(ts.jit(chain).trace, ts.Spec())
+        program, tracing = _timed(ts.jit(chain, convert=False).trace, ts.Spec())
         gradient, differentiating = _timed(program.grad, "x")
         _, pickling = _timed(pickle.dumps, gradient)
         cells = (f"{1e6 * seconds / count:.0f}" for seconds in (tracing, differentiating, pickling))
