@@ -35,4 +35,4 @@ def cases() -> Iterator[Case]:
     }
     for name, (function, arguments) in rows.items():
         peers = {"IREE": plain_peer(ts.jit(function, backend="iree"))}
-        yield Case(name, function, list(arguments), peers, one_thread=True)
+        yield Case(name, function, list(arguments), peers)
