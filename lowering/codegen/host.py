@@ -6,7 +6,8 @@ own tools they are 0: nothing is asked, and only a failed check stops the call.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -140,3 +141,24 @@ def look_up(k: Builder) -> None:
     """Poll, and return from the function if the call has been stopped."""
     poll(k)
     k.return_if(is_stopped(k))
+
+
+@contextlib.contextmanager
+def watched_loop(
+    k: Builder, start: Index, stop: Index, period: int | None, step: int = 1
+) -> Iterator[Value]:
+    """Loop over a range, and look up between runs of `period` steps, if that is not None.
+
+    The runs are a loop of their own, because a call in it would keep LLVM from hoisting its loads.
+    """
+    if period is None:
+        with k.loop(start, stop, step) as i:
+            yield i
+        return
+    run = period * step
+    with k.loop(start, stop, run) as first:
+        is_last = stop - first <= run
+        with k.loop(first, k.select(is_last, stop, first + run), step) as i:
+            yield i
+        k.leave(is_last)
+        look_up(k)

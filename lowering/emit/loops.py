@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from tensmith.frontend.graph import Var
 from tensmith.lowering.codegen.accumulators import Accumulator
 from tensmith.lowering.codegen.builder import Builder, Index, Pointer, Value
+from tensmith.lowering.codegen.host import watched_loop
 from tensmith.lowering.emit.iteration import Counters, Iteration
 from tensmith.lowering.schedule.expressions import Reduce, inputs_of
 from tensmith.lowering.schedule.ir import Nest
@@ -95,27 +97,31 @@ class Loops:
     def _loop(self, axis: int, low: Index, high: Index, inner: Inner) -> None:
         """Cover a range in whole steps, and then what they leave."""
         k, extent, step = self.k, self.body.extents[axis], self.tiling.step(axis)
+
+        def steps(end: Index) -> AbstractContextManager[Value]:
+            return watched_loop(k, low, end, self.nest.look_periods.get(axis), step)
+
         if axis in self.nest.unrolled and isinstance(low, int) and isinstance(high, int):
             for first in range(low, high, step):
                 # A vector can be shorter. Several rows overlap those before instead.
                 start = first if axis == self.tiling.vector else min(first, high - step)
                 inner(start, min(step, high - first))
         elif step == 1 or isinstance(extent, int) and extent % step == 0:
-            with k.loop(low, high, step) as i:
+            with steps(high) as i:
                 inner(i, step)
         elif not isinstance(extent, int) and self.nest.tail_lanes:
             end = high - (high - low) % step
-            with k.loop(low, end, step) as i:
+            with steps(end) as i:
                 inner(i, step)
             self._tail(end, high, inner)
         elif axis not in self.body.reduced and self.body.may_repeat:
             # The last step overlaps the one before, and stores some results again.
-            with k.loop(low, high, step) as i:
+            with steps(high) as i:
                 inner(k.minimum(i, k.size(extent) - step), step)
         else:
             assert isinstance(extent, int)
             end = extent - extent % step
-            with k.loop(low, k.minimum(high, end), step) as i:
+            with steps(k.minimum(high, end)) as i:
                 inner(i, step)
             with k.when(high > end):
                 inner(end, extent % step)

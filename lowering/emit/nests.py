@@ -9,6 +9,7 @@ from tensmith.frontend.graph import Var
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Builder, Index, Pointer, Value
 from tensmith.lowering.codegen.functions import Callee, Function
+from tensmith.lowering.codegen.host import look_up
 from tensmith.lowering.codegen.values import ADDRESS, INDEX
 from tensmith.lowering.emit.loops import Loops
 from tensmith.lowering.kernels.ranges import task_count, total_cycles
@@ -35,20 +36,24 @@ def emit_nest(k: Builder, nest: Nest, pointers: Mapping[Var, Pointer]) -> None:
         return
     wanted = task_count(k, total_cycles(k.size(nest.tasks.elements), nest.tiling.cycles))
     if isinstance(wanted, int):
-        return _share_out(k, _cuts(k, nest, nest.tasks, wanted), callee, arrays)
+        return _share_out(k, nest, _cuts(k, nest, nest.tasks, wanted), callee, arrays)
     # Dividing the work takes longer than a short row does.
     with k.when(wanted == 1):
         extents = [nest.tiling.body.extents[split.axis] for split in nest.tasks.splits]
         k.call(callee, [*arrays, *(k.value(end) for extent in extents for end in (0, extent))])
     with k.otherwise():
-        _share_out(k, _cuts(k, nest, nest.tasks, wanted), callee, arrays)
+        _share_out(k, nest, _cuts(k, nest, nest.tasks, wanted), callee, arrays)
 
 
-def _share_out(k: Builder, cuts: list[_Cut], callee: Callee, arrays: list[Value]) -> None:
+def _share_out(
+    k: Builder, nest: Nest, cuts: list[_Cut], callee: Callee, arrays: list[Value]
+) -> None:
     count: Index = 1
     for cut in cuts:
         count = count * cut.parts
     with k.parallel(count) as task:
+        if nest.look_periods:
+            look_up(k)
         ends: list[Value] = []
         for extent, unit, units, parts in reversed(cuts):
             task, part = task // parts, task % parts

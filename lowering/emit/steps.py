@@ -315,35 +315,19 @@ def _paced_loop(
     If only the first so many are `shared`, the last task does the rest as well.
     """
     if pace.tasks == 1:
-        with _watched_loop(k, 0, steps, pace.look_period) as i:
+        with host.watched_loop(k, 0, steps, pace.look_period) as i:
             yield i
         return
     count = steps if shared is None else shared
     tasks = pace.tasks or k.minimum(task_count(k, count * pace.step_cycles), count)
     with k.parallel(tasks) as task:
+        if pace.look_period is not None:
+            host.look_up(k)
         start, stop = task * count // tasks, (task + 1) * count // tasks
         if shared is not None:
             stop = k.select(stop == shared, steps, stop)
-        with _watched_loop(k, start, stop, pace.look_period) as i:
+        with host.watched_loop(k, start, stop, pace.look_period) as i:
             yield i
-
-
-@contextlib.contextmanager
-def _watched_loop(k: Builder, start: Index, stop: Index, period: int | None) -> Iterator[Value]:
-    """Loop over a range, and look up between runs of `period` steps.
-
-    The runs are a loop of their own, because a call in it would keep LLVM from hoisting its loads.
-    """
-    if period is None:
-        with k.loop(start, stop) as i:
-            yield i
-        return
-    with k.loop(start, stop, period) as first:
-        is_last = stop - first <= period
-        with k.loop(first, k.select(is_last, stop, first + period)) as i:
-            yield i
-        k.leave(is_last)
-        host.look_up(k)
 
 
 def _has_effect(step: Step) -> bool:

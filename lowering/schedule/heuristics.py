@@ -198,6 +198,8 @@ FOLD_PLACES_FACTOR = 3
 LONGEST_SHORT_ROW = 24
 # A scatter into an array past the cache asks for the line that it will need so many steps later.
 PREFETCH_DISTANCE = 48
+# A nest of more cycles, some milliseconds, looks up now and then to see whether it is to stop.
+MOST_UNWATCHED_CYCLES = 1 << 24
 
 # Unrolling loops
 

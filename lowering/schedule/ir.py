@@ -148,6 +148,8 @@ class Nest:
     run_length: int
     # For some outputs, by number: how many iterations ahead their memory is asked for.
     prefetches: Mapping[int, int]
+    # For the axes that may run long: after how many steps to see whether the call is to stop.
+    look_periods: Mapping[int, int]
 
 
 class TwoStages(NamedTuple):

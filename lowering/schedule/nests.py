@@ -15,6 +15,7 @@ from tensmith.frontend.graph import Type, Var
 from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.frontend.transforms.extents import ceiling
 from tensmith.lowering.codegen.accumulators import RUN
+from tensmith.lowering.codegen.host import steps_between_looks
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.kernels.ranges import GRAIN, MOST_TASKS, known_task_count, total_cycles
@@ -72,6 +73,7 @@ def plan_nest(
         tail_lanes=_tail_lanes(tiling),
         run_length=_run_length(tiling, chunks),
         prefetches=_prefetches(access, setting.target),
+        look_periods={} if is_inline else _look_periods(tiling, chunks),
     )
 
 
@@ -145,6 +147,34 @@ def _prefetches(access: Access, target: Target) -> dict[int, int]:
         if access.looks_up(out.offset)
         and estimated_size(out.array.type.size) * out.array.type.dtype.itemsize > target.l2_bytes
     }
+
+
+def _walks_one_array(body: Body) -> bool:
+    """Tell whether a body has no more places than one of its arrays, which bounds its time."""
+    axes = body.extents.keys() - {_CHUNK_AXIS}
+    places = estimated_size(sizes.product(body.extents[axis] for axis in axes))
+    return any(
+        axes <= {axis for axis, _ in item.offset.terms}
+        and places <= estimated_size(item.array.type.size)
+        for item in body.accesses()
+    )
+
+
+def _look_periods(tiling: Tiling, chunks: Chunks | None) -> dict[int, int]:
+    """Find the outer loops that Ctrl-C must be able to leave, as in a sum over all pairs."""
+    body, limit = tiling.body, heuristics.MOST_UNWATCHED_CYCLES
+    periods: dict[int, int] = {}
+    if _walks_one_array(body):
+        return periods
+    usual = most = tiling.cycles
+    for axis in reversed(tiling.order):
+        extent = chunks.length if chunks and axis == chunks.axis else body.extents[axis]
+        step_cycles = usual * tiling.step(axis)
+        usual *= estimated_size(extent)
+        most *= bound if isinstance(bound := ceiling(extent), int) else math.inf
+        if usual > limit or axis == tiling.order[0] and most > limit:
+            periods[axis] = steps_between_looks(step_cycles)
+    return periods
 
 
 # Reductions

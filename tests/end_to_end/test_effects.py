@@ -227,18 +227,24 @@ def test_ctrl_c_stops_each_kind_of_loop_and_the_function_works_afterwards():
         def asking(x):
             return ts.while_loop(lambda c: c > 0, lambda c: ts.callback(abs, c, c), x)
 
-        __import__("signal").signal(2, __import__("signal").default_int_handler)
-        for function in map(ts.jit, [spin, counted, on_a_helper, asking]):
+        def all_pairs(x):
+            items = ts.arange(10**7)
+            return ts.cond(x > 0, lambda: ts.sin(items[:, None] * x + items).sum(), lambda: x)
+
+        import signal, threading
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for function in map(ts.jit, [spin, counted, on_a_helper, asking, all_pairs]):
             function(0.0)
             try:
-                __import__("threading").Timer(0.1, print, ["running"], {"flush": True}).start()
+                threading.Timer(0.1, print, ["running"], {"flush": True}).start()
                 function(1.0)
             except KeyboardInterrupt:
                 print(function(0.0), flush=True)
     """
     process = start_python(code)
     try:
-        for _ in range(4):
+        for _ in range(5):
             assert process.stdout.readline() == "running\n"
             process.send_signal(signal.SIGINT)
             assert process.stdout.readline() == "0.0\n"
