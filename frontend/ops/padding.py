@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +38,7 @@ from tensmith.frontend.ops.searching import known_values
 from tensmith.frontend.ops.subscripts import as_indices, read, write
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.indexing import gather
-from tensmith.frontend.sizes import Dim, Size
+from tensmith.frontend.sizes import Dim, Shape, Size
 from tensmith.frontend.tracing import Tracer, Value
 
 __all__ = ["delete", "insert", "pad", "repeat", "roll", "sliding_window_view"]
@@ -286,6 +287,13 @@ def insert(x: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -
     return take(concat([value, _fill(value, axis, where.size, new)], axis), order, axis)
 
 
+def _sum_of_positions(shape: Shape, axes: list[int]) -> Value:
+    """Return, for an array of `shape`, the sum of each element's own indices along `axes`."""
+    part = tuple(shape[axis] for axis in axes)
+    total = functools.reduce(e.add, [strict.positions(part, i) for i in range(len(axes))])
+    return strict.broadcast(total, shape, axes)
+
+
 @array_function("sliding_window_view", view=True)
 def sliding_window_view(x: ArrayLike, window_shape: Any, axis: Axes = None) -> Value:
     """Return every window of a shape, with the window's own axes last.
@@ -300,10 +308,22 @@ def sliding_window_view(x: ArrayLike, window_shape: Any, axis: Axes = None) -> V
     ]
     if len(axes) != len(lengths):
         raise ShapeError(f"the window {lengths} needs one size for each of the axes {axes}")
+    counts = list(shape_of(value))
     for place, length in zip(axes, lengths, strict=True):
-        size = shape_of(value)[place]
+        size = counts[place]
         sizes.require(length, size, lambda: f"a window of {length} does not fit an axis of {size}")
-        shape = (size - length + 1, length)
-        windows = _pick(value, place, e.add(strict.positions(shape, 0), strict.positions(shape, 1)))
-        value = strict.moveaxis(windows, place + 1, -1)
-    return value
+        counts[place] = size - length + 1
+    if not axes:
+        return value
+    # One gather for all axes has one scatter as its adjoint, which needs no array between.
+    slid = sorted(set(axes))
+    others = [place for place in range(value.ndim) if place not in slid]
+    shape = (*(counts[place] for place in slid), *lengths)
+    runs_along = [*slid, *axes]
+    indices = [
+        _sum_of_positions(shape, [i for i, own in enumerate(runs_along) if own == place])
+        for place in slid
+    ]
+    windows = gather(strict.transpose(value, (*slid, *others)), *indices)
+    places = [*slid, *range(value.ndim, value.ndim + len(axes)), *others]
+    return strict.transpose(windows, np.argsort(places).tolist())

@@ -34,12 +34,24 @@ def weights_gradient(x, w):
     return ts.grad(lambda w: np.sum(np.abs(layer(x, w)) ** 2))(w)
 
 
+def image_gradient(x, w):
+    return ts.grad(lambda x: np.sum(np.abs(blur(x, w)) ** 2))(x)
+
+
 def self_similarity(x, w):
     windows = sliding_window_view(x[0, 0], w.shape[3])
     return windows.T @ windows.conj()
 
 
-PRODUCTS = [blur, layer, channels_last, as_columns, weights_gradient, self_similarity]
+PRODUCTS = [
+    blur,
+    layer,
+    channels_last,
+    as_columns,
+    weights_gradient,
+    image_gradient,
+    self_similarity,
+]
 
 
 def every_product(x, w):
@@ -58,6 +70,17 @@ def check(got, expected):
 def test_products(image, filters, scale):
     x, w = normal(image) * scale, normal(filters) * scale
     check(ts.jit(every_product)(x, w), every_product(x, w))
+
+
+def test_windows_on_any_axes_and_their_adjoint():
+    x = normal((6, 3, 7))
+    places = np.arange(x.size).reshape(x.shape)
+    for shape, axes in ((2, 3), (2, 0)), ((2, 1, 3), (0, 1, 0)), ((), ()):
+        expected = sliding_window_view(x, shape, axes)
+        got, pullback = ts.vjp(lambda x: ts.sliding_window_view(x, shape, axes), x)
+        np.testing.assert_array_equal(got, expected)
+        counts = np.bincount(sliding_window_view(places, shape, axes).ravel()).reshape(x.shape)
+        np.testing.assert_allclose(pullback(expected)[0], counts * x)
 
 
 def test_run_time_sizes():
