@@ -178,7 +178,9 @@ class _Follower:
             return self._reread(point)
         in_memory = var in self.fusion.stored and var not in self.group.computes
         if node is None or in_memory or indices.merges_axes(node):
-            return expressions.add(Load(var, self._offset(var, point)))
+            return expressions.add(
+                Load(self.group.replaces.get(var, var), self._offset(var, point))
+            )
         name = node.primitive.name
         if name in VIEWS or name == "gather":
             return self.element(node.operands[0], indices.source_point(node, point, self._clamp))

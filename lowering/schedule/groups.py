@@ -67,6 +67,8 @@ class Group:
     computes: set[Var] = dataclasses.field(default_factory=set)
     # The windows that it overwrites, and loads from its own result: see `in_place`.
     rereads: set[Var] = dataclasses.field(default_factory=set)
+    # The arrays that it overwrites as it reads them, each with the result that takes its place.
+    replaces: dict[Var, Var] = dataclasses.field(default_factory=dict)
     sources: set[Source] = dataclasses.field(default_factory=set)
 
     @property

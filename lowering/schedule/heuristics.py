@@ -78,6 +78,9 @@ MOST_RESULTS_IF_SIBLINGS = 6
 
 # Arrays of up to so many bytes go on the machine stack, where LLVM can keep them in registers.
 LOCAL_BYTES = 512
+# A carry of this size is overwritten by the pass that makes its next value, which halves what the
+# caches must hold. A smaller one gains nothing for the exact last vector that this takes.
+LEAST_OVERWRITTEN_BYTES = 8 << 10
 # What one function may keep there, since a helper thread's stack is small.
 STACK_BYTES = 8 << 10
 # Arrays of a page or more are set apart by an odd number of cache lines, so that those of a power

@@ -1,7 +1,8 @@
 """Where each stored value of a graph lives.
 
 A result is computed straight into its destination. An update takes over its operand's memory if
-nothing reads that afterwards. Other arrays share one frame, in which dead ones make room.
+nothing reads that afterwards, and so does the next value of a large carry. Other arrays share one
+frame, in which dead ones make room.
 """
 
 from __future__ import annotations
@@ -123,6 +124,8 @@ class Storage:
             if step := self._as_take_over(unit, time):
                 lifetime = self.lifetimes[step.target] = self.lifetimes[step.source]
                 lifetime.last = last[step.target]
+            elif self._reuses and isinstance(unit, Group):
+                self._overwrite_carries(unit, time, last)
             for var in unit.writes:
                 self.lifetimes.setdefault(var, Lifetime(var.type, time, last[var]))
             self._timed.append((time, step or unit))
@@ -138,6 +141,31 @@ class Storage:
         home = self.lifetimes[source].home
         is_writable = home is None or home.at in self._carries.values()
         return TakeOver(source, root.target) if is_writable else None
+
+    def _overwrite_carries(self, group: Group, time: int, last: Mapping[Var, int]) -> None:
+        """Let a group store an output over the input that it replaces, if that dies in time."""
+        graph = self._fusion.graph
+        computed = {root.target for root in group.roots if root.source is root.target}
+        for output, input in self._carries.items():
+            old, new = graph.inputs[input], graph.outputs[output]
+            is_small = is_at_most(byte_size(new.type), heuristics.LEAST_OVERWRITTEN_BYTES - 1)
+            if new not in computed or new in self.lifetimes or new.type != old.type or is_small:
+                continue
+            lifetime = self.lifetimes[old]
+            if lifetime.last == time == last.get(old) and self._reads_in_step(group, old):
+                group.replaces[old] = new
+                self._timed.append((time, TakeOver(old, new)))
+            elif lifetime.last >= time:
+                continue
+            self.lifetimes[new], lifetime.last = lifetime, last[new]
+
+    def _reads_in_step(self, group: Group, var: Var) -> bool:
+        """Tell whether each iteration of a group reads only its own element of `var`."""
+        is_plain = group.shape == var.type.shape and not sizes.names(group.shape)
+        # On a short axis, a read that counts as aligned may be of any place.
+        has_short_axes = any(group.shape[axis] != 1 for axis in group.short_axes())
+        is_read_one_way = self._fusion.reads(group).count(var) == 1
+        return is_plain and not has_short_axes and is_read_one_way and group.reads.get(var, False)
 
     def _place_outputs(self, time: int, written_back: Mapping[int, int]) -> None:
         """Have each output computed in its destination, or else copy it there at the end."""

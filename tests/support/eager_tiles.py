@@ -1,5 +1,7 @@
 """Tiles of a few rows wherever they are legal, so that small programs reach all of that code.
 
+For the same reason, carries of any size are overwritten where that is legal.
+
     python -m tests.support.eager_tiles FIRST COUNT
 
 runs the random programs in this way.
@@ -27,6 +29,7 @@ def eager_tiles():
         return plans[-1]
 
     limits = {"LEAST_TILED_BYTES": 1, "LEAST_TILES": 2, "TURNED_COPY_READS": 1}
+    limits["LEAST_OVERWRITTEN_BYTES"] = 1
     with (
         mock.patch.multiple(heuristics, **limits),
         mock.patch.object(row_tiles, "plan_tiles", plan_tiles),
