@@ -27,7 +27,7 @@ def suspects(graph: Graph, arrays: Sequence[Any], *, tolerance: float = 1e-9) ->
     first, its `CompileError` names the stage. The graph's sizes must be bound.
     """
     dtypes = [type.dtype for type in graph.input_types]
-    arrays = [np.require(x, dtype, "CAE") for x, dtype in zip(arrays, dtypes, strict=True)]
+    arrays = [np.array(x, dtype, order="C") for x, dtype in zip(arrays, dtypes, strict=True)]
     expected, target = evaluate(graph, arrays), resolve_target("host")
     read = read_module(write_module(graph)).graph
 

@@ -105,7 +105,8 @@ def _counted_axis(index: Var) -> int | None:
     """Return the axis along which an index is 0, 1, 2, ..., if it changes along no other."""
     node, axis = index.node, 0
     if node and node.primitive.name == "broadcast" and len(node.params["axes"]) == 1:
-        node, [axis] = node.operands[0].node, node.params["axes"]
+        [axis] = node.params["axes"]
+        node = node.operands[0].node
     return axis if node and node.primitive.name == "iota" else None
 
 

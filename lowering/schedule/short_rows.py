@@ -20,33 +20,44 @@ from tensmith.lowering.schedule.tiling import lanes_in_a_register
 
 def with_short_rows(tiling: Tiling, part: Nest | TwoStages, setting: Setting) -> Part:
     """Return `part`, or a choice between it and another that suits short rows."""
-    body, row = tiling.body, tiling.vector
-    if row is None or isinstance(body.extents[row], int) or tiling.across is not None:
+    width = lanes_in_a_register(tiling.body, setting.target)
+    across = _across_rows(tiling, width) if _may_have_short_rows(tiling) else None
+    if across is None:
         return part
-    # A length that depends on values changes from step to step, and is seldom short for long.
-    if not body.may_repeat or sizes.has_extent(*body.extents.values()):
-        return part
-    width = lanes_in_a_register(body, setting.target)
-    axes = [a for a in tiling.order if a != row and estimated_size(body.extents[a]) >= 2 * width]
-    access = min(
-        (Access(body, axis, width) for axis in axes[::-1]), key=Access.cycles, default=None
-    )
-    if access is None or access.axis is None:
-        return part
-    cycles = access.cycles()
+    body, each = tiling.body, across.cycles * tiling.rows
     lengths = range(1, heuristics.LONGEST_SHORT_ROW + 1)
-    longest = max((n for n in lengths if _row_cycles(tiling, width, n) > n * cycles), default=0)
+    longest = max((n for n in lengths if _row_cycles(tiling, width, n) > n * each), default=0)
     if longest <= 1:
         return part
-    # The short axis goes inside the vectors, so that memory is still passed through once.
-    order = [*(axis for axis in tiling.order if axis not in (access.axis, row)), access.axis, row]
-    order.sort(key=lambda axis: axis in body.reduced)
-    across = Tiling(body, order, access.axis, width, cycles)
-    if access.axis in body.reduced:
+    if across.vector in body.reduced:
         short = plan_part(across, setting)
     else:
         short = dataclasses.replace(plan_nest(across, setting), tail_lanes=0, run_length=0)
-    return ByLength(body.extents[row], longest, body.extents[access.axis], width, short, part)
+    assert tiling.vector is not None and across.vector is not None
+    length, rows = body.extents[tiling.vector], body.extents[across.vector]
+    return ByLength(length, longest, rows, width, short, part)
+
+
+def _may_have_short_rows(tiling: Tiling) -> bool:
+    body = tiling.body
+    if tiling.vector is None or isinstance(body.extents[tiling.vector], int) or tiling.block:
+        return False
+    # A length that depends on values changes from step to step, and is seldom short for long.
+    return body.may_repeat and not sizes.has_extent(*body.extents.values())
+
+
+def _across_rows(tiling: Tiling, width: int) -> Tiling | None:
+    """Tile the same body with the cheapest other long axis in the lanes, if there is one."""
+    body, row = tiling.body, tiling.vector
+    others = [axis for axis in reversed(tiling.order) if axis not in (row, tiling.across)]
+    long = [axis for axis in others if estimated_size(body.extents[axis]) >= 2 * width]
+    best = min((Access(body, axis, width) for axis in long), key=Access.cycles, default=None)
+    if best is None:
+        return None
+    # The short axis goes inside the vectors, so that memory is still passed through once.
+    order = sorted(tiling.order, key=lambda a: (a in body.reduced, a == row, a == best.axis))
+    cycles = best.cycles() / tiling.rows
+    return tiling._replace(order=order, vector=best.axis, lanes=width, cycles=cycles)
 
 
 def _row_cycles(tiling: Tiling, width: int, length: int) -> float:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
+from tensmith.frontend.sizes import Size
 from tensmith.frontend.transforms.costs import estimated_size, node_cost
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.schedule import heuristics
@@ -47,8 +48,11 @@ def plan_tiles(finder: ChainFinder, chain: Chain, target: Target) -> TilePlan | 
     if may_turn:
         turned = plan._replace(rows_last=plan.body.row_axis)
         turned_cycles = _pass_cycles(turned, target)
-        if turned_cycles < heuristics.TURNED_SHARE * cycles:
-            plan, gain = turned, gain + (cycles - turned_cycles) * tiles
+        if model.compares_unknown_rows() or turned_cycles < heuristics.TURNED_SHARE * cycles:
+            plan, gain = turned, gain + max(cycles - turned_cycles, 0) * tiles
+    if plan.rows_last and model.compares_unknown_rows():
+        # The prices are for long rows. If they turn out to be short, this is many times faster.
+        return plan
     done_twice = work * (tiles * rows / model.length - 1)
     return plan if gain - done_twice > least_gain * work else None
 
@@ -143,19 +147,31 @@ class _Model:
         largest = self.length * self.one_row * max(map(_bytes, self.inside))
         return largest >= heuristics.BURDENSOME_BYTES or self._outgrows()
 
-    def may_gain_turned(self) -> bool:
-        """Tell whether a pass might fill its vectors better with rows than with its last axis."""
+    def _across_rows(self) -> Iterator[tuple[Size, bool]]:
+        """For each pass whose last axis is not that of the rows, yield that axis's length.
+
+        Also tell if it is pairwise: a reduction in which each row meets all of another array.
+        """
         for node, axis in self.chain.members.items():
             reduces = node.primitive.name in ("reduce", "argreduce")
             shape = (node.operands if reduces else node.results)[0].type.shape
             along = axis.operands[0] if reduces else axis.result
-            if node in self.kernels or along == len(shape) - 1 or not isinstance(shape[-1], int):
-                continue
-            # Each row meets all of an array. Side by side in the lanes, rows share its loads.
-            is_pairwise = reduces and len(shape) > 2 and self.footprints[node].whole
-            if is_pairwise or shape[-1] <= heuristics.SHORT_ROW:
-                return True
-        return False
+            if node not in self.kernels and along != len(shape) - 1:
+                yield shape[-1], reduces and len(shape) > 2 and bool(self.footprints[node].whole)
+
+    def may_gain_turned(self) -> bool:
+        """Tell whether a pass might fill its vectors better with rows than with its last axis.
+
+        Side by side in the lanes, the rows of a pairwise pass share the other array's loads.
+        """
+        return any(
+            is_pairwise or heuristics.is_at_most(last, heuristics.SHORT_ROW)
+            for last, is_pairwise in self._across_rows()
+        )
+
+    def compares_unknown_rows(self) -> bool:
+        """Tell whether a pairwise pass has rows of run-time length. Turned, it suits any length."""
+        return any(pairwise and not isinstance(last, int) for last, pairwise in self._across_rows())
 
     # What it costs
 

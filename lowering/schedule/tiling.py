@@ -76,6 +76,8 @@ def tile(body: Body, target: Target) -> Tiling:
     order = _loop_order(body, vector, offsets)
     if _is_transpose(body, order, width, offsets):
         return _tile_transpose(Tiling(body, order, vector, width, cycles))
+    if _sweeps_past_cache(access, offsets, target):
+        order.sort(key=lambda axis: -max(_distance(offset, axis) for offset in offsets))
     lanes = _fitted(width * _registers_per_iteration(access, cycles), body, vector)
     tiling = Tiling(body, order, vector, lanes, cycles)
     across = _axis_that_shares_loads(tiling)
@@ -173,12 +175,27 @@ def _loop_order(body: Body, vector: int, offsets: Sequence[Affine]) -> list[int]
     return sorted(body.extents, key=depth)
 
 
+def _sweeps_past_cache(access: Access, offsets: Sequence[Affine], target: Target) -> bool:
+    """Tell whether the vector loop, if it is innermost, uses a little of each of too many lines.
+
+    The loops around it would then fetch those lines again and again, so they had better go inside.
+    """
+    body, vector = access.body, access.axis
+    assert vector is not None
+    distances = [distance for offset in offsets if (distance := _distance(offset, vector))]
+    if body.reduced or min(distances, default=1) == 1:
+        return False
+    item_bytes = max(item.array.type.dtype.itemsize for item in body.accesses())
+    swept = estimated_size(body.extents[vector]) * max(distances) * item_bytes
+    return swept > target.l1_bytes
+
+
 # Transposes
 
 
 def _is_transpose(body: Body, order: Sequence[int], width: int, offsets: Sequence[Affine]) -> bool:
     """Tell whether a large array is contiguous along the loop around the vectors only."""
-    if body.reduced or len(order) < 2 or not body.may_repeat:
+    if body.reduced or len(order) < 2:
         return False
     outer, vector = order[-2:]
     return estimated_size(body.extents[vector]) >= 2 * width and any(
@@ -195,6 +212,7 @@ def _tile_transpose(plain: Tiling) -> Tiling:
         and side <= heuristics.MOST_SQUARE_SIDE
         and not is_at_most(extent, side - 1)
         and not sizes.names([extent])
+        and body.may_repeat
     )
     rows = side if in_squares else 1
     block = max(heuristics.TRANSPOSE_BLOCK, plain.lanes)
@@ -279,22 +297,23 @@ def _repeated(body: Body, axis: int, copies: int) -> Body:
 # Scatters
 
 
-def _adds_windows(out: Output) -> bool:
-    """Tell whether `out` is a sum whose places overlap, and follow from the loop counters alone."""
+def _sliding_axes(out: Output) -> list[int]:
+    """List the axes that move a sum's place by one element, if that follows from the counters."""
     if not isinstance(out, Scatter) or out.op != "add" or out.offset.indirect:
-        return False
-    scales = [scale for _, scale in out.offset.terms]
-    return len(scales) > 1 and all(scale in (1, -1) for scale in scales)
+        return []
+    return [axis for axis, scale in out.offset.terms if scale in (1, -1)]
 
 
 def _tile_scatter(body: Body, width: int) -> Tiling:
     """Keep the loops in their order, on which the result depends, with the last in the lanes."""
     order = list(body.extents)
-    if all(map(_adds_windows, body.outputs)):
-        # A sum may be taken in any order. Along a short axis, each vector would wait for the
-        # overlapping stores before it.
-        moving = {axis for out in body.outputs for axis, _ in out.offset.terms}
-        order.sort(key=lambda axis: estimated_size(body.extents[axis]) if axis in moving else 0)
+    sliding = min(map(_sliding_axes, body.outputs), key=len)
+    if len(sliding) > 1:
+        # These are overlapping windows, and their sum may be taken in any order. Along a short
+        # axis, each vector would wait for the overlapping stores before it.
+        longest = max(sliding, key=lambda axis: estimated_size(body.extents[axis]))
+        offset = body.outputs[0].offset
+        order.sort(key=lambda axis: (axis == longest, -(_distance(offset, axis) or math.inf)))
     vector = order[-1]
     access = Access(body, vector, width)
     is_scalar = (

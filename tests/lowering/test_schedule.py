@@ -68,6 +68,20 @@ def test_short_rows_have_a_tiling_of_their_own(dtype):
             np.testing.assert_allclose(got, expected, rtol=16 * np.finfo(dtype).eps)
 
 
+def test_distances_in_any_number_of_dimensions():
+    def search(centres, x):
+        table = np.sum((x[:, None] - centres) ** 2, axis=-1)
+        return table.argmin(axis=1), np.sum(np.abs(x[:, None] - centres[:7]), axis=-1)
+
+    program = ts.jit(search).trace(ts.Spec((50, "d")), ts.Spec(("n", "d")))
+    assert all(part in program.stages()["schedule"] for part in ("if d <= ", "tiles"))
+    compiled, normal = program.prepare(dynamic=True), np.random.default_rng(0).standard_normal
+    for n, d in itertools.product([1, 7, 9, 1003], [0, 1, 3, 13, 70]):
+        arguments = normal((50, d)), normal((n, d))
+        for got, expected in zip(compiled(*arguments), search(*arguments), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-14)
+
+
 def test_an_unknown_stage_or_architecture_is_refused():
     with pytest.raises(ts.ArgumentError, match=r"no stage 'inline' to leave out.*'fusion'"):
         pipeline.Options(without=frozenset(["inline"]))
