@@ -10,6 +10,8 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph
 from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
+from tensmith.lowering.passes.dead_stores import drop_dead_stores
+from tensmith.lowering.passes.element_loops.decisions import decide_comparisons
 from tensmith.lowering.passes.element_loops.driver import run_steps_side_by_side
 from tensmith.lowering.passes.element_loops.proofs import mark_proved_indices
 from tensmith.lowering.passes.element_loops.versions import version_loops
@@ -19,6 +21,8 @@ from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.layout import choose_layouts
 from tensmith.lowering.passes.lift_extents import lift_extents
 from tensmith.lowering.passes.loop_products import move_loop_products
+from tensmith.lowering.passes.rare_failures import check_in_branches
+from tensmith.lowering.passes.read_back import read_back_updates
 from tensmith.lowering.passes.scan_fission import vectorise_across_steps
 from tensmith.lowering.passes.simplify import simplify
 from tensmith.lowering.passes.swapped_buffers import keep_buffers_in_place
@@ -50,6 +54,8 @@ STAGES = (
     Stage("extent_guards", _for_any_target(guard_extents), required=True),
     Stage("simplify", _for_any_target(simplify)),
     Stage("loop_versions", _for_any_target(version_loops), leaves_litter=True),
+    Stage("decisions", _for_any_target(decide_comparisons), leaves_litter=True),
+    Stage("dead_stores", _for_any_target(drop_dead_stores), leaves_litter=True),
     Stage("lift_extents", _for_any_target(lift_extents), leaves_litter=True),
     Stage("element_loops", _for_any_target(run_steps_side_by_side)),
     Stage("swapped_buffers", _for_any_target(keep_buffers_in_place), leaves_litter=True),
@@ -59,6 +65,8 @@ STAGES = (
     Stage("layout", choose_layouts),
     Stage("split_complex", _for_any_target(split_complex), required=True),
     Stage("simplify_planes", _for_any_target(simplify), required=True),
+    Stage("read_back", _for_any_target(read_back_updates)),
+    Stage("rare_failures", _for_any_target(check_in_branches)),
     Stage("late_updates", _for_any_target(delay_updates)),
     Stage("branch_updates", _for_any_target(update_in_branches)),
     Stage("proved_indices", _for_any_target(mark_proved_indices), required=True),

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensmith.frontend.control.scan import COUNTER, carry_tangents, scan
+from tensmith.frontend.control.scan import COUNTER, Loop, carry_tangents, scan
 from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.shape import Operands
@@ -71,11 +71,10 @@ class _Reversal:
         """Pull the adjoints back through the `count` steps after `state`, which fit on the tape."""
         body, linear = self.body, self.in_consts + self.in_carry
         totals, seeds = cut(adjoints, sum(self.in_consts))
-        counts = {"num_consts": len(self.in_consts), "num_carry": len(self.in_carry)}
+        loop = Loop(body, self.tape_steps, False, len(self.in_consts), len(self.in_carry), True)
 
         def steps(*operands: Value) -> list[Value]:
-            last = scan(*operands, body=body, length=self.tape_steps, counted=True, **counts)
-            return chosen(last, self.in_carry)
+            return chosen(scan(*operands, **loop._asdict()), self.in_carry)
 
         running = merge(self.in_consts, totals, [None] * len(self.fixed))
         running += [None] * len(self.in_carry)

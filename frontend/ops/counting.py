@@ -53,10 +53,18 @@ def _steps(start: Value, stop: Value, step: Value) -> Value:
     return e.neg(e.floor_divide(e.sub(start, stop), step))
 
 
+def _may_be_huge(end: Value) -> bool:
+    node = end.read().node if isinstance(end, Tracer) else None
+    is_widened = node is not None and node.primitive is e.convert_p
+    if node and is_widened and np.can_cast(node.operands[0].type.dtype, np.int32):
+        return False
+    return None in ranges.range_of(end)
+
+
 def _count(start: Value, stop: Value, step: Value, bound: Size) -> Value:
     """Return the count for a counted scan, which must be from 0 to its length."""
     steps = _steps(start, stop, step)
-    if None in ranges.range_of(start) and None in ranges.range_of(stop):
+    if _may_be_huge(start) and _may_be_huge(stop):
         wraps = e.ne(e.lt(start, stop), e.lt(np.int64(0), e.sub(stop, start)))
         fail_if(wraps, IndexingError, "the ends of range({}, {}) are too far apart", start, stop)
     if not ranges.sum_of(steps).at_most(bound):

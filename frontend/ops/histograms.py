@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from tensmith.frontend.ops.public import array_function
 from tensmith.frontend.ops.searching import searchsorted
 from tensmith.frontend.ops.subscripts import read
 from tensmith.frontend.ops.value_checks import refuse_where
-from tensmith.frontend.primitives.indexing import clamp, scatter
+from tensmith.frontend.primitives.indexing import clamp, gather, scatter
 from tensmith.frontend.primitives.shape import full
 from tensmith.frontend.tracing import Value
 
@@ -62,15 +62,34 @@ def _edges(value: Value, bins: Any, span: Any) -> Value:
     return edges
 
 
+def _searched_bin(value: Value, edges: Value) -> Value:
+    return e.subtract(searchsorted(edges, value, "right"), 1)
+
+
+def _even_bin(value: Value, edges: Value) -> Value:
+    """Work the bin out for evenly spaced edges. Rounding may put that one bin off."""
+    count = shape_of(edges)[0] - 1
+    x, low, high = (cast(own, np.float64) for own in (value, read(edges, 0), read(edges, -1)))
+    share = e.divide(e.subtract(x, low), e.subtract(high, low))
+    share = e.where(e.greater(share, 0), e.minimum(share, 1), 0)
+    guess = clamp(cast(e.multiply(share, count), np.int64), count - 1)
+    guess = e.subtract(guess, e.less(value, gather(edges, guess)))
+    return e.add(guess, e.greater_equal(value, gather(edges, e.add(guess, 1))))
+
+
 def _totals(
-    samples: Sequence[Value], edges: Sequence[Value], weights: ArrayLike, density: bool | None
+    samples: Sequence[Value],
+    edges: Sequence[Value],
+    weights: ArrayLike,
+    density: bool | None,
+    find_bin: Callable[[Value, Value], Value] = _searched_bin,
 ) -> Value:
     """Add up the weights in each cell, given the samples and the edges along each axis."""
     counts = [shape_of(own)[0] - 1 for own in edges]
     tests, indices = [], []
     for value, own, count in zip(samples, edges, counts, strict=True):
         tests += [e.greater_equal(value, read(own, 0)), e.less_equal(value, read(own, -1))]
-        indices.append(clamp(e.subtract(searchsorted(own, value, "right"), 1), count - 1))
+        indices.append(clamp(find_bin(value, own), count - 1))
     inside = functools.reduce(e.logical_and, tests)
     amounts = e.where(inside, 1 if weights is None else ravel(weights), 0)
     totals = scatter(full(counts, 0, dtype_of(amounts)), amounts, *indices, mode="add")
@@ -98,7 +117,8 @@ def histogram(
     """
     value = ravel(x)
     edges = _edges(value, bins, range)
-    return _totals([value], [edges], weights, density), edges
+    find_bin = _searched_bin if as_value(bins).ndim else _even_bin
+    return _totals([value], [edges], weights, density, find_bin), edges
 
 
 @array_function("histogram2d")

@@ -48,7 +48,9 @@ def _from_another(total: Sum) -> Size | None:
     """Spell a length with an extent that is there, as that of `x[i:]` with that of `x[:i]`."""
     for scope in _open_scope().outwards():
         for key, extent in scope.extents.items():
-            for sign in (1, -1) if isinstance(key, Sum) else ():
+            if not isinstance(key, Sum):
+                continue
+            for sign in 1, -1:
                 rest = total - key * sign
                 if not rest.terms and key.at_least(0):
                     return sizes.maximum(extent.size * sign + rest.constant, 0)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Hashable
 from typing import NamedTuple
 
-from tensmith.frontend.graph import Node
+from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.transforms.facts import Facts
 from tensmith.frontend.transforms.sums import Sum
@@ -45,6 +46,23 @@ def window_of(node: Node) -> Shape | None:
     if name in ("slice", "dynamic_slice"):
         return node.results[0].type.shape
     return node.operands[1].type.shape if is_update(node) else None
+
+
+def _unmarked(index: Var) -> Var:
+    """Lowering marks each use of an index that is certain to be in range."""
+    is_marked = index.node is not None and index.node.primitive.name == "within"
+    return index.node.operands[0] if index.node and is_marked else index
+
+
+def place_of(node: Node) -> Hashable | None:
+    """Return a key that reads and updates of one array share only if they have the same window."""
+    if not (is_update(node) or node.primitive.name in ("slice", "dynamic_slice", "gather")):
+        return None
+    shape = (node.operands[1] if is_update(node) else node.results[0]).type.shape
+    if "starts" in node.params:
+        return shape, node.params["starts"], node.params["steps"]
+    indices = node.operands[1 + is_update(node) :]
+    return None if window_of(node) is None else (shape, *map(_unmarked, indices))
 
 
 def indices_of(node: Node) -> dict[int, Size]:

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 # A loop reads the clock after about so many cycles, which makes that a thousandth of its time.
 # The estimate of a step may be ten thousand times too low before Ctrl-C gets slow.
 CYCLES_BETWEEN_LOOKS = 1 << 16
+# An inner loop is often far shorter than its bound, and would then pay much for looking. It leaves
+# that to the loop around it, unless it may run for more than so many periods between looks.
+INNER_LOOK_PERIODS = 256
 # As the monitor's `STOPPED`: Python refused a request. A failed check puts its own number there.
 REFUSED = -1
 # Each poll takes the GIL.

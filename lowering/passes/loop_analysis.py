@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensmith.frontend import sizes
 from tensmith.frontend.control.scan import Loop, scan_p
 from tensmith.frontend.graph import Graph, Node, Var, map_bodies
 from tensmith.frontend.primitives.elementwise import add_p
-from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
+from tensmith.frontend.tracing import Primitive, Value, interpret, replay, stage, trace_closed
 from tensmith.frontend.transforms.costs import elements
 
 Params = dict[str, Any]
@@ -75,6 +75,18 @@ def without(body: Graph, terms: Container[Var]) -> Graph:
     return trace_closed(lambda *xs: interpret(body, xs, step), body.input_types).pruned()
 
 
+def replaced(graph: Graph, changes: Mapping[Node, Replacement | None]) -> Graph:
+    """Return a graph in which functions of their operands stand for some nodes, or `graph`."""
+    if not any(changes.values()):
+        return graph
+
+    def step(node: Node, operands: list[Value]) -> list[Value]:
+        change = changes.get(node)
+        return list(map(stage, change(operands))) if change else replay(node, operands)
+
+    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)
+
+
 def rewrite_control(graph: Graph, plan: Callable[[Primitive, Params], Replacement | None]) -> Graph:
     """Replace each loop or branch for which `plan` has a way, inner ones first.
 
@@ -88,13 +100,7 @@ def rewrite_control(graph: Graph, plan: Callable[[Primitive, Params], Replacemen
                 changed[node] = replacement
             elif params != node.params:
                 changed[node] = functools.partial(node.primitive.apply, params=params)
-    if not changed:
-        return graph
-
-    def step(node: Node, operands: list[Value]) -> list[Value]:
-        return changed[node](operands) if node in changed else replay(node, operands)
-
-    return trace_closed(lambda *xs: interpret(graph, xs, step), graph.input_types)
+    return replaced(graph, changed)
 
 
 def rewrite_scans(graph: Graph, plan: Callable[[Loop], Rewrite | None], least_steps: int) -> Graph:

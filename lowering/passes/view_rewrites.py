@@ -170,6 +170,8 @@ def _update_slice(
 ) -> Var | None:
     if _is_whole(x.type.shape, update.type.shape, starts, steps):
         return update
+    if update.type == x.type and set(steps) <= {1, -1}:
+        return _slice(b, update, starts, x.type.shape, steps)
     old, new = splat(x), splat(update)
     return x if old is not None and new is not None and old.tobytes() == new.tobytes() else None
 
@@ -199,6 +201,14 @@ def _dynamic_update_slice(
     if fixed is None:
         return None
     return b.emit("update_slice", x, update, starts=fixed, steps=(1,) * len(fixed))
+
+
+@rewrite_rule("dynamic_slice")
+def _read_of_filled(b: Builder, result: Type, x: Var, *starts: Var, shape: Shape) -> Var | None:
+    node = made_by(x, "dynamic_update_slice")
+    if node is None or node.operands[2:] != starts or splat(node.operands[1]) is None:
+        return None
+    return node.operands[1] if node.operands[1].type == result else None
 
 
 @rewrite_rule("gather", "dynamic_slice")

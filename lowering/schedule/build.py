@@ -8,7 +8,7 @@ from tensmith.frontend.graph import Graph, Node, Source, Var
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.transforms.bodies import layout_of
 from tensmith.frontend.transforms.costs import graph_cost
-from tensmith.lowering.codegen.host import steps_between_looks
+from tensmith.lowering.codegen.host import INNER_LOOK_PERIODS, steps_between_looks
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels.ranges import known_task_count
@@ -19,7 +19,7 @@ from tensmith.lowering.schedule.expressions import Body, Expression, Load, Store
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.groups import Group, Region, Single, Unit
 from tensmith.lowering.schedule.heuristics import is_at_most
-from tensmith.lowering.schedule.in_place import carried_updates
+from tensmith.lowering.schedule.in_place import carried_updates, with_whole_updates
 from tensmith.lowering.schedule.indices import Affine, Point
 from tensmith.lowering.schedule.ir import (
     Address,
@@ -76,6 +76,7 @@ def build_schedule(
     """
     setting = Setting(target, threaded="threads" not in without, in_loop=False)
     carries = {output: input for input, output in (overwritten or {}).items()}
+    graph = graph if "storage" in without else with_whole_updates(graph, carries)
     scheduler = _Scheduler(graph, carries, without, writes_back=True, rows_last=rows_last)
     return scheduler.build(setting, Stack())
 
@@ -302,7 +303,8 @@ class _Scheduler:
         elif isinstance(steps, int):
             tasks = min(known_task_count(steps * step_cycles), steps)
         look_period = steps_between_looks(cost)
-        return Pace(tasks, step_cycles, None if is_at_most(steps, look_period) else look_period)
+        longest = look_period * (INNER_LOOK_PERIODS if self.setting.in_loop else 1)
+        return Pace(tasks, step_cycles, None if is_at_most(steps, longest) else look_period)
 
     def _inside(self, body: _Scheduler, pace: Pace) -> Schedule:
         """Finish the body of a loop. A task is a function of its own, and has no threads to use."""

@@ -6,27 +6,20 @@ result, which starts as the old array, so the old array need not outlive the sta
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping
 
 from tensmith.frontend.graph import Graph, Node, Var, ancestors
-from tensmith.frontend.transforms.windows import is_update, window_of
+from tensmith.frontend.primitives.shape import slice_p, update_slice_p
+from tensmith.frontend.tracing import Value, interpret, replay, trace_closed
+from tensmith.frontend.transforms.windows import is_update, place_of
 from tensmith.lowering.passes.overwrites import overwritten
-from tensmith.lowering.passes.rewrites import made_by
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.heuristics import is_at_most
+from tensmith.lowering.schedule.indices import VIEWS
 
-_READS = "slice", "dynamic_slice", "gather"
-
-
-def _place(node: Node) -> Hashable:
-    """Return a key that a read and an update share only if they have one window of one array."""
-    array, *indices = node.operands
-    if "starts" in node.params:
-        shape = (node.operands[1] if is_update(node) else node.results[0]).type.shape
-        return array, node.params["starts"], node.params["steps"], shape
-    marks = [(made_by(var, "within"), var) for var in indices[is_update(node) :]]
-    window = window_of(node)
-    return window and (array, *(mark.operands[0] if mark else var for mark, var in marks), window)
+# Each takes a walk through the graph. Any further inputs get their new values by a copy.
+_MOST_WHOLE_UPDATES = 16
 
 
 def rereads(graph: Graph) -> dict[Var, Node]:
@@ -34,14 +27,13 @@ def rereads(graph: Graph) -> dict[Var, Node]:
     read: dict[Hashable, Var] = {}
     found = {}
     for node in graph.nodes:
-        is_access = is_update(node) or node.primitive.name in _READS
-        if not is_access or is_at_most(node.operands[0].type.size, heuristics.TINY_ARRAY):
+        place = place_of(node)
+        if place is None or is_at_most(node.operands[0].type.size, heuristics.TINY_ARRAY):
             continue
         if not is_update(node):
-            read[_place(node)] = node.results[0]
-        elif (place := _place(node)) and place in read:
-            if read[place].type == node.operands[1].type:
-                found[read[place]] = node
+            read[node.operands[0], place] = node.results[0]
+        elif (node.operands[0], place) in read:
+            found[read[node.operands[0], place]] = node
     return found
 
 
@@ -74,3 +66,50 @@ def carried_updates(graph: Graph, carries: Mapping[int, int]) -> set[Node]:
         if var is graph.inputs[input]:
             found.update(chain)
     return found
+
+
+def _pointwise_from(graph: Graph, old: Var, new: Var) -> set[Node] | None:
+    """Return the nodes that make each element of `new`, if that can take the place of `old`."""
+    if new.node is None or not new.node.primitive.elementwise or old in graph.outputs:
+        return None
+    nodes = set(ancestors([new], lambda var: not (var.node and var.node.primitive.elementwise)))
+    # What may be fused reads the old array where it is used: at other places, or too late.
+    fused, is_overwritten = {old}, False
+    for node in graph.nodes:
+        read = fused.intersection(node.operands)
+        is_moved = node in nodes and any(var is not old and var.node not in nodes for var in read)
+        if read and (is_overwritten or is_moved):
+            return None
+        if node is new.node:
+            is_overwritten = True
+        elif read and (node.primitive.elementwise or node.primitive.name in VIEWS):
+            fused.update(node.results)
+    return nodes
+
+
+def _as_update(graph: Graph, old: Var, new: Var, nodes: set[Node]) -> Graph:
+    whole = {"starts": (0,) * old.type.ndim, "steps": (1,) * old.type.ndim}
+
+    def function(*arguments: Value) -> list[Value]:
+        array = arguments[graph.inputs.index(old)]
+        window = slice_p.bind(array, shape=old.type.shape, **whole)
+
+        def step(node: Node, operands: list[Value]) -> list[Value]:
+            if node in nodes:
+                operands = [window if x is array else x for x in operands]
+            results = replay(node, operands)
+            return [update_slice_p.bind(array, *results, **whole)] if node is new.node else results
+
+        return interpret(graph, arguments, step)
+
+    return trace_closed(function, graph.input_types).pruned()
+
+
+def with_whole_updates(graph: Graph, carries: Mapping[int, int]) -> Graph:
+    """Spell each output that can be computed over the input that it replaces as an update."""
+    for output, input in itertools.islice(carries.items(), _MOST_WHOLE_UPDATES):
+        old, new = graph.inputs[input], graph.outputs[output]
+        is_large = not is_at_most(old.type.size, heuristics.LEAST_IN_PLACE)
+        if is_large and (nodes := _pointwise_from(graph, old, new)):
+            graph = _as_update(graph, old, new, nodes)
+    return graph

@@ -60,7 +60,7 @@ def test_lanes_with_the_same_lengths_and_with_their_own():
 
 def test_an_export_with_symbolic_sizes(tmp_path):
     program = ts.jit(everything).trace(ts.Spec(("n", "n")), ts.Spec(("n",)))
-    ts.export(tmp_path / "all.vmfb", {"all": program})
+    ts.export(tmp_path / "all.vmfb", {"all": program}, target="host")
     function = ts.runtime.load(tmp_path / "all.vmfb")["all"]
     for n in 1, 2, 19:
         assert_trees_close(function(*arguments(n)), expected(*arguments(n)), 1e-9)

@@ -106,6 +106,19 @@ def test_no_step_copies_an_array(function):
     assert bodies and not copies
 
 
+def test_arguments_are_overwritten_with_no_scratch_memory():
+    def step(a, b, total):
+        a += 0.5 * b
+        b[:] = np.sin(a)
+        total[3] *= a.sum(axis=0)
+
+    compiled, ours = ts.jit(step, inplace=True), [A.copy(), B.copy(), A + B]
+    theirs = [x.copy() for x in ours]
+    compiled(*ours), step(*theirs)
+    np.testing.assert_allclose(ours, theirs, 1e-12)
+    assert " 0 bytes of scratch" in compiled.trace(*ours).explain()
+
+
 def test_the_verifier_refuses_an_update_that_loads_a_neighbour():
     nest = next(nest for nest in nests_in_loop(windows) if not nest.tiling.body.may_repeat)
     body = nest.tiling.body

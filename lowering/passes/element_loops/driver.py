@@ -23,19 +23,17 @@ from tensmith.frontend.primitives.effects import check_p
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import (
     Value,
-    interpret,
-    replay,
     size_value,
-    stage,
     trace_closed,
     type_of,
 )
 from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.batching import add_batch, run_batched
 from tensmith.frontend.transforms.bodies import layout_of
-from tensmith.frontend.transforms.costs import elements, estimated_size, graph_cost
+from tensmith.frontend.transforms.costs import elements, estimated_size, graph_cost, node_cost
 from tensmith.frontend.transforms.facts import Facts, stepping
 from tensmith.frontend.transforms.flow import Entangled
+from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.transforms.lists import cut
 from tensmith.frontend.transforms.subgraphs import call, dependents
 from tensmith.frontend.transforms.windows import indices_of
@@ -46,7 +44,7 @@ from tensmith.lowering.passes.element_loops.independent import (
     make_independent,
 )
 from tensmith.lowering.passes.lift_extents import fixed_length, lifted
-from tensmith.lowering.passes.loop_analysis import Replacement
+from tensmith.lowering.passes.loop_analysis import Replacement, replaced
 from tensmith.lowering.passes.rewrites import made_by
 from tensmith.lowering.passes.simplify import simplify
 
@@ -58,8 +56,8 @@ _THREADED_COST, _LEAST_STEP_COST = 1 << 16, 64
 # For threads, a step's results are stored and then copied or folded: what that costs for each.
 _COPY_COST = 4
 _MOST_STORED_TERMS = 1 << 22
-# A short row that looks its elements up needs this much other work in each step to gain by lanes.
-_LOOKUP_COST = 30
+# A short row that looks its elements up needs this much arithmetic in each step to gain by lanes.
+_LOOKUP_COST = 16
 # A longer loop with no array of its length is done in strips, so that it needs no such array.
 _LONG, _STRIP = 1 << 18, 1 << 13
 
@@ -110,7 +108,9 @@ def _is_quicker_one_by_one(work: Independent) -> bool:
     step = work.step
     varying = dependents(step, [i >= work.num_fixed for i in range(len(step.inputs))])
     steered = [node for node in step.nodes if not varying.isdisjoint(node.operands[1:])]
-    if any(map(indices_of, steered)) and graph_cost(step) < _LOOKUP_COST:
+    lookups = [node for node in steered if indices_of(node)]
+    arithmetic = [node for node in step.nodes if any(is_inexact(v.type) for v in node.results)]
+    if lookups and sum(node_cost(n) for n in arithmetic if n not in lookups) < _LOOKUP_COST:
         return work.loop.counted
     # A branch that is seldom taken would store in every step.
     branches = any(node.primitive is cond_p and node.operands[0] in varying for node in step.nodes)
@@ -202,17 +202,6 @@ def _with_counter(loop: Loop, row: int, operands: list[Value]) -> list[Value]:
     return last[1:] + ys
 
 
-def _decided(node: Node, facts: Facts) -> Replacement | None:
-    """Drop a comparison, a clamp or a wrap of an index whose outcome the facts decide."""
-    if node.primitive.name not in ("lt", "le", "min", "max") or node.results[0] not in facts.sums:
-        return None
-    total = facts.sums[node.results[0]]
-    if node.primitive.name in ("lt", "le"):
-        return None if total.number is None else lambda _: [np.bool_(total.number)]
-    same = [i for i, var in enumerate(node.operands) if facts.sums[var] == total]
-    return (lambda operands: [operands[same[0]]]) if same else None
-
-
 class _Rewriter:
     """Rewrites the scans of one program. `names` are extents that it does not speak of."""
 
@@ -221,22 +210,12 @@ class _Rewriter:
 
     def rewrite(self, graph: Graph, facts: Facts) -> Graph:
         """Return an equivalent graph, or `graph` itself."""
-        changed = {node: self._replacement(node, facts) for node in graph.nodes}
-        if not any(changed.values()):
-            return graph
-
-        def step(node: Node, operands: list[Value]) -> list[Value]:
-            replacement = changed[node]
-            return replacement(operands) if replacement else replay(node, operands)
-
-        def function(*arguments: Value) -> list[Value]:
-            return interpret(graph, arguments, lambda *given: list(map(stage, step(*given))))
-
-        return simplify(trace_closed(function, graph.input_types))
+        result = replaced(graph, {node: self._replacement(node, facts) for node in graph.nodes})
+        return graph if result is graph else simplify(result)
 
     def _replacement(self, node: Node, facts: Facts) -> Replacement | None:
         if not node.primitive.layout:
-            return _decided(node, facts)
+            return None
         params = map_bodies(node.params, lambda body: self.rewrite(body, facts.inside(node, body)))
         if node.primitive is scan_p and fixed_length(loop := Loop(**params)) is not None:
             # An inner loop has become a `sized` node. Outside this loop, its cells are at hand.

@@ -43,6 +43,17 @@ class Slot(NamedTuple):
     is_written: bool = True
 
 
+def _stride(cell: Cell, stepping: Stepping) -> int:
+    """Return how far a cell moves in one step."""
+    side = None if cell.axis is None else cell.box[cell.axis]
+    return 0 if side is None else side.start.factor(stepping.step)
+
+
+def _flipped(x: Value, axis: int) -> Value:
+    length = type_of(x).shape[axis]
+    return shapes.slice_axis(x, axis, length - 1, length, -1)
+
+
 def _is_total(loop: Loop, carry: int) -> bool:
     try:
         return bool(reduction_of(loop.body, loop.num_consts + carry, carry))
@@ -67,17 +78,29 @@ class Independent:
         """The operands that every step gets: the consts, and the carry as it was at first."""
         return self.loop.num_consts + self.loop.num_carry
 
+    def _is_better_backwards(self) -> bool:
+        """Tell whether more rows lie in the order of memory if the last step is the first row."""
+        body = self.loop.body
+        rows = len(body.inputs) - self.num_fixed + len(body.outputs) - self.loop.num_carry
+        falling = [_stride(slot.cell, self.stepping) < 0 for slot in self.moving if slot.cell]
+        falling += [self.loop.reverse] * rows
+        return 2 * sum(falling) > len(falling)
+
     def apply(self, operands: Sequence[Value], steps: Size, run: Runner) -> list[Value]:
         """Return the results of the scan, for operands without the count."""
         loop, (fixed, xs) = self.loop, cut(operands, self.num_fixed)
-        places = _Places(self.stepping, fixed, steps)
+        backwards = self._is_better_backwards()
+        places = _Places(self.stepping, fixed, steps, backwards)
 
         def in_order(x: Value) -> Value:
-            return shapes.slice_axis(x, 0, steps - 1, steps, -1) if loop.reverse else x
+            return x if loop.reverse == backwards else _flipped(x, 0)
 
         rows = [in_order(prefix(x, (steps, *type_of(x).shape[1:]))) for x in xs]
         rows += [places.read(fixed[slot.position], slot) for slot in self.moving]
-        stacked = iter(run(self.step, fixed, [shapes.iota(steps), *rows]))
+        numbers = shapes.iota(steps)
+        stacked = iter(
+            run(self.step, fixed, [_flipped(numbers, 0) if backwards else numbers, *rows])
+        )
         final = list(fixed)
         for slot, term in zip(self.totals, self.terms, strict=True):
             factors = [next(stacked) for _ in term.factors]
@@ -101,10 +124,11 @@ class _Places:
     stepping: Stepping
     fixed: Sequence[Value]
     steps: Size
+    backwards: bool
 
     def _stride(self, cell: Cell) -> int:
-        side = None if cell.axis is None else cell.box[cell.axis]
-        return 0 if side is None else side.start.factor(self.stepping.step)
+        """Return how far a cell moves from one row to the next."""
+        return _stride(cell, self.stepping) * (-1 if self.backwards else 1)
 
     def _window(self, cell: Cell, shape: Shape) -> tuple[list[Value], list[Size]]:
         """Return the starts and the shape of the window that holds a cell in every step."""
@@ -156,7 +180,7 @@ class _Places:
                 block = dynamic_slice(array, *starts, shape=window)
                 value = shapes.update_slice(block, value, *self._strided(cell, window))
             elif stride < 0:
-                value = shapes.slice_axis(value, cell.axis, self.steps - 1, self.steps, -1)
+                value = _flipped(value, cell.axis)
         return dynamic_update_slice(array, value, *starts)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.frontend.graph import Graph, Node, map_bodies
+from tensmith.frontend.graph import Graph, Node, Type, map_bodies
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.indexing import dynamic_slice
 from tensmith.frontend.primitives.shape import reshape
@@ -93,7 +93,7 @@ def _nested(node: Node, operands: list[Any]) -> list[Any]:
                 results[:] = outputs
             return _flattened(outputs)
 
-        types = []
+        types: list[Type] = []
         for x, var in zip(given, body.inputs, strict=True):
             types += map(type_of, _flattened([x])) if isinstance(x, Parts) else [var.type]
         return trace_closed(function, types)
