@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import tensmith as ts
 from benchmarks.harness import Case, plain_peer
 
 
@@ -113,6 +115,67 @@ def relax(grid: Any) -> Any:
     return u
 
 
+def eliminate(matrix: Any) -> Any:
+    """Factorise by Gaussian elimination, with no pivots."""
+    a = matrix.copy()
+    for k in range(len(a) - 1):
+        for i in range(k + 1, len(a)):
+            a[i, k] /= a[k, k]
+            for j in range(k + 1, len(a)):
+                a[i, j] -= a[i, k] * a[k, j]
+    return a
+
+
+def diffuse(grid: Any) -> Any:
+    """Take explicit steps of the heat equation, between two buffers."""
+    u, v = grid.copy(), grid.copy()
+    for _ in range(20):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+                v[i, j] = u[i, j] + 0.1 * (around - 4 * u[i, j])
+        u, v = v, u
+    return u
+
+
+def deposit(places: Any, weights: Any) -> Any:
+    """Share each weight between the two nearest points of a grid."""
+    grid = np.zeros(257)
+    for p in range(len(places)):
+        i = int(places[p])
+        grid[i] += weights[p] * (i + 1 - places[p])
+        grid[i + 1] += weights[p] * (places[p] - i)
+    return grid
+
+
+def warp(a: Any, b: Any) -> Any:
+    """Return the distance of two series under dynamic time warping."""
+    cost = np.full((len(a) + 1, len(b) + 1), np.inf)
+    cost[0, 0] = 0.0
+    for i in range(len(a)):
+        for j in range(len(b)):
+            cost[i + 1, j + 1] = abs(a[i] - b[j]) + min(cost[i, j + 1], cost[i + 1, j], cost[i, j])
+    return cost[-1, -1]
+
+
+def insertion_sort(values: Any) -> Any:
+    """Sort with a `while` whose every index is checked, which Numba's are not."""
+    x = values.copy()
+    for i in range(1, len(x)):
+        value, j = x[i], i - 1
+        while j >= 0 and x[j] > value:
+            x[j + 1] = x[j]
+            j -= 1
+        x[j + 1] = value
+    return x
+
+
+def set_row(state: Any, i: Any, row: Any) -> Any:
+    """Change one row of a state, and return its sum."""
+    state[i] = 0.5 * row
+    return state[i].sum()
+
+
 @functools.cache
 def _compiled(function: Callable[..., Any]) -> Any:
     import numba
@@ -147,3 +210,15 @@ def cases() -> Iterator[Case]:
         yield _case(f"triangular solve by entries, {n}", solve_by_entries, *system)
         yield _case(f"triangular solve by slices, {n}", solve_by_slices, *system)
     yield _case("Gauss-Seidel sweep, 500", relax, rng.normal(size=(500, 500)))
+    yield _case(
+        "Gaussian elimination, 151", eliminate, rng.normal(size=(151, 151)) + 50 * np.eye(151)
+    )
+    yield _case("heat equation in two buffers, 203", diffuse, rng.normal(size=(203, 197)))
+    yield _case("weights onto a grid, 50,001", deposit, *rng.uniform(0, 256, (2, 50_001)))
+    yield _case("dynamic time warping, 401", warp, rng.normal(size=401), rng.normal(size=377))
+    yield _case("insertion sort, 1001", insertion_sort, rng.normal(size=1001))
+    in_place = functools.partial(ts.jit, inplace=True)
+    for rows in 10, 10_000:
+        name, state = f"one row of {rows:,} by 4,000, in place", np.zeros((rows, 4000))
+        case = _case(name, set_row, state, 7, rng.normal(size=4000))
+        yield dataclasses.replace(case, compiler=in_place, targets={})

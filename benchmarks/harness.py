@@ -131,10 +131,10 @@ class _Turn:
         self.times.append(self.last)
         time.sleep(PAUSE_SECONDS)
         if self.spins:
-            _wait_until_idle()
+            wait_until_idle()
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """Let threads that still spin come to rest, since they would take a core from the next side."""
     window = SETTLE_SECONDS / 12
     for _ in range(15):
@@ -189,7 +189,7 @@ def measure(
     free = {name: _Turn(call, spins=name in blas) for name, call in calls.items()}
     limited = {name: _Turn(calls[name]) for name in ["ours"] * bool(single) + blas}
     if blas:
-        _wait_until_idle()
+        wait_until_idle()
     for _ in range(rounds):
         for turn in free.values():
             turn.take(clock)
