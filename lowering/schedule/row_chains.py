@@ -57,6 +57,15 @@ def operand_rows(node: Node, axis: RowAxis) -> list[Rows]:
     return [rows for place, rows in pairs if place != axis.counter]
 
 
+def _bytes(var: Var) -> int:
+    return estimated_size(byte_size(var.type))
+
+
+def is_uncached(var: Var) -> bool:
+    """Tell whether an array is so large that each pass over it comes from memory."""
+    return _bytes(var) >= heuristics.UNCACHED_BYTES
+
+
 def _may_contract(node: Node) -> bool:
     """Tell whether a node may take in a product unrounded, which depends on what is around it."""
     operands = [var.node.primitive.name for var in node.operands if var.node]
@@ -151,22 +160,30 @@ class ChainFinder:
             yield Chain(_length(*next(iter(members.items()))), members, exported)
 
     def _families(self) -> list[Members]:
-        """From each large array, largest first, gather all that can share rows with it."""
+        """From each large array, largest first, gather all that can share rows with it.
+
+        A small result counts as large if it is made of the rows of an array past the caches.
+        """
         values = [var for node in self.graph.nodes for var in node.results if var in self.written]
-        values.sort(key=lambda var: -estimated_size(byte_size(var.type)))
+        weights = {var: _bytes(var) for var in values}
+        for array in filter(is_uncached, self.stored):
+            readers = [node for node in self.readers[array] if node and node.results]
+            for var in (node.results[0] for node in readers) if len(readers) > 1 else ():
+                if var in weights:
+                    weights[var] = max(weights[var], heuristics.LEAST_TILED_BYTES)
         families: list[Members] = []
         taken: set[Node] = set()
         tried: set[Node] = set()
-        for var in values:
-            if estimated_size(byte_size(var.type)) < heuristics.LEAST_TILED_BYTES:
+        for var in sorted(values, key=lambda var: -weights[var]):
+            if weights[var] < heuristics.LEAST_TILED_BYTES:
                 break
             if var.node is None or var.node in tried:
                 continue
             axes = [axis for axis in self.axes(var.node) if self._is_worth_cutting(var.node, axis)]
             options = [self._grow(var.node, axis, taken) for axis in axes]
-            best = max(options, key=self._bytes_inside, default={})
+            best = max(options, key=self._bytes_kept_near, default={})
             tried.update(best)
-            if self._bytes_inside(best):
+            if self._bytes_kept_near(best):
                 taken.update(best)
                 families.append(best)
         return families
@@ -175,10 +192,17 @@ class ChainFinder:
         is_long = estimated_size(_length(node, axis)) >= heuristics.LEAST_TILES
         return axis.result is not None and is_long and self._may_join(node, axis)
 
-    def _bytes_inside(self, members: Members) -> int:
+    def _bytes_kept_near(self, members: Members) -> int:
+        """Count what members hand to each other, and what they would fetch from far again."""
         results = (node.results[0] for node in members)
-        inside = [x for x in results if x in self.written and self.stays_inside(x, members)]
-        return sum(estimated_size(byte_size(var.type)) for var in inside)
+        inside = {x for x in results if x in self.written and self.stays_inside(x, members)}
+        reads = collections.Counter(
+            var
+            for node, axis in members.items()
+            for var, along in self.footprint(node, axis).rows.items()
+            if along == 0 and is_uncached(var) and var not in inside
+        )
+        return sum(map(_bytes, inside)) + sum((n - 1) * _bytes(x) for x, n in reads.items())
 
     def _grow(self, seed: Node, axis: RowAxis, taken: set[Node]) -> Members:
         members, waiting = {seed: axis}, [seed]
@@ -190,14 +214,22 @@ class ChainFinder:
         return members
 
     def _neighbours(self, node: Node, axis: RowAxis) -> Iterator[tuple[Node, RowAxis]]:
-        """Yield the nodes that make the rows which a node reads, and those that read its own."""
+        """Yield the nodes that make the rows which a node reads, and those that read its own.
+
+        Those that read the same rows of an array past the caches are its neighbours too.
+        """
         for var, along in self.footprint(node, axis).rows.items():
             if var.node and (own := self.axis_for(var, along)):
                 yield var.node, own
-        var = node.results[0]
-        for reader in self.readers[var] if axis.result is not None else ():
-            for own in self.axes(reader) if reader else ():
-                if reader and self.footprint(reader, own).rows.get(var) == axis.result:
+            elif along == 0 and is_uncached(var):
+                yield from self._row_readers(var, along)
+        if axis.result is not None:
+            yield from self._row_readers(node.results[0], axis.result)
+
+    def _row_readers(self, var: Var, along: int) -> Iterator[tuple[Node, RowAxis]]:
+        for reader in filter(None, self.readers[var]):
+            for own in self.axes(reader):
+                if self.footprint(reader, own).rows.get(var) == along:
                     yield reader, own
 
     def _may_join(self, node: Node, axis: RowAxis) -> bool:

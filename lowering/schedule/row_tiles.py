@@ -16,7 +16,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var, map_bodies
 from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.schedule import heuristics
-from tensmith.lowering.schedule.row_chains import Chain, ChainFinder
+from tensmith.lowering.schedule.row_chains import Chain, ChainFinder, is_uncached
 from tensmith.lowering.schedule.storage import byte_size
 from tensmith.lowering.schedule.tile_body import Nodes, tiles_p
 from tensmith.lowering.schedule.tile_costs import plan_tiles
@@ -33,7 +33,8 @@ class _Loop(NamedTuple):
 
 def tile_rows(graph: Graph, target: Target) -> Graph:
     """Return an equivalent graph, or `graph` if no chain in it or in its bodies is worth tiles."""
-    if not any(map(_is_large, (var for node in graph.walk() for var in node.results))):
+    results = (var for node in graph.walk() for var in node.results)
+    if not any(map(_is_large, results)) and not any(map(is_uncached, graph.inputs)):
         return graph
     new_params = {}
     for node in graph.nodes:

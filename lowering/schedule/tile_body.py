@@ -73,6 +73,13 @@ tiles_p = _Internal(
 )
 
 
+def adds_up_rows(node: Node, axis: RowAxis) -> bool:
+    """Tell whether a node is a product that adds up the rows of a matrix, with weights."""
+    ranks = sorted(var.type.ndim for var in (*node.operands, *node.results))
+    is_total = axis.result is None and None not in axis.operands
+    return node.primitive.name == "dot" and is_total and ranks == [1, 1, 2]
+
+
 class Nodes(list[Node]):
     """The nodes of a graph that is being built. New ones are said to come from `source`."""
 
@@ -180,6 +187,8 @@ class TileBody:
         return self._nodes.add("broadcast", var, shape=tuple(shape), axes=axes)
 
     def _computed(self, node: Node, axis: RowAxis) -> Var:
+        if adds_up_rows(node, axis) and self.chain.length % self.rows != 0:
+            return self._weighted_rows(node, axis)
         operands, params = [], dict(node.params)
         for place, (var, along) in enumerate(zip(node.operands, axis.operands, strict=True)):
             if place == axis.counter and along is not None:
@@ -192,6 +201,14 @@ class TileBody:
         if "shape" in params and axis.result is not None:
             params["shape"] = self._tile_shape(node.results[0], axis.result)
         return self._nodes.apply(node.primitive, operands, params)[0]
+
+    def _weighted_rows(self, node: Node, axis: RowAxis) -> Var:
+        """Spell out a vector by a matrix, so that blanking the overlap copies no operand."""
+        tiles = [(self._values[rows], rows[1]) for rows in operand_rows(node, axis)]
+        (vector, _), (matrix, along) = sorted(tiles, key=lambda tile: tile[0].type.ndim)
+        assert along is not None
+        terms = self._nodes.add("mul", self._spread(vector, matrix.type.shape, along), matrix)
+        return self._nodes.add("reduce", self._fresh(terms, along, node), op="sum", axes=(along,))
 
     def _fresh(self, tile: Var, axis: int, total: Node) -> Var:
         """Blank the rows that a sum or a product has had from the tile before."""

@@ -16,7 +16,7 @@ from tensmith.lowering.schedule.build import build_schedule
 from tensmith.lowering.schedule.ir import Pass, nests_of
 from tensmith.lowering.schedule.row_chains import Chain, ChainFinder
 from tensmith.lowering.schedule.storage import byte_size
-from tensmith.lowering.schedule.tile_body import TileBody
+from tensmith.lowering.schedule.tile_body import TileBody, adds_up_rows
 from tensmith.lowering.schedule.tiling import nest_cycles
 from tensmith.lowering.target import Target
 
@@ -31,7 +31,7 @@ class TilePlan(NamedTuple):
 def plan_tiles(finder: ChainFinder, chain: Chain, target: Target) -> TilePlan | None:
     """Return the best way to tile a chain, or None if it is better left whole."""
     model = _Model(finder, chain, target)
-    if not model.inside or not (choices := model.choices()):
+    if not (model.inside or model.rereads_from_memory()) or not (choices := model.choices()):
         return None
     rows = min(choices, key=model.tiled_cycles)
     gain = model.whole_cycles() - model.tiled_cycles(rows)
@@ -144,7 +144,7 @@ class _Model:
         return any(not any(axes <= other for other in outer) for axes in inner)
 
     def is_burden(self) -> bool:
-        largest = self.length * self.one_row * max(map(_bytes, self.inside))
+        largest = self.length * self.one_row * max(map(_bytes, self.inside), default=0)
         return largest >= heuristics.BURDENSOME_BYTES or self._outgrows()
 
     def _across_rows(self) -> Iterator[tuple[Size, bool]]:
@@ -188,11 +188,16 @@ class _Model:
         operations = sum(map(node_cost, self.kernels)) * self.one_row * self.length
         return operations / heuristics.KERNEL_OPERATIONS_PER_CYCLE
 
+    def _whole_price(self) -> float:
+        return self._price(self.length * self.live_per_row / heuristics.USUAL_THREADS)
+
+    def rereads_from_memory(self) -> bool:
+        """The last cache streams an input again about as fast as a pass can use it."""
+        return self.reread_per_row > 0 and self._whole_price() == heuristics.MEMORY_CYCLES_PER_BYTE
+
     def whole_cycles(self) -> float:
-        price = self._price(self.length * self.live_per_row / heuristics.USUAL_THREADS)
-        # The last cache streams an input again about as fast as a pass can use it.
-        is_far = price == heuristics.MEMORY_CYCLES_PER_BYTE
-        return self.length * price * (self.moved_per_row + (self.reread_per_row if is_far else 0))
+        reread = self.reread_per_row if self.rereads_from_memory() else 0
+        return self.length * self._whole_price() * (self.moved_per_row + reread)
 
     def tiled_cycles(self, rows: int) -> float:
         moved = rows * (self.moved_per_row + self.reread_per_row)
@@ -210,7 +215,9 @@ class _Model:
         """Price what a kernel does again for each tile, as a product packs its whole operand."""
         by_rows, whole = self.footprints[kernel]
         copied: float = _bytes(*whole)
-        if kernel.results[0] in self.partials and self.chain.length % rows != 0:
+        is_total = kernel.results[0] in self.partials
+        is_blanked = is_total and not adds_up_rows(kernel, self.chain.members[kernel])
+        if is_blanked and self.chain.length % rows != 0:
             # It takes copies of its operands, in which the overlap of two tiles is blank.
             copied += rows * self.one_row * _bytes(*by_rows)
         price = heuristics.COPY_CYCLES_PER_BYTE + self._price(_bytes(*whole))

@@ -124,6 +124,21 @@ def test_a_large_product_and_a_small_chain_are_left_whole():
         assert "in tiles of" not in ts.jit(f).trace(*map(ts.Spec, shapes)).explain()
 
 
+def test_a_matrix_past_the_caches_is_passed_through_once():
+    def normal_equations(a, x):
+        return np.tanh(a @ x) @ a
+
+    def both_sides(a, x):
+        return a @ x, np.cos(np.arange(len(a))) @ a
+
+    a, x = np.resize(normal(9973), (2003, 2100)), normal(2100)
+    # This is in the rows that the last two tiles share.
+    a[-20:, 0] = np.inf
+    for f in normal_equations, both_sides:
+        assert ts.jit(f).trace(a, x).explain().count("2003 rows in tiles of") == 1
+    assert_close(ts.jit(normal_equations)(a, x), normal_equations(a, x))
+
+
 def test_effects_keep_their_order_around_tiles(capsys):
     def noisy(centres, x):
         table = distances(centres, x)
