@@ -30,7 +30,7 @@ from tensmith.runtime.process import process
 # A group's modules. Each has `cases()`, or `report()` if it yields its own lines.
 GROUPS = {
     "core": ["core", "matmul"],
-    "arrays": ["arrays"],
+    "arrays": ["arrays", "fusion"],
     "loops": ["loops", "element_loops"],
     "einsum": ["einsum"],
     "linalg": ["linalg", "spectral", "fft", "sorting"],

@@ -17,6 +17,7 @@ from tensmith.lowering.passes.element_loops.proofs import mark_proved_indices
 from tensmith.lowering.passes.element_loops.versions import version_loops
 from tensmith.lowering.passes.extent_guards import guard_extents
 from tensmith.lowering.passes.inline import inline
+from tensmith.lowering.passes.joined_branches import join_branches
 from tensmith.lowering.passes.late_updates import delay_updates
 from tensmith.lowering.passes.layout import choose_layouts
 from tensmith.lowering.passes.lift_extents import lift_extents
@@ -61,6 +62,7 @@ STAGES = (
     Stage("swapped_buffers", _for_any_target(keep_buffers_in_place), leaves_litter=True),
     Stage("loop_products", _for_any_target(move_loop_products), leaves_litter=True),
     Stage("scan_fission", _for_any_target(vectorise_across_steps), leaves_litter=True),
+    Stage("joined_branches", _for_any_target(join_branches), leaves_litter=True),
     Stage("windows", _for_any_target(contract_windows), leaves_litter=True),
     Stage("layout", choose_layouts),
     Stage("split_complex", _for_any_target(split_complex), required=True),

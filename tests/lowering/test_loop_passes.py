@@ -139,3 +139,16 @@ def test_a_branch_that_updates_a_large_array_carries_it():
     f = ts.value_and_grad(lambda v: total(ts.fori_loop(0, 12, step, (v, 0.5))))
     conds = [n for n in lowered(f, np.linspace(1, 2, 100)).walk() if n.primitive.name == "cond"]
     assert not any(var.type.size == 100 for node in conds for var in node.results)
+
+
+@pytest.mark.parametrize("index", [-1, 0, 1, 5])
+def test_a_branch_is_joined_with_its_gradient_unless_its_value_comes_between(index):
+    def branching(x, index):
+        return ts.switch(index, [ts.sin, lambda x: ts.exp(x) * x[::-1], ts.tanh], x)
+
+    def count_branches(loss):
+        graph = lowered(ts.grad(loss), np.linspace(0, 1, 300), np.array(index))
+        return sum(node.primitive.name == "cond" for node in graph.nodes)
+
+    assert count_branches(lambda x, index: ts.sum(branching(x, index))) == 1
+    assert count_branches(lambda x, index: ts.sum(branching(x, index) ** 2)) == 2

@@ -109,7 +109,8 @@ def test_scratch_memory_follows_the_tile(f):
     few, many = (scratch_bytes(f, (100, 8), (rows, 8)) for rows in (100_000, 1_000_000))
     # Only a total over the rows has a part for each tile, which is smaller than the tile's points.
     assert many - few <= (900_000 * 8 * 8 if f is spread else 0)
-    assert few < 4 << 20
+    # The derivative of `min` also keeps the number of each point's centre.
+    assert few < (4 << 20) + (100_000 * 8 if f is spread else 0)
 
 
 def test_scratch_memory_follows_the_tile_for_run_time_sizes():

@@ -1,6 +1,6 @@
 """Tiles of a few rows wherever they are legal, so that small programs reach all of that code.
 
-For the same reason, carries of any size are overwritten where that is legal.
+For the same reason, carries of any size are overwritten, and branches joined, where that is legal.
 
     python -m tests.support.eager_tiles FIRST COUNT
 
@@ -11,6 +11,7 @@ import contextlib
 import itertools
 from unittest import mock
 
+from tensmith.lowering.passes import joined_branches
 from tensmith.lowering.schedule import heuristics, row_tiles
 from tensmith.lowering.schedule.tile_body import TileBody
 from tensmith.lowering.schedule.tile_costs import TilePlan
@@ -32,6 +33,7 @@ def eager_tiles():
     limits["LEAST_OVERWRITTEN_BYTES"] = 1
     with (
         mock.patch.multiple(heuristics, **limits),
+        mock.patch.object(joined_branches, "LEAST_HANDED_ELEMENTS", 1),
         mock.patch.object(row_tiles, "plan_tiles", plan_tiles),
     ):
         yield plans
