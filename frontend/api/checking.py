@@ -187,7 +187,7 @@ class _Checker:
     def _enter(self, node: Node, operands: list[Array]) -> list[Array]:
         """Run a node with bodies, and check those too."""
         if node.primitive is map_p:
-            return self._run_lanes(node, operands)
+            return self._run_items(node, operands)
 
         def watched(body: Graph) -> Graph:
             if node.primitive not in (scan_p, while_p):
@@ -197,14 +197,14 @@ class _Checker:
 
         return node.primitive.compute(operands, map_bodies(node.params, watched))
 
-    def _run_lanes(self, node: Node, operands: list[Array]) -> list[Array]:
-        """Run a `map` lane by lane, so that a lane that has finished does not run on."""
+    def _run_items(self, node: Node, operands: list[Array]) -> list[Array]:
+        """Run a `map` item by item, so that an item that has finished does not run on."""
         body, batched, size = (node.params[key] for key in ("body", "batched", "size"))
         results = [np.empty((size, *type.shape), type.dtype) for type in body.output_types]
-        for lane in range(size):
-            own = [x[lane, ...] if flag else x for x, flag in zip(operands, batched, strict=True)]
-            for result, value in zip(results, self._run_step(node, lane, body, own), strict=True):
-                result[lane] = value
+        for item in range(size):
+            own = [x[item, ...] if flag else x for x, flag in zip(operands, batched, strict=True)]
+            for result, value in zip(results, self._run_step(node, item, body, own), strict=True):
+                result[item] = value
         return results
 
     def nan_error(self, tag: int, notes: Sequence[str]) -> TensmithError:

@@ -27,7 +27,7 @@ from tensmith.frontend.api.functions import (
 )
 from tensmith.frontend.api.sparse_entries import entries_of, holds_sparse, with_entries
 from tensmith.frontend.api.untraced_arrays import as_tables
-from tensmith.frontend.api.vmap import run_lanes
+from tensmith.frontend.api.vmap import run_items
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import shape as shapes
@@ -304,7 +304,7 @@ def _on_basis(linear: Callable[..., list[Value]], types: Sequence[Type]) -> list
     graph, captured = trace(linear, types)
     total = sum(type.size for type in types)
     batched = [False] * len(captured) + [True] * len(types)
-    results = run_lanes(graph.pruned(), captured + _basis(types), batched, total)
+    results = run_items(graph.pruned(), captured + _basis(types), batched, total)
     blocks: list[list[Value]] = []
     start: sizes.Size = 0
     for type in types:

@@ -39,19 +39,19 @@ def _is_small_loop(graph: Graph) -> bool:
     )
 
 
-def run_lanes(
+def run_items(
     graph: Graph, arguments: Sequence[Value], batched: Sequence[bool], size: Size
 ) -> list[Value]:
     """Run or inline `graph` on a batch. Every result has the batch axis."""
     arguments = [stage(x) for x in arguments]
-    # Lanes that run apart run in any order, which effects must not.
+    # Items that run apart run in any order, which effects must not.
     if not sizes.known(size, 1) and not graph.has_effect and _is_small_loop(graph):
-        shared, lane, have = partition(graph, batched)
-        if _is_small_loop(lane):
+        shared, item, have = partition(graph, batched)
+        if _is_small_loop(item):
             same, inputs = cut(call(shared, others(arguments, batched)), have.count(False))
-            lane = extract(lane, lane.inputs, lane.outputs)
+            item = extract(item, item.inputs, item.outputs)
             flags = [False] * len(inputs) + [True] * sum(batched)
-            own = map_(*inputs, *chosen(arguments, batched), body=lane, batched=flags, size=size)
+            own = map_(*inputs, *chosen(arguments, batched), body=item, batched=flags, size=size)
             return add_batch(merge(have, own, same), have, [True] * len(have), size)
     return add_batch(*run_batched(graph, arguments, batched), [True] * len(graph.outputs), size)
 
@@ -113,10 +113,10 @@ def _vmap(
     values, size = _mapped(leaves, axes, names, axis_size)
     found: list[Flat] = []
 
-    def function(*lanes: Value) -> list[Value]:
+    def function(*items: Value) -> list[Value]:
         mapped = present(axes)
         whole = as_tables(others(leaves, mapped))
-        args, kwargs = trees.unflatten(treedef, merge(mapped, lanes, whole))
+        args, kwargs = trees.unflatten(treedef, merge(mapped, items, whole))
         found.append(Flat(call_repeated("item", f, *args, **kwargs), "result"))
         return found[0].values
 
@@ -126,7 +126,7 @@ def _vmap(
     places = chosen(_axes("out_axes", out_axes, result), map(is_data, trees.tree_leaves(result)))
     batched = [False] * len(captured) + [True] * len(values)
     if None not in places:
-        results = run_lanes(graph.pruned(), captured + values, batched, size)
+        results = run_items(graph.pruned(), captured + values, batched, size)
     else:
         arguments = [stage(x) for x in captured + values]
         some, have = run_batched(graph.pruned(), arguments, batched)

@@ -1,6 +1,6 @@
 """`cond(index, *operands; branches)`: run one of several graphs. The int64 index is clamped.
 
-A batched index runs every branch and selects. A branch then still leaks nothing from the lanes
+A batched index runs every branch and selects. A branch then still leaks nothing from the items
 that do not take it: no NaN in a derivative, no effect, and no loop that would not end.
 """
 
@@ -57,7 +57,7 @@ Branches = tuple[Graph, ...]
 # About eight elementary functions.
 _LIGHT_COST = 250
 
-# The identity on values that only fill idle lanes. Unlike `stop_gradient` it can be transposed, to
+# The identity on values that only fill idle items. Unlike `stop_gradient` it can be transposed, to
 # zero, since the operands of a branch may themselves be tangents.
 filler_p = define(
     "filler", lambda x: x, ANY, None, lambda cotangent, x: [None], expansion=first_operand, cost=0
@@ -174,13 +174,13 @@ def _split(
     return merge(flags, results, known), flags
 
 
-def select_lanes(mask: Value, on_true: Value, on_false: Value) -> Value:
+def select_items(mask: Value, on_true: Value, on_false: Value) -> Value:
     """Select along the batch axis."""
     return e.select(broadcast(mask, type_of(on_true).shape, (0,)), on_true, on_false)
 
 
-def padded_lanes(x: Value) -> Value:
-    """Return a batch that is certain to have a lane, by appending zeros if need be."""
+def padded_items(x: Value) -> Value:
+    """Return a batch that is certain to have an item, by appending zeros if need be."""
     type = type_of(x)
     if sizes.known(1, type.shape[0]):
         return x
@@ -205,12 +205,12 @@ def keeps_zeros(graph: Graph) -> bool:
 
 
 def is_light(branch: Graph) -> bool:
-    """Tell whether it is better to run a branch for all lanes than to ask if any takes it."""
+    """Tell whether it is better to run a branch for all items than to ask if any takes it."""
     return not may_not_end(branch) and graph_cost(branch) <= _LIGHT_COST
 
 
-def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -> list[Value]:
-    """Run a branch on the whole batch, for the sake of the lanes in `mask`."""
+def _run_items(branch: Graph, mask: Value, operands: Operands, batched: Flags) -> list[Value]:
+    """Run a branch on the whole batch, for the sake of the items in `mask`."""
     size = type_of(mask).shape[0]
 
     def run(mask: Value, *arguments: Value) -> list[Value]:
@@ -224,8 +224,8 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
         def guard(x: Value) -> Value:
             shape, filler = type_of(x).shape, x
             if donor is not None:
-                filler = broadcast(gather(padded_lanes(x), donor), shape, range(1, len(shape)))
-            return select_lanes(mask, x, filler_p.bind(filler))
+                filler = broadcast(gather(padded_items(x), donor), shape, range(1, len(shape)))
+            return select_items(mask, x, filler_p.bind(filler))
 
         pairs = zip(arguments, batched, strict=True)
         return run(mask, *[guard(x) if has else x for x, has in pairs])
@@ -237,10 +237,10 @@ def _run_lanes(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
     if not may_not_end(branch) and not any(is_inexact(var.type) for var in shared):
         return guarded(mask, operands, None)
 
-    # A shared operand's cotangent is a sum over all lanes, which no mask can mend afterwards. So
-    # the idle lanes repeat the work of one that takes the branch, and if none does it is skipped.
+    # A shared operand's cotangent is a sum over all items, which no mask can mend afterwards. So
+    # the idle items repeat the work of one that takes the branch, and if none does it is skipped.
     def taken(mask: Value, *arguments: Value) -> list[Value]:
-        return guarded(mask, arguments, argreduce(padded_lanes(mask), "max", 0))
+        return guarded(mask, arguments, argreduce(padded_items(mask), "max", 0))
 
     types = [type_of(x) for x in (mask, *operands)]
     graph = trace_closed(taken, types).pruned()
@@ -258,9 +258,9 @@ def _batch(operands: Operands, batched: Flags, *, branches: Branches) -> Batched
     results: list[Value] = []
     for number, branch in enumerate(branches):
         mask = e.eq(index, full_like(index, number))
-        own = _run_lanes(branch, mask, operands[1:], batched[1:])
+        own = _run_items(branch, mask, operands[1:], batched[1:])
         pairs = zip(own, results, strict=True)
-        results = [select_lanes(mask, new, old) for new, old in pairs] if number else own
+        results = [select_items(mask, new, old) for new, old in pairs] if number else own
     return Batched(results, [True] * len(results))
 
 

@@ -1,8 +1,8 @@
 """Bodies that reverse mode runs again instead of saving what they compute.
 
 `checkpoint(*operands; body)` is a call. `map(*operands; body, batched, size)` is a call for each
-of `size` lanes, which lowering is free to run in any grouping. All its results are batched, and
-since it recomputes, a lane's tape never outlives the lane.
+of `size` items, which lowering is free to run in any grouping. All its results are batched, and
+since it recomputes, an item's tape never outlives the item.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from tensmith.frontend.transforms.subgraphs import call, dependents, extract, ne
 
 # bind(body, places, saved): apply a body to the operands at these places, then to saved results.
 Bind = Callable[[Graph, list[bool], list[Value]], list[Value]]
-# The most elements of a shared operand for which each lane gets a cotangent of its own.
+# The most elements of a shared operand for which each item gets a cotangent of its own.
 _PER_LANE = 256
 
 # The identity, which keeps what is computed from it apart from what is computed from its operand.
@@ -112,7 +112,7 @@ def checkpoint(*operands: Value, body: Graph) -> list[Value]:
 
 
 def whole_batch(body: Graph, batched: Flags, size: Size) -> Graph:
-    """Return the graph that does the work of a `map` for `size` lanes at once."""
+    """Return the graph that does the work of a `map` for `size` items at once."""
     return vectorise(body, size, batched, [True] * len(body.outputs))[0]
 
 
@@ -137,8 +137,8 @@ def _map_split(
     operands: Operands, unknown: list[bool], _: Any, *, body: Graph, batched: Flags, size: Size
 ) -> tuple[list[Value], list[bool]]:
     def bind(part: Graph, places: list[bool], saved: list[Value]) -> list[Value]:
-        in_lanes = chosen(batched, places) + [True] * len(saved)
-        return map_(*chosen(operands, places), *saved, body=part, batched=in_lanes, size=size)
+        by_item = chosen(batched, places) + [True] * len(saved)
+        return map_(*chosen(operands, places), *saved, body=part, batched=by_item, size=size)
 
     return _recomputing(body, unknown, bind)
 
@@ -152,8 +152,8 @@ def _map_transpose(
         return pull_back(whole_batch(body, batched, size), operands, cotangents)
     graph, flags = transpose_graph(body, linear, seeded)
     arguments = others(operands, linear) + chosen(cotangents, seeded)
-    in_lanes = others(batched, linear) + [True] * sum(seeded)
-    results = map_(*arguments, body=graph, batched=in_lanes, size=size)
+    by_item = others(batched, linear) + [True] * sum(seeded)
+    results = map_(*arguments, body=graph, batched=by_item, size=size)
     rows = zip(results, chosen(batched, flags), strict=True)
     return spread([x if own else reduce(x, "sum", (0,)) for x, own in rows], flags)
 

@@ -119,8 +119,8 @@ def _batch(
     inexact = [is_inexact(type) for type in body.input_types[num_consts:]]
     flags = [*batched, *chosen(batched[num_consts:], inexact)]
     names = sizes.names([*symbols, size])
-    lanes = Rule(lambda: whole_batch(rule.graph(symbols), flags, size), rule.order, names)
-    return custom_jvp(operands, whole_batch(body, batched, size), lanes, num_consts)
+    items = Rule(lambda: whole_batch(rule.graph(symbols), flags, size), rule.order, names)
+    return custom_jvp(operands, whole_batch(body, batched, size), items, num_consts)
 
 
 def _more_consts(

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensmith.errors import LimitError
 from tensmith.frontend import sizes
-from tensmith.frontend.control.branch import check_types, cond, keeps_zeros, padded_lanes
+from tensmith.frontend.control.branch import check_types, cond, keeps_zeros, padded_items
 from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.reduction import reduce
@@ -425,7 +425,7 @@ def _batch(operands: Operands, batched: Flags, **params: Any) -> Batched:
     count, consts, carry, xs = loop.operands(operands)
     in_count, in_consts, have, in_xs = loop.operands(batched)
     if any(in_count):
-        most = reduce(padded_lanes(count[0]), "max", (0,))
+        most = reduce(padded_items(count[0]), "max", (0,))
         first = e.sub(most, np.int64(1)) if loop.reverse else np.int64(0)
         grown = {"num_consts": loop.num_consts + 1, "num_carry": loop.num_carry + 1}
         results, flags = _batch(

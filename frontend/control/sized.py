@@ -117,14 +117,14 @@ def _batch(operands: Operands, batched: Flags, *, extent: str, branches: Branche
         graph = _returning(graph, [stacked(type, size) if flag else type for type, flag in pairs])
         return Batched(sized(*operands, extent=extent, body=graph), flags)
 
-    # Each lane has a length of its own, so the lanes are the steps of a loop.
+    # Each item has a length of its own, so the items are the steps of a loop.
     shared, own = others(operands, batched), chosen(operands, batched)
 
-    def lane(*arguments: Value) -> list[Value]:
+    def item(*arguments: Value) -> list[Value]:
         consts, rows = cut(arguments, len(shared))
         return sized(*merge(batched, rows, consts), extent=extent, body=branches[0])
 
-    step = trace_closed(lane, [*map(type_of, shared), *(row(type_of(x)) for x in own)])
+    step = trace_closed(item, [*map(type_of, shared), *(row(type_of(x)) for x in own)])
     results = scan(*shared, *own, body=step, length=size, num_consts=len(shared), num_carry=0)
     return Batched(results, [True] * len(results))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontend.control import branch
-from tensmith.frontend.control.branch import check_types, select_lanes
+from tensmith.frontend.control.branch import check_types, select_items
 from tensmith.frontend.control.reversal import repeat, transpose_steps
 from tensmith.frontend.control.scan import (
     COUNTER,
@@ -172,7 +172,7 @@ def _batch(
         carry = add_batch(carry, have, flags, size)
         return Batched(while_(*consts, *carry, cond=test, body=step, **params), flags)
 
-    # The loop runs until its last lane is done, and carries which lanes are not.
+    # The loop runs until its last item is done, and carries which items are not.
     everywhere = [True] * len(carry)
     flags, carry = in_consts + everywhere, add_batch(carry, have, everywhere, size)
     idle = extract(body, body.inputs, body.inputs[num_consts:], effects=False)
@@ -187,9 +187,9 @@ def _batch(
         if exposed or body.has_effect:
             carry = list(run_batched(either_way, [active, *consts, *carry], [True, *flags])[0])
         else:
-            # Without reverse mode or an inner loop, what idle lanes compute can do no harm.
+            # Without reverse mode or an inner loop, what idle items compute can do no harm.
             after = add_batch(*run_batched(body, consts + carry, flags), everywhere, size)
-            carry = [select_lanes(active, *pair) for pair in zip(after, carry, strict=True)]
+            carry = [select_items(active, *pair) for pair in zip(after, carry, strict=True)]
         if cond.has_effect:
             (going,), _ = run_batched(switchable(cond), [active, *consts, *carry], [True, *flags])
             return [*carry, e.and_(active, going)]

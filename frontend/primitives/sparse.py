@@ -74,9 +74,9 @@ def entry_rows(indptr: Value, count: Size) -> tuple[Value, Value]:
     """Return the row of each of `count` entries, and whether it lies in one. Axes may lead."""
     *batch, length = type_of(indptr).shape
     offsets = clamp(e.convert(indptr, np.int64), count)
-    lanes = [positions((*batch, length), axis) for axis in range(len(batch))]
+    items = [positions((*batch, length), axis) for axis in range(len(batch))]
     marks = full((*batch, count + 1), 0, np.int64)
-    marks = scatter(marks, full_like(offsets, 1), *lanes, offsets, mode="add")
+    marks = scatter(marks, full_like(offsets, 1), *items, offsets, mode="add")
     marks = slice_axis(marks, len(batch), 0, count)
     rows = e.sub(cumulative(marks, "sum", len(batch)), full_like(marks, 1))
     inside = clamp(rows, length - 2)
@@ -98,12 +98,12 @@ def by_entries(
     """Do what the primitive does with a gather and a scatter. Axes may lead all operands."""
     sources, targets, counts = _ends(indices, indptr, size, transposed)
     shape, width = type_of(data).shape, type_of(x).shape[-1]
-    lanes = [positions(shape, axis) for axis in range(len(shape) - 1)]
+    items = [positions(shape, axis) for axis in range(len(shape) - 1)]
     counts, weights = (broadcast(v, (*shape, width), range(len(shape))) for v in (counts, data))
-    terms = e.masked(counts, e.mul(weights, gather(x, *lanes, sources)))
+    terms = e.masked(counts, e.mul(weights, gather(x, *items, sources)))
     rows = size if transposed else type_of(indptr).shape[-1] - 1
     start = full((*shape[:-1], rows, width), 0, type_of(x).dtype)
-    return scatter(start, terms, *lanes, targets, mode="add")
+    return scatter(start, terms, *items, targets, mode="add")
 
 
 def _jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[Value, Value]:
@@ -132,10 +132,10 @@ def _batch(operands: Operands, batched: Flags, **params: Any) -> Value:
     *matrix, x = operands
     if any(batched[:3]):
         return by_entries(*with_batch(operands, batched), **params)
-    lanes, count, width = type_of(x).shape
-    wide = reshape(moveaxis(x, 0, 1), (count, lanes * width))
+    items, count, width = type_of(x).shape
+    wide = reshape(moveaxis(x, 0, 1), (count, items * width))
     result = sparse_product_p.bind(*matrix, wide, **params)
-    return moveaxis(reshape(result, (type_of(result).shape[0], lanes, width)), 1, 0)
+    return moveaxis(reshape(result, (type_of(result).shape[0], items, width)), 1, 0)
 
 
 def _cost(node: Node) -> float:

@@ -1,7 +1,7 @@
 """Keep memory safe where run-time lengths do not fit a node.
 
 The trace has a check before such a node, which ends the call. But a node may run without its
-check: for the idle lanes of a `vmap`, hoisted out of a loop of no steps, or in a graph that came
+check: for the idle items of a `vmap`, hoisted out of a loop of no steps, or in a graph that came
 from elsewhere. So the node runs only if the conditions of its type rule hold.
 """
 

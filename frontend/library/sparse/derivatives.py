@@ -15,7 +15,7 @@ import numpy as np
 from tensmith.errors import DTypeError, TraceError
 from tensmith.frontend.api.derivatives import grad
 from tensmith.frontend.api.functions import Function, positions
-from tensmith.frontend.api.vmap import run_lanes
+from tensmith.frontend.api.vmap import run_items
 from tensmith.frontend.graph import Graph, Type
 from tensmith.frontend.library.flattening import tree_ravel
 from tensmith.frontend.library.sparse.matrices import Compressed, index_dtype
@@ -80,7 +80,7 @@ def _compressed(graph: Graph, operands: Sequence[Value], colours: Array) -> Valu
     shades = cast(along((count, *seed.shape), 0), narrow)
     seeds = cast(equal(shades, colours.astype(narrow)), seed.dtype)
     last = extract(graph, graph.inputs, graph.outputs[-1:], effects=False)
-    return ravel(run_lanes(last, [*operands, seeds], [False] * len(operands) + [True], count)[0])
+    return ravel(run_items(last, [*operands, seeds], [False] * len(operands) + [True], count)[0])
 
 
 def _length(type: Type, what: str) -> int:
