@@ -3,6 +3,9 @@
 The caller leads: it posts a job, works on it, closes it, and waits for the helpers that joined. It
 takes whatever tasks are left, so a helper that is late, asleep or absent costs only its share.
 A team runs one job at a time, and a caller that finds it busy works alone.
+
+Every other job goes through each share backwards. So a thread starts on the part of an array that
+it touched last, which is still in its cache when the whole share would not fit.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ from typing import TYPE_CHECKING
 from tensmith.lowering.codegen.functions import Function, kernel
 from tensmith.lowering.codegen.host import address, call_address, float_mode, poll, set_float_mode
 from tensmith.lowering.codegen.memory import Pointer
-from tensmith.lowering.codegen.values import INDEX, Index, Value
+from tensmith.lowering.codegen.values import ADDRESS, INDEX, Index, Value
 from tensmith.runtime import abi
 
 if TYPE_CHECKING:
@@ -47,6 +50,21 @@ def _work(k: Builder, team: Pointer, me: Value) -> None:
             call_address(k, function, context, stacks + me * share, slots, task)
 
 
+def _mirror(k: Builder) -> Value:
+    """Define a task that runs the one at the other end of its share, and return its address.
+
+    Its slots are the function and the slots of a job, and the numbers of tasks and of workers.
+    """
+    with k.writing(Function(k, threaded=False)) as own:
+        job, task = Pointer((own.parameter(ADDRESS),), INDEX), own.parameter(INDEX)
+        function, slots, count, workers = (job[i] for i in range(4))
+        owner = ((task + 1) * workers - 1) // count
+        image = count * owner // workers + count * (owner + 1) // workers - 1 - task
+        call_address(k, function, address(own.context), address(own.stack), slots, image)
+        callee = k.finish("mirror", [], inline=False)
+    return address(k.address_of(callee.name))
+
+
 @kernel()
 def share_out(
     k: Builder,
@@ -71,12 +89,17 @@ def share_out(
     with k.when(alone.value), k.loop(count) as task:
         call_address(k, function, context, stacks, slots, task)
     with k.otherwise():
+        state, mirrored = team + abi.STATE, k.local(INDEX, 4).pointer
+        for i, word in enumerate((function, slots, count, workers)):
+            mirrored[i] = word
+        is_backwards = state.atomic_load() & NEXT_JOB != 0
+        function = k.select(is_backwards, _mirror(k), function)
+        slots = k.select(is_backwards, address(mirrored.planes[0]), slots)
         job = function, context, slots, stacks, share, count, workers, float_mode(k)
         for i, word in enumerate(job):
             team[abi.JOB + i] = word
         with k.loop(workers) as number:
             _member(team, number)[abi.NEXT] = 0
-        state = team + abi.STATE
         state.atomic_update("add", NEXT_JOB + OPEN)
         with k.when((team + abi.SLEEPERS).atomic_load() > 0), k.loop(1, workers) as number:
             member = _member(team, number)
