@@ -159,3 +159,16 @@ def test_mistakes_are_named():
         la.qr_append(np.eye(3, 2), np.eye(2), np.ones(2))
     with pytest.raises(ts.ShapeError, match=r"linalg.solve_sylvester: q must have the shape"):
         la.solve_sylvester(np.eye(2), np.eye(3), np.ones((3, 2)))
+
+
+def test_solving_with_a_cholesky_factor_factorises_nothing_more():
+    def solves(a, b):
+        factor = np.linalg.cholesky(a)
+        return [np.linalg.solve(x, b) for x in (factor, factor.mT, factor.conj().mT)]
+
+    rng = np.random.default_rng(0)
+    root, b = rng.normal(size=(2, 3, 3, 2)) @ [1, 1j], rng.normal(size=3)
+    a = root @ root.conj().mT
+    program = ts.jit(solves).trace(a, b)
+    assert "lu" not in {node.primitive.name for node in program.graph.walk()}
+    np.testing.assert_allclose(program(a, b), solves(a, b), rtol=1e-10)

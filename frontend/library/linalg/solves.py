@@ -136,16 +136,31 @@ def _solve_stacked(solver: Callable[..., Value], factors: Sequence[Value], b: Va
     return shape.reshape(x, shape_of(x)[:-1]) if is_vector else x
 
 
+def _known_triangle(a: Value) -> bool | None:
+    """Return True for a traced Cholesky factor, False for its transpose, and otherwise None."""
+    node, lower = a.read().node if isinstance(a, Tracer) else None, True
+    *batch, rows, columns = range(a.ndim)
+    while node is not None and node.primitive.name in ("conj", "transpose"):
+        if node.primitive.name == "transpose":
+            if node.params["permutation"] != (*batch, columns, rows):
+                return None
+            lower = not lower
+        node = node.operands[0].node
+    return lower if node is not None and node.primitive is linear_solve.cholesky_p else None
+
+
 @array_function("linalg.solve")
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Value:
     """Solve `x1 @ x = x2` by LU with partial pivoting. `x2` is a vector only if it has one axis.
 
-    Derivatives of every order reuse the factorisation.
+    Derivatives of every order reuse the factorisation. What `cholesky` gave needs none.
 
     >>> ts.linalg.solve([[2.0, 1.0], [4.0, 3.0]], [1.0, 1.0]).tolist()
     [1.0, -1.0]
     """
     a, b = _system(x1, x2)
+    if (lower := _known_triangle(a)) is not None:
+        return solve_triangular(a, b, lower=lower)
     return _solve_stacked(linear_solve.solve, linear_solve.factor_for_solve(a), b)
 
 

@@ -25,6 +25,7 @@ from tensmith.lowering.codegen.builder import (
     kernel,
     real_dtype,
 )
+from tensmith.lowering.codegen.interleaved import transposed
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.fourier.passes import PADDING, lanes_for, shares
 from tensmith.lowering.kernels.fourier.plan import (
@@ -37,7 +38,7 @@ from tensmith.lowering.kernels.fourier.plan import (
 )
 from tensmith.lowering.kernels.ranges import in_tasks
 
-# Rows up to this length do not fill the vectors of their own passes.
+# Rows of up to so many complex points do not fill the vectors of their own passes.
 _SHORT_ROW = 32
 _POINTS_PER_TASK = 1 << 13
 # Threads share each pass of so few rows that are so long, and of any single row.
@@ -74,6 +75,25 @@ class Lines(NamedTuple):
         stride = self.step if self.width == 1 else self.across
         self.pointer.store(value.splat(max(value.lanes, self.width)), i * self.step, stride=stride)
 
+    @property
+    def are_rows(self) -> bool:
+        """Whether there are several, and each is contiguous."""
+        return self.width > 1 and is_constant(self.step, 1)
+
+    def load_square(self, i: Index) -> list[Number]:
+        """Read `width` elements of each sequence, as `load` does."""
+        if not self.are_rows:
+            return [self.load(i + j, 1) for j in range(self.width)]
+        start = self.pointer + i
+        return transposed([start.load(j * self.across, self.width) for j in range(self.width)])
+
+    def store_square(self, i: Index, values: list[Number]) -> None:
+        for j, value in enumerate(transposed(values) if self.are_rows else values):
+            if self.are_rows:
+                (self.pointer + i).store(value, j * self.across)
+            else:
+                self.store(i + j, value)
+
 
 def _sweep(k: Builder, lines: Lines, count: Index) -> Iterator[tuple[Index, int]]:
     """Emit the loops over `count` elements, and yield each loop's index and step."""
@@ -89,10 +109,21 @@ def _sweep(k: Builder, lines: Lines, count: Index) -> Iterator[tuple[Index, int]
 
 
 def _copy(k: Builder, source: Lines, destination: Lines, count: Index) -> None:
-    for i, lanes in _sweep(k, source, count):
-        value = source.load(i, lanes)
+    def converted(value: Number) -> Number:
         is_complex = destination.pointer.dtype.kind == "c"
-        destination.store(i, Complex(value.real, value.imag) if is_complex else value.real)
+        return Complex(value.real, value.imag) if is_complex else value.real
+
+    has_square = not isinstance(count, int) or count >= source.width
+    if has_square and (source.are_rows or destination.are_rows):
+        whole = count - count % source.width
+        with k.loop(0, whole, source.width) as i:
+            destination.store_square(i, [*map(converted, source.load_square(i))])
+        if is_constant(count - whole, 0):
+            return
+        source, destination = source.every(whole, 1), destination.every(whole, 1)
+        count -= whole
+    for i, lanes in _sweep(k, source, count):
+        destination.store(i, converted(source.load(i, lanes)))
 
 
 def _multiply(k: Builder, x: Lines, factors: Pointer, count: Index) -> None:
@@ -183,6 +214,25 @@ def _hermitian_by_halves(
             y.store(2 * i + 1, pair.imag)
 
 
+def _by_halves(
+    k: Builder, kind: str, plan: FourierPlan, w: Pointer, x: Lines, y: Lines, a: Lines, b: Lines
+) -> None:
+    """Do a real or a hermitian transform. Rows are turned into lanes and back by plain copies."""
+    half = plan.length
+
+    def staged(rows: Lines, count: Any) -> Lines:
+        return Lines(k.scratch(rows.pointer.dtype, count, x.width).pointer, x.width, 1, x.width)
+
+    count = half + 1 if kind == "real" else 2 * half
+    out = staged(y, count) if y.are_rows else y
+    if kind == "real" and x.are_rows:
+        rows, x = x, staged(x, 2 * half)
+        _copy(k, rows, x, 2 * half)
+    (_real_by_halves if kind == "real" else _hermitian_by_halves)(k, plan, w, x, out, a, b)
+    if y.are_rows:
+        _copy(k, out, y, count)
+
+
 @kernel()
 def _transform(
     k: Builder,
@@ -196,7 +246,7 @@ def _transform(
 ) -> None:
     n = plan.length
     if w is not None:
-        (_real_by_halves if kind == "real" else _hermitian_by_halves)(k, plan, w, x, y, a, b)
+        _by_halves(k, kind, plan, w, x, y, a, b)
         return
     _copy(k, x, a, n // 2 + 1 if kind == "hermitian" else n)
     if kind == "hermitian":
@@ -226,17 +276,17 @@ def _fft(
 ) -> None:
     (x,), (y,) = operands, results
     dtype = x.dtype if x.dtype.kind == "c" else y.dtype
+    points, w = length, None
+    if kind in ("real", "hermitian") and isinstance(length, int) and length % 2 == 0:
+        points, w = length // 2, root_table(k, length // 2 + 1, length, dtype)
     others = [i for i in range(y.ndim) if i != axis and y.sizes[i] != 1]
     width = lanes_for(k, dtype)
     if not (
         others
         and sizes.known(width, y.sizes[others[-1]])
-        and (others[-1] > axis or sizes.known(length, _SHORT_ROW))
+        and (others[-1] > axis or sizes.known(points, _SHORT_ROW))
     ):
         width = 1
-    points, w = length, None
-    if kind in ("real", "hermitian") and isinstance(length, int) and length % 2 == 0:
-        points, w = length // 2, root_table(k, length // 2 + 1, length, dtype)
     plan = make_plan(k, points, dtype)
 
     counts = [(y.shape[i] + width - 1) // width if i == others[-1] else y.shape[i] for i in others]
