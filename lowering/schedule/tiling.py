@@ -224,13 +224,16 @@ def _tile_transpose(plain: Tiling) -> Tiling:
 
 def reuses_loads(body: Body) -> bool:
     """Tell whether a body is a reduction that loads every element many times."""
+    if not body.reduced:
+        return False
     terms = math.prod(map(estimated_size, body.extents.values()))
-    largest = max((_elements_read(body, load) for load in body.loads().values()), default=terms)
-    return bool(body.reduced) and terms >= heuristics.LEAST_REUSE * largest
+    changing = body.varying_with(body.extents)
+    reads = [_elements_read(body, load, changing) for load in body.loads().values()]
+    return terms >= heuristics.LEAST_REUSE * max(reads, default=terms)
 
 
-def _elements_read(body: Body, load: Load) -> int:
-    is_looked_up = not body.varying_with(body.extents).isdisjoint(inputs_of(load))
+def _elements_read(body: Body, load: Load, changing: set[int]) -> int:
+    is_looked_up = not changing.isdisjoint(inputs_of(load))
     axes = body.extents if is_looked_up else dict(load.offset.terms)
     places = math.prod(estimated_size(body.extents[axis]) for axis in axes)
     return min(places, estimated_size(load.array.type.size))
