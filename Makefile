@@ -6,6 +6,8 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 # What differs on Windows: the process, the caches, files, the command line and large stack frames.
 WINDOWS_TESTS ?= tests/runtime tests/end_to_end/test_cli.py tests/end_to_end/test_jit.py \
 	tests/end_to_end/test_program.py tests/end_to_end/test_effects.py tests/kernels/test_linalg_kernels.py
+# The tests start many processes, and each would otherwise compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-oldest test-windows lint bench
 

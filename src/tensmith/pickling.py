@@ -7,10 +7,11 @@ from one are kept, so that a task neither traces nor compiles again.
 from __future__ import annotations
 
 import functools
-import pickle
 import sys
 import threading
 from typing import Any
+
+from tensmith.moved_names import unpickle
 
 MAX_KEPT = 32
 MAX_KEPT_BYTES = 1 << 20
@@ -21,11 +22,11 @@ class _Pickling(threading.local):
 
 
 _pickling = _Pickling()
-_restore_kept = functools.lru_cache(MAX_KEPT)(pickle.loads)
+_restore_kept = functools.lru_cache(MAX_KEPT)(unpickle)
 
 
 def _restore(payload: bytes) -> Any:
-    return (_restore_kept if len(payload) <= MAX_KEPT_BYTES else pickle.loads)(payload)
+    return (_restore_kept if len(payload) <= MAX_KEPT_BYTES else unpickle)(payload)
 
 
 def reduce_by_value(instance: Any) -> tuple[Any, ...]:

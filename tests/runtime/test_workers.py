@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
+from tests.support.artifacts import FIXTURES
 from tests.support.processes import posix_only
 
 X = np.arange(3.0)
@@ -61,3 +62,13 @@ def test_a_pickled_program_keeps_its_defaults_and_custom_derivatives():
     x = ts.placeholder("x", (), default=3.0)
     copy = pickle.loads(pickle.dumps(ts.Program(5 * clipped(x))))
     assert copy.grad("x")() == 1
+
+
+def test_a_pickle_of_the_first_release_opens_or_names_what_it_lacks():
+    """The fixture is the sum of sines, whose custom rule says that their slope is 3."""
+    stored = (FIXTURES / "program_of_version1.pickle").read_bytes()
+    program = pickle.loads(stored)
+    assert program(X) == pytest.approx(np.sin(X).sum())
+    assert program.grad("x")(X).tolist() == [3, 3, 3]
+    with pytest.raises(ts.ArtifactError, match="custom.Lost of another version"):
+        pickle.loads(stored.replace(b"Rule", b"Lost"))
