@@ -125,7 +125,7 @@ def _class_attributes(cls: type) -> tuple[str, ...]:
 
 def hidden_attributes(node: Any) -> list[str]:
     """Name what a dataclass's instance overrides of its class. Rebuilding it loses those."""
-    cls = type(node)
+    cls: type = type(node)
     own = getattr(node, "__dict__", {})
     return [x for x in _class_attributes(cls) if x in own and own[x] is not getattr(cls, x, None)]
 
@@ -177,7 +177,7 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     def visit(node: Any) -> bool:
         if is_leaf is not None and is_leaf(node):
             return True
-        cls = type(node)
+        cls: type = type(node)
         if cls is dict:
             key_orders.append(exact_key(tuple(node)))
         elif is_sparse_class(cls) and cls not in _registered:

@@ -240,11 +240,12 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
         dtype = COUNTER.dtype
     start, stop = _static(lower, first), _static(upper, last)
 
-    ends = [as_index(x) if size is None else size for x, size in ((first, start), (last, stop))]
+    low = as_index(first) if start is None else start
+    high = as_index(last) if stop is None else stop
 
     def step(tree: Tree, counter: Value) -> tuple[Tree, list[Value]]:
         if isinstance(counter, Tracer):
-            declare_counter(counter, *ends)
+            declare_counter(counter, low, high)
         return call_repeated(
             "step", body_fn, as_argument(e.convert(counter, dtype), weak), tree
         ), []
@@ -264,4 +265,4 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
         if start is None or stop is None or not sizes.known(stop, start):
             raise
         return carry.result(carry.values)
-    return carry.result(counted_loop(*ends, 1, body, carry.values))
+    return carry.result(counted_loop(low, high, 1, body, carry.values))

@@ -33,7 +33,7 @@ def _mark_views(
     name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
 ) -> None:
     """Tie each result to the argument in its place, or else to the first."""
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
     keys, parts = list(given), _parts(result)
     paired = len(keys) == len(parts) and all(isinstance(given[key], Tracer) for key in keys[1:])
 

@@ -60,6 +60,7 @@ cos: Rule
 sinh: Rule
 cosh: Rule
 select: Rule
+not_: Rule
 complex_: Rule
 
 
@@ -164,10 +165,11 @@ def _scale_numpy(a: Any, b: Any) -> Any:
 
 
 def _div_tangent(tx: Value, ty: Value, x: Value, y: Value, z: Value) -> Value:
-    if ty is None:
-        return link(tx, _over(1, y), FACTOR)
-    # (tx - ty z) / y never forms y squared, which could overflow.
-    return link(_sub_tangents(tx, link(ty, z, FACTOR, x)), _over(1, y), POLE, z)
+    # Only the divisor moves across the pole. Its term never forms y squared, which could overflow.
+    inverse = _over(1, y)
+    by_x = None if tx is None else link(tx, inverse, FACTOR)
+    by_y = None if ty is None else link(link(ty, z, FACTOR, x), inverse, POLE, z)
+    return _sub_tangents(by_x, by_y)
 
 
 _OTHER_FACTORS = lambda x, y, z: y, lambda x, y, z: x
@@ -258,8 +260,14 @@ def _integer_pow_tangent(t: Value, x: Value, y: Value, *, exponent: int) -> Valu
     return link(t, slope, FACTOR) if exponent > 0 else link(t, slope, POLE, y)
 
 
+def _by_base(t: Value, x: Value, y: Value, z: Value) -> Value:
+    # The singular point is 0. A slope that is infinite elsewhere has only overflowed.
+    slope, at_zero = scale(y, pow_(x, _plus(y, -1))), eq(x, full_like(x, 0))
+    return add(link(t, masked(at_zero, slope), ROOT, z), link(t, masked(not_(at_zero), slope)))
+
+
 def _pow_tangent(tx: Value, ty: Value, x: Value, y: Value, z: Value) -> Value:
-    by_base = None if tx is None else link(tx, scale(y, pow_(x, _plus(y, -1))), ROOT, z)
+    by_base = None if tx is None else _by_base(tx, x, y, z)
     by_exponent = None if ty is None else link(ty, scale(z, log(one_for_zero(x))))
     return add_tangents(by_base, by_exponent)
 

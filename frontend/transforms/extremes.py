@@ -53,7 +53,7 @@ def _formula(operand: Var) -> tuple[Graph, list[Var]]:
     leaves: dict[Var, None] = {}
     layer = [operand]
     for depth in range(_DEEPEST + 1):
-        following = []
+        following: list[Var] = []
         for var in layer:
             node, is_large = var.node, elements(var) >= elements(operand)
             if node in nodes or var in leaves:

@@ -56,14 +56,18 @@ def _sign(var: Var, depth: int = _DEEPEST) -> _Sign:
 
 
 def has_no_pole(var: Var, depth: int = _DEEPEST) -> bool:
-    """Tell whether a slope is made of constants, and of powers of positive values."""
+    """Tell whether a slope is made of finite constants, and of powers of positive values."""
     node = var.node
     if node is None or not depth:
         return False
     name = node.primitive.name
     if name in ("mul", "scale", "broadcast"):
         return all(has_no_pole(factor, depth - 1) for factor in node.operands)
+    if name == "select":
+        return all(has_no_pole(choice, depth - 1) for choice in node.operands[1:])
     if name == "div":
         numerator, divisor = node.operands
         return has_no_pole(numerator, depth - 1) and _sign(divisor) == _Sign.POSITIVE
-    return name == "constant" or _sign(var) == _Sign.POSITIVE and name in ("pow", "integer_pow")
+    if name == "constant":
+        return bool(np.isfinite(node.params["value"]).all())
+    return name in ("pow", "integer_pow") and _sign(var) == _Sign.POSITIVE

@@ -23,7 +23,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensmith.frontend.graph import Graph, Node
+from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives import links
 from tensmith.frontend.primitives.contraction import dot_p
@@ -69,9 +69,16 @@ def _saturates(node: Node, operands: Sequence[Noted]) -> bool:
 
 
 def _kind(link_node: Node) -> str:
+    """Return the kind of a link, or a cheaper one if its slope has no singular point after all."""
     kind: str = link_node.params["kind"]
-    is_harmless = kind in (links.ROOT, links.POLE) and has_no_pole(link_node.operands[1])
-    return links.SLOPE if is_harmless else kind
+    slope = link_node.operands[1]
+    if kind not in (links.ROOT, links.POLE) or not has_no_pole(slope):
+        return kind
+    return links.FACTOR if _is_quotient(slope) else links.SLOPE
+
+
+def _is_quotient(var: Var) -> bool:
+    return var.node is not None and var.node.primitive is e.div_p
 
 
 def _is_singular(graph: Graph) -> bool:
@@ -86,7 +93,7 @@ class _Links(Rewriter):
         if node.primitive is not link_p:
             return self.other(node, operands)
         (t, slope, witness), kind = operands, _kind(node)
-        result = self.product(t, slope, witness, kind)
+        result = self.product(t, slope, witness if kind == node.params["kind"] else slope, kind)
         result.bits = t.bits
         if kind in (links.ROOT, links.POLE):
             witness.bits |= _ROUGH if kind == links.ROOT else _UNBOUNDED
@@ -112,42 +119,66 @@ class _Links(Rewriter):
         return replay_noted(node, operands, bits & (_STEEP | _ROOTED) or bits)
 
 
+def _may_be_infinite(factor: Noted, witness: Noted) -> bool:
+    """Tell whether a factor stems from a pole, or is a part of a quotient that may be infinite."""
+    var = witness.value.variable
+    is_of_quotient = _is_quotient(var) or witness is not factor
+    return bool(factor.bits & _UNBOUNDED) or is_of_quotient and not has_no_pole(var)
+
+
+def _harmless(t: Noted) -> Value:
+    return _is_finite(t.value) if t.companion is None else t.companion
+
+
+def _gated(t: Noted, slope: Value) -> Value:
+    """Multiply a steep tangent by a slope whose zeros count only where the tangent is harmless."""
+    if t.companion is None:
+        return gate(t.value, slope)
+    return e.select(t.companion, gate(t.value, slope, both=True), gate(t.value, slope))
+
+
+def _regular_product(t: Noted, slope: Noted, witness: Noted, kind: str) -> Value:
+    """Return what takes the place of a link that is no root and no pole."""
+    a, b = t.value, slope.value
+    is_rough = bool(witness.bits & _ROUGH)
+    if kind == links.FACTOR and witness is slope:
+        return e.scale(a, b) if t.bits and not is_rough else e.mul(a, b)
+    if not t.bits or (witness is slope and kind == links.COTANGENT):
+        return e.scale(a, b)
+    if kind == links.SLOPE or (kind == links.FACTOR and is_rough):
+        return _gated(t, b)
+    holds = _is_zero(witness.value)
+    holds = holds if t.companion is None else e.or_(holds, t.companion)
+    return e.select(holds, e.scale(a, b), gate(a, b))
+
+
 class _ForwardLinks(_Links):
     """Guards only the products that need it.
 
-    A tangent may also be infinite because a function such as `exp` overflowed, and then a zero
-    slope does mean 0, as in `1 / (1 + exp(x))`. Its companion says where nothing worse happened.
+    A tangent may also be infinite where its primal is so nearby too: `exp` has overflowed, or the
+    divisor is a constant 0. Then a zero slope does mean 0, as in `1 / (1 + exp(x))`. A companion
+    says where nothing worse has happened. It starts where such an infinity may, and until then a
+    steep tangent is harmless where it is finite.
     """
 
     companions_enter_bodies = False
 
     def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
-        a, b = t.value, slope.value
-        if kind == links.FACTOR and (not t.bits or witness.bits & _ROUGH):
-            return Noted(e.mul(a, b), companion=t.companion)
-        if not t.bits:
-            is_steep = kind in (links.ROOT, links.POLE)
-            return Noted(gate(a, b, both=kind == links.POLE) if is_steep else e.scale(a, b))
-        if kind in (links.FACTOR, links.COTANGENT):
-            guarded = e.scale(a, b)
-            if witness is not slope:
-                weak = e.mul(a, b) if kind == links.FACTOR else gate(a, b)
-                holds = _is_zero(witness.value)
-                holds = holds if t.companion is None else e.or_(holds, t.companion)
-                guarded = e.select(holds, guarded, weak)
-            return Noted(guarded, companion=t.companion)
-        if t.companion is None:
-            return Noted(gate(a, b), companion=_is_finite(a) if kind == links.SLOPE else None)
-        value = e.select(t.companion, gate(a, b, both=True), gate(a, b))
-        harmless = t.companion if kind == links.SLOPE else e.and_(t.companion, _is_finite(b))
-        return Noted(value, companion=harmless)
+        a, b, companion = t.value, slope.value, t.companion
+        if kind in (links.ROOT, links.POLE):
+            value = _gated(t, b) if t.bits else gate(a, b, both=kind == links.POLE)
+            if companion is not None:
+                companion = e.and_(companion, e.or_(_is_zero(a), _is_finite(b)))
+            return Noted(value, companion=companion)
+        if companion is None and (kind == links.SLOPE or _may_be_infinite(slope, witness)):
+            companion = _is_finite(a) if t.bits else full(type_of(a).shape, True, np.bool_)
+        return Noted(_regular_product(t, slope, witness, kind), companion=companion)
 
     def other(self, node: Node, operands: list[Noted]) -> list[Noted]:
         results = super().other(node, operands)
         if node.primitive.elementwise and any(x.companion is not None for x in operands):
-            tangents = [x for x in operands if x.bits & _STEEP]
-            masks = [_is_finite(x.value) if x.companion is None else x.companion for x in tangents]
-            results[0].companion = functools.reduce(e.and_, masks)
+            tangents = [x for x in operands if x.bits & _STEEP or x.companion is not None]
+            results[0].companion = functools.reduce(e.and_, map(_harmless, tangents))
         elif node.primitive.cost == 0 and operands and operands[0].companion is not None:
             (results[0].companion,) = replay(node, [operands[0].companion])
         return results

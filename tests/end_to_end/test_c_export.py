@@ -10,7 +10,7 @@ import pytest
 
 import tensmith as ts
 from tensmith.cli import main
-from tensmith.lowering.c import wrapper
+from tensmith.lowering.c import build, wrapper
 from tensmith.runtime import cpu
 
 pytestmark = pytest.mark.skipif(
@@ -133,6 +133,14 @@ def test_a_library_that_differs_from_the_module_is_not_written(tmp_path, monkeyp
     with pytest.raises(ts.CompileError, match="'main' gives other results"):
         ts.export_c(tmp_path, ts.Program(ts.placeholder("x") * 3), target="host")
     assert os.listdir(tmp_path) == []
+
+
+def test_a_library_that_cannot_be_loaded_is_written_with_a_warning(tmp_path, monkeypatch):
+    """The loader refuses it, as it does every file in a temporary folder that is `noexec`."""
+    monkeypatch.setattr(build.Build, "shared_library", lambda _: tmp_path / "refused.so")
+    with pytest.warns(UserWarning, match="was not fully checked: it cannot be loaded here"):
+        ts.export_c(tmp_path, ts.Program(ts.placeholder("x") * 3), name="triple", target="host")
+    assert (tmp_path / "libtriple.a").exists()
 
 
 def test_bad_names_and_missing_tools_are_refused(tmp_path, monkeypatch):

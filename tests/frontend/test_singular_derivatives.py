@@ -99,6 +99,7 @@ CASES = {
     "sqrt(x ** 4)": (lambda x: ts.sqrt(x**4), 0.0, 2, 2),
     "sqrt": (ts.sqrt, [0.0, 4.0], 1, [[np.inf, 0], [0, 0.25]]),
     "exp(sqrt)": (lambda x: ts.exp(ts.sqrt(x)), 0.0, 1, np.inf),
+    "sigmoid": (lambda x: 1 / (1 + ts.exp(x)), 1e3, 1, 0),
     "overflow": (fermi, [1.0, 1e-4], 1, [0, 0]),
     "overflow, second": (fermi, [1.0, 1e-4], 2, np.zeros((2, 2))),
     "infinite constant": (hard_wall, 1.0, 1, -1 / math.e),
@@ -188,6 +189,25 @@ def test_a_distance_matrix_with_a_zero_diagonal(length):
     for way, g in random.derivatives(energy).items():
         assert_trees_close(g(z), random.derivatives(smooth)[way](z))
     assert_trees_close(forces(energy)(z), forces(smooth)(z))
+
+
+CURVES = {
+    "Hill": lambda p, t: 1 / (1 + (p[0] / t) ** p[1]),
+    "diffusion": lambda p, t: ts.special.erf(p[0] / ts.sqrt(p[1] * t)) - 1,
+    "log-normal": lambda p, t: ts.special.erf(ts.log(t * p[0]) / p[1]) + 1,
+    "of the logarithm": lambda p, t: ts.special.ndtr((ts.log(t) - p[0]) / p[1]),
+    "Arrhenius": lambda p, t: ts.exp(-p[0] / (p[1] * t)),
+    "stretched": lambda p, t: ts.expm1(-((t / p[0]) ** (p[1] / 4))),
+}
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_a_data_point_at_the_pole_adds_nothing_to_a_fit(curve):
+    def derivatives(t):
+        ways = random.derivatives(lambda p: ts.sum(CURVES[curve](p, t)))
+        return {way: g(np.array([1.5, 2.0])) for way, g in ways.items()}
+
+    assert_trees_close(derivatives(np.arange(3.0)), derivatives(np.arange(1.0, 3)))
 
 
 def orbits(x):

@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -47,6 +48,17 @@ def test_a_function_keeps_a_bounded_number_of_traces():
     for n in range(binding.MAX_REMEMBERED + 50):
         f(np.ones(n))
     assert len(f._traces) == binding.MAX_REMEMBERED
+
+
+def test_the_traces_of_a_function_share_one_copy_of_a_large_array():
+    table = np.arange(1e6)
+    f = ts.jit(lambda i: table[i].sum(), check=True)
+    f(np.arange(1))
+    tracemalloc.start()
+    assert [f(np.arange(n)) for n in range(2, 6)] == [1, 3, 6, 10]
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < table.nbytes / 2
 
 
 def test_results_outlive_their_function():
