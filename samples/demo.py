@@ -40,15 +40,12 @@ def loss(params, t, y):
 @ts.jit
 def fit(params, t, y):
     """Take 500 steps of gradient descent with momentum, all in one compiled loop."""
-
-    def step(_, state):
-        params, velocity = state
-        velocity = ts.tree_map(
-            lambda v, g: 0.8 * v - 0.1 * g, velocity, ts.grad(loss)(params, t, y)
-        )
-        return ts.tree_map(ts.add, params, velocity), velocity
-
-    return ts.fori_loop(0, 500, step, (params, ts.tree_map(ts.zeros_like, params)))[0]
+    velocity = dict.fromkeys(params, 0.0)
+    for _ in range(500):
+        for name, slope in ts.grad(loss)(params, t, y).items():
+            velocity[name] = 0.8 * velocity[name] - 0.1 * slope
+            params[name] += velocity[name]
+    return params
 
 
 def timed(function, *args):

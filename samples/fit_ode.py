@@ -1,7 +1,7 @@
 """Fit the rates of a predator-prey model to noisy counts, by gradients through its solver.
 
 The solver is the adaptive Bogacki-Shampine method, so the number of steps depends on the rates.
-`max_steps` lets reverse mode go through that loop. The counts come from SciPy's solver.
+Reverse mode goes through that `while` as it is. The counts come from SciPy's solver.
 """
 
 import numpy as np
@@ -20,35 +20,32 @@ NOISE = 0.01
 def slope(y, rates):
     prey, predators = y
     birth, predation, death, growth = rates
-    return ts.stack([prey * (birth - predation * predators), predators * (growth * prey - death)])
+    return np.array([prey * (birth - predation * predators), predators * (growth * prey - death)])
 
 
 def solve(rates):
     """Return the populations at each of TIMES but the first."""
-
-    def interval(carry, end):
-        def attempt(state):
-            t, y, proposed = state
-            h = ts.minimum(proposed, end - t)
+    t, y, proposed = TIMES[0], START, 0.01
+    populations = []
+    for end in TIMES[1:]:
+        while t < end:
+            h = min(proposed, end - t)
             k1 = slope(y, rates)
             k2 = slope(y + h / 2 * k1, rates)
             k3 = slope(y + 3 * h / 4 * k2, rates)
             ahead = y + h * (2 * k1 + 3 * k2 + 4 * k3) / 9
             error = h * (-5 * k1 / 72 + k2 / 12 + k3 / 9 - slope(ahead, rates) / 8)
-            ratio = ts.max(abs(error) / (1 + abs(y))) / TOLERANCE
+            ratio = np.max(abs(error) / (1 + abs(y))) / TOLERANCE
             # The solution does not depend on the step sizes, so neither should its gradient.
-            proposed = ts.stop_gradient(h * ts.clip(0.9 / ts.cbrt(ratio), 0.2, 5.0))
-            accepted = ratio <= 1
-            return ts.where(accepted, t + h, t), ts.where(accepted, ahead, y), proposed
-
-        carry = ts.while_loop(lambda state: state[0] < end, attempt, carry, max_steps=10_000)
-        return carry, carry[1]
-
-    return ts.scan(interval, (TIMES[0], START, 0.01), TIMES[1:])[1]
+            proposed = ts.stop_gradient(h * np.clip(0.9 / np.cbrt(ratio), 0.2, 5.0))
+            if ratio <= 1:
+                t, y = t + h, ahead
+        populations.append(y.copy())
+    return np.array(populations)
 
 
 def misfit(log_rates, counts):
-    return ts.mean((ts.log(solve(ts.exp(log_rates))) - ts.log(counts)) ** 2)
+    return np.mean((np.log(solve(np.exp(log_rates))) - np.log(counts)) ** 2)
 
 
 def main():

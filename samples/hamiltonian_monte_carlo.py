@@ -26,27 +26,24 @@ def chain(key, features, targets):
         return energy(position, features, targets)
 
     force = ts.grad(lambda position: -potential(position))
-
-    def draw(position, key):
-        for_momentum, for_step, for_test = ts.random.split(key, 3)
+    position = np.zeros(features.shape[1])
+    draws = np.empty((WARM_UP + DRAWS, len(position)))
+    moved = np.zeros(len(draws), bool)
+    for i, own_key in enumerate(ts.random.split(key, len(draws))):
+        for_momentum, for_step, for_test = ts.random.split(own_key, 3)
         momentum = ts.random.normal(for_momentum, position.shape)
         # A random step keeps the trajectories from being periodic.
         step = STEP * (0.5 + ts.random.uniform(for_step))
-
-        def leap(_, state):
-            q, p = state
+        q, p = position, momentum
+        for _ in range(LEAPS):
             q = q + step / 2 * p
             p = p + step * force(q)
-            return q + step / 2 * p, p
-
-        q, p = ts.fori_loop(0, LEAPS, leap, (position, momentum))
+            q = q + step / 2 * p
         gain = potential(position) - potential(q) + (momentum @ momentum - p @ p) / 2
-        accepted = ts.log(ts.random.uniform(for_test)) < gain
-        position = ts.where(accepted, q, position)
-        return position, (position, accepted)
-
-    start = ts.zeros(features.shape[1])
-    return ts.scan(draw, start, ts.random.split(key, WARM_UP + DRAWS))[1]
+        if np.log(ts.random.uniform(for_test)) < gain:
+            position, moved[i] = q, True
+        draws[i] = position
+    return draws, moved
 
 
 def main():

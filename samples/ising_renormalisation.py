@@ -16,8 +16,9 @@ CRITICAL = np.log(1 + np.sqrt(2)) / 2
 
 def site_tensor(beta):
     """Return the tensor of one spin, padded with zeros so that every step has the same shapes."""
-    even, odd = ts.sqrt(ts.cosh(beta)), ts.sqrt(ts.sinh(beta))
-    half_bond = ts.pad(ts.array([[even, odd], [even, -odd]]), ((0, 0), (0, BOND - 2)))
+    even, odd = np.sqrt(np.cosh(beta)), np.sqrt(np.sinh(beta))
+    half_bond = np.zeros((2, BOND))
+    half_bond[:, :2] = [[even, odd], [even, -odd]]
     return ts.einsum("su,sl,sd,sr->uldr", half_bond, half_bond, half_bond, half_bond)
 
 
@@ -27,22 +28,20 @@ def split(tensor):
     u, s, vh, _ = ts.linalg.svd_truncated(
         tensor.reshape(BOND**2, BOND**2), BOND, rtol=1e-10, ties="ignore"
     )
-    root = ts.sqrt(s)
+    root = np.sqrt(s)
     return (u * root).reshape(BOND, BOND, BOND), (vh.T * root).reshape(BOND, BOND, BOND)
 
 
 def log_partition(beta):
     """Return `log Z` for each spin of a torus of `2**STEPS` spins."""
-
-    def coarsen(tensor, _):
-        scale = ts.sqrt(ts.sum(tensor**2))
+    tensor, total = site_tensor(beta), 0.0
+    for step in range(STEPS):
+        scale = np.sqrt(np.sum(tensor**2))
+        total += np.log(scale) / 2.0**step
         up_left, down_right = split(tensor / scale)
-        up_right, down_left = split(ts.transpose(tensor / scale, (0, 3, 2, 1)))
-        pieces = down_right, up_right, up_left, down_left
-        return ts.einsum("abu,acl,dcv,dbr->ulvr", *pieces), ts.log(scale)
-
-    tensor, logs = ts.scan(coarsen, site_tensor(beta), length=STEPS)
-    return ts.sum(logs / 2.0 ** np.arange(STEPS)) + ts.log(ts.einsum("ulul", tensor)) / 2**STEPS
+        up_right, down_left = split(tensor.transpose(0, 3, 2, 1) / scale)
+        tensor = ts.einsum("abu,acl,dcv,dbr->ulvr", down_right, up_right, up_left, down_left)
+    return total + np.log(ts.einsum("ulul", tensor)) / 2**STEPS
 
 
 def onsager_energy(beta):

@@ -8,6 +8,7 @@ each step. Its gradient drives the fit, and its Hessian gives the standard error
 """
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 import scipy.stats
 
@@ -23,23 +24,21 @@ TRUTH = np.array([-1.5, 0.2, -0.4, 0.6])
 
 def covariances(theta):
     """Return the covariances of a step's noise and of an observation's."""
-    root = ts.asarray([[ts.exp(theta[1]), 0.0], [theta[3], ts.exp(theta[2])]])
-    return ts.exp(2 * theta[0]) * KICKS, root @ root.T
+    root = np.array([[np.exp(theta[1]), 0.0], [theta[3], np.exp(theta[2])]])
+    return np.exp(2 * theta[0]) * KICKS, root @ root.T
 
 
 def negative_log_likelihood(theta, observations):
     process, noise = covariances(theta)
-
-    def step(state, observation):
-        mean, spread = state
-        root = ts.linalg.cholesky(SENSOR @ spread @ SENSOR.T + noise)
-        surprise = ts.linalg.solve_triangular(root, observation - SENSOR @ mean, lower=True)
-        gain = ts.linalg.solve_triangular(root, SENSOR @ spread, lower=True).T
-        mean, spread = mean + gain @ surprise, spread - gain @ gain.T
-        cost = surprise @ surprise / 2 + ts.sum(ts.log(ts.diagonal(root))) + np.log(2 * np.pi)
-        return (MOTION @ mean, MOTION @ spread @ MOTION.T + process), cost
-
-    return ts.sum(ts.scan(step, (np.zeros(4), np.eye(4)), observations)[1])
+    mean, spread, cost = np.zeros(4), np.eye(4), 0.0
+    for observation in observations:
+        root = np.linalg.cholesky(SENSOR @ spread @ SENSOR.T + noise)
+        surprise = scipy.linalg.solve_triangular(root, observation - SENSOR @ mean, lower=True)
+        gain = scipy.linalg.solve_triangular(root, SENSOR @ spread, lower=True).T
+        cost += surprise @ surprise / 2 + np.log(np.diagonal(root)).sum() + np.log(2 * np.pi)
+        mean = MOTION @ (mean + gain @ surprise)
+        spread = MOTION @ (spread - gain @ gain.T) @ MOTION.T + process
+    return cost
 
 
 def simulate(theta, steps, rng):

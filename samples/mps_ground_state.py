@@ -31,17 +31,13 @@ def hamiltonian_tensor():
 
 def energy(state):
     """Return <H> for tensors `state[site, left, spin, right]`, with both ends at bond index 0."""
-    w = hamiltonian_tensor()
-
-    def absorb(environment, site):
-        return ts.einsum("awb,asc,wvst,btd->cvd", environment, site, w, site), None
-
-    bond = state.shape[1]
-    start = np.zeros((bond, 5, bond))
-    start[0, 0, 0] = 1
-    end, _ = ts.scan(absorb, start, state)
+    w, bond = hamiltonian_tensor(), state.shape[1]
+    environment = np.zeros((bond, 5, bond))
+    environment[0, 0, 0] = 1
+    for site in state:
+        environment = ts.einsum("awb,asc,wvst,btd->cvd", environment, site, w, site)
     # Channel 0 has met only identities, so it holds the squared norm.
-    return end[0, 4, 0] / end[0, 0, 0]
+    return environment[0, 4, 0] / environment[0, 0, 0]
 
 
 def exact_energy(sites):

@@ -158,12 +158,13 @@ def _part_setter(name: str) -> Method:
     """Make the setter of an attribute that stands for elements of the array."""
 
     @operation(f"setting .{name}")
-    def set(self: Array, value: Any) -> None:
+    def write(self: Array, part: Any, value: Any) -> None:
         if name == "imag" and self.dtype.kind != "c":
             raise DTypeError(f"an array of {self.dtype} has no imaginary part to set")
-        getattr(self, name)[...] = value
+        part[...] = value
 
-    return set
+    # The part is taken outside the operation, since only the user's own call makes a view.
+    return lambda self, value: write(self, getattr(self, name), value)
 
 
 def _packed(arguments: tuple[Any, ...]) -> Any:

@@ -9,12 +9,23 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tensmith.frontend.capture import accesses, calls, python_functions, special_methods
+from tensmith.frontend.capture import (
+    accesses,
+    calls,
+    purity,
+    python_functions,
+    rows,
+    shadows,
+    special_methods,
+)
 from tensmith.frontend.capture.flow import branches, joins, loops, regions, steps
 from tensmith.frontend.capture.flow.joins import NOTHING
 from tensmith.frontend.capture.syntax.jumps import JUMP, Jump
+from tensmith.frontend.graph import Type
+from tensmith.frontend.ops import creation
 from tensmith.frontend.ops.promotion import is_symbolic
 from tensmith.frontend.primitives.effects import fail_if
+from tensmith.frontend.tracing import current_scope, reopened, type_of
 
 # A list of up to so many items is made item by item.
 _SHORT_LIST = 32
@@ -67,11 +78,34 @@ def _terms(node: Any) -> Iterator[Any]:
         yield from _terms(node.rest())
 
 
-def listed(clause: Clause) -> list[Any]:
-    """Do a list comprehension of one `for`. It stays a loop if it is long, and traces anything."""
+def _filled(clause: Clause, found: steps.Steps) -> Any:
+    """Return the items of a comprehension as an array, whose length is symbolic or traced."""
+    outside, count = current_scope(), found.count
+    arrays: dict[Type, Any] = {}
+
+    def step(number: Any) -> None:
+        item = rows.stacked(shadows.present_inside(clause.after(found.nth(number))))
+        if (type := type_of(item)) not in arrays:
+            with reopened(outside):
+                arrays[type] = creation.zeros((count, *type.shape), type.dtype)
+        # The last trace of the step is the one that counts.
+        arrays[type] = arrays.pop(type)
+        arrays[type][number] = item
+
+    loops.for_loop(steps.Steps(0, count), step, ((), _NONE, _NONE, 0), code=clause.rest.__code__)
+    return [*arrays.values()][-1]
+
+
+def listed(clause: Clause, is_stacked: bool) -> Any:
+    """Do a list comprehension of one `for`. It stays a loop if it is long, and traces anything.
+
+    If it `is_stacked` by the function that takes it, an array will do as well as a list.
+    """
     found = steps.steps_of(clause.iterable)
+    if found is not None and found.counters is None and is_stacked:
+        return _filled(clause, found)
     if found is None or found.counters is None or len(found.counters) <= _SHORT_LIST:
-        return regions.made(list(_terms(clause)))  # type: ignore[no-any-return]
+        return regions.made(list(_terms(clause)))
     items: list[Any] = regions.made([clause.after(found.item(found.start))])
     rest = dataclasses.replace(found, start=found.start + found.step)
     if not is_symbolic(items):
@@ -179,17 +213,23 @@ _FOLDS: list[tuple[Any, Callable[..., Any]]] = [
 ]
 
 
-def consumer(function: Any, clause: Clause, is_list: bool) -> Callable[..., Any]:
-    """Return `function`, with a comprehension as its first argument."""
+def consumer(function: Any, clause: Clause, form: str) -> Callable[..., Any]:
+    """Return `function`, with a comprehension as its first argument.
+
+    Its `form` is "generator", "list", or "rows" for a list that `listed` can make.
+    """
     fold = next((fold for theirs, fold in _FOLDS if theirs is function), None)
-    if is_list and fold in (_any, _all):
+    if form != "generator" and fold in (_any, _all):
         # These stop early, and a list has all of its items made first.
         fold = None
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if fold is not None and (not args or fold is _sum):
             return fold(clause, *args, **kwargs)
-        terms = regions.made(list(_terms(clause)) if is_list else _terms(clause))
+        if form == "rows":
+            terms = listed(clause, purity.home_of(function) in ("numpy", "tensmith"))
+        else:
+            terms = regions.made(list(_terms(clause)) if form == "list" else _terms(clause))
         return calls.callee(function)(terms, *args, **kwargs)
 
     return call

@@ -26,7 +26,7 @@ from tensmith.frontend.capture import (
     sparse_calls,
     spellings,
 )
-from tensmith.frontend.capture.flow import facts, failures, joins, regions, steps
+from tensmith.frontend.capture.flow import contents, facts, failures, joins, regions, steps
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.capture.wrappers import Converter
 from tensmith.frontend.ops.joining import stack
@@ -80,7 +80,7 @@ def _written_places(
         return [*places, *range(function.nin, len(args))]
     writes_first = name in _FUNCTIONS_THAT_WRITE and not isinstance(owner, np.ndarray)
     if writes_first or isinstance(owner, np.ufunc) and name == "at":
-        return [0] if args else list(kwargs)[:1]
+        return [0] if args else [*itertools.islice(kwargs, 1)]
     if name == "nan_to_num" and kwargs.get("copy") is False:
         return [0]
     return [2] if function is np.dot and len(args) == 3 else places
@@ -306,7 +306,7 @@ def _higher_order(function: Any, convert: Converter, /, *args: Any, **kwargs: An
         kwargs["key"] = convert(kwargs["key"])
     if _is_among(function, (max, min, sorted)):
         return _always(python_functions.ALWAYS[function], *args, **kwargs)
-    return call(function, *args, **kwargs)
+    return (_ours if function is trees.tree_map else call)(function, *args, **kwargs)
 
 
 def _vectorized(function: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
@@ -318,6 +318,15 @@ def _vectorized(function: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     return stand_ins.vectorized(function.pyfunc, args, function.otypes)
 
 
+def _as_made(result: Any, given: Any) -> Any:
+    """Tell the open region of the containers that one of our functions has built."""
+    if recording.journal is not None and not isinstance(result, Tracer):
+        older = contents.ids_of(holders.reached(given))
+        for container in contents.contents_of(result, older).containers:
+            regions.made(container)
+    return result
+
+
 def _ours(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     regions.state.session.own_calls += 1
     if getattr(function, "__name__", "") == "asarray" and args and joins.is_mutable(args[0]):
@@ -326,7 +335,7 @@ def _ours(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         kwargs["out"] = _shadowed(kwargs["out"], True)
     _note_lists([*args, *kwargs.values()])
     args, kwargs = shadows.present_inside((args, kwargs))
-    return function(*_with_rows_stacked(function, args), **kwargs)
+    return _as_made(function(*_with_rows_stacked(function, args), **kwargs), (args, kwargs))
 
 
 def _always(ours: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontend.capture import purity, rows, shadows, special_methods
+from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.flow import branches, facts, joins, regions, steps
 from tensmith.frontend.capture.flow.branches import truth, weak
 from tensmith.frontend.capture.sparse_calls import as_scipy_sees
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.promotion import is_weak
+from tensmith.frontend.ops.promotion import is_symbolic, is_weak
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer
 from tensmith.providers import provider
@@ -28,7 +29,7 @@ _NO_DEFAULT: Any = object()
 def _len(x: Any) -> Any:
     if isinstance(x, steps.Steps):
         return x.count
-    return x.shape[0] if isinstance(x, Tracer) and x.type.shape else special_methods.unary(len, x)
+    return x.shape[0] if isinstance(x, Array) and x.ndim else special_methods.unary(len, x)
 
 
 def _members(classes: Any) -> list[Any]:
@@ -78,9 +79,17 @@ def _are_numbers(*values: Any) -> bool:
     return all(joins.kind_of(x) is not None and not joins.is_mutable(x) for x in values)
 
 
+def _beats(comparison: str, a: Any, b: Any) -> Any:
+    """Compare two keys. Tuples compare by their first items that differ."""
+    if type(a) is not tuple or type(b) is not tuple or not is_symbolic([a, b]) or not (a and b):
+        return truth(special_methods.binary(comparison, a, b))
+    rest, first = (functools.partial(_beats, comparison, a[i], b[i]) for i in (slice(1, None), 0))
+    return branches.choice(a[0] == b[0], rest, first)
+
+
 def better(beats: Callable[[Any, Any], Any], new: tuple[Any, Any], best: tuple[Any, Any]) -> Any:
     """Return the pair of an item and its key that `min` or `max` keeps."""
-    test = truth(special_methods.binary(beats.__name__, new[1], best[1]))
+    test = _beats(beats.__name__, new[1], best[1])
     if isinstance(test, bool) or not _are_numbers(*new, *best):
         return branches.choice(test, lambda: new, lambda: best)
 

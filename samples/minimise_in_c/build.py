@@ -18,16 +18,15 @@ B_TO_C = np.array([[0.0, 0, 0], [0, -1, 0], [0, 1, 0]])
 def simulate(rates, steps):
     """Return the amounts of A, B and C after each time step."""
     change = rates[0] * A_TO_B + rates[1] * B_TO_C
-
-    def advance(amounts, step):
-        amounts = ts.linalg.solve(np.eye(3) - step * change, amounts)
-        return amounts, amounts
-
-    return ts.scan(advance, np.array([1.0, 0, 0]), steps)[1]
+    amounts, history = np.array([1.0, 0, 0]), np.empty((len(steps), 3))
+    for i, step in enumerate(steps):
+        amounts = np.linalg.solve(np.eye(3) - step * change, amounts)
+        history[i] = amounts
+    return history
 
 
 def misfit(rates, steps, observed):
-    return ts.sum((simulate(rates, steps) - observed) ** 2)
+    return np.sum((simulate(rates, steps) - observed) ** 2)
 
 
 def main(c_flags=("-O2",), target="portable"):

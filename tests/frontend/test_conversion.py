@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import logging
+import math
 import traceback
 
 import numpy as np
@@ -11,13 +12,15 @@ import scipy.linalg
 
 import tensmith as ts
 from tensmith.frontend.capture.flow import rolling
+from tensmith.frontend.tracing import evaluate
 from tests.support import random_python
-from tests.support.python_cases import CASES
+from tests.support.python_styles import CASES
 from tests.support.random_python import function_from
 
 X = np.random.default_rng(5).normal(size=(3, 12))
 SMOOTH = ["update_through_a_view_of_zeros", "newton", "swapped_buffers", "insertion_sort"]
 SMOOTH += ["thomas", "triangular", "objects", "endless_loop_with_a_return", "time_steps"]
+SMOOTH += ["last_item_is_the_variable", "special_methods"]
 
 
 def assert_agree(found, expected):
@@ -33,6 +36,12 @@ def assert_as_python(function, *arguments, **options):
 
 def run(function, *arguments):
     return ts.jit(function, check=True)(*arguments or [X[0]])
+
+
+def function_of(lines):
+    function = function_from("def function(x):\n  " + lines.replace("\n", "\n  ") + "\n")
+    function.__globals__.update(math=math, scipy=scipy)
+    return function
 
 
 def loops_in(function, *arguments):
@@ -73,7 +82,8 @@ def test_derivatives_and_batches(name):
 
 
 def test_random_programs():
-    assert [random_python.compare(seed, compiled=seed == 3) for seed in range(30)] == [None] * 30
+    traced = {seed: random_python.check_graph(seed) for seed in range(25)}
+    random_python.check_compiled({seed: traced[seed] for seed in range(2)})
 
 
 def test_symbolic_sizes_and_export(tmp_path):
@@ -100,6 +110,50 @@ def test_the_graph_does_not_grow_with_the_steps():
         return sum(1 for _ in ts.jit(nest, static_argnums=1).trace(X[0], n).graph.walk())
 
     assert size(10**4) == size(10**7) < 80
+
+
+def test_lists_and_comprehensions_do_not_grow_the_graph():
+    def history(x, n):
+        path, energies = [x], []
+        for _ in range(n):
+            x = np.sin(x)
+            path.append(x)
+            energies.append(x @ x)
+        waves = np.array([np.sin(k * x[0]) for k in range(n)])
+        return np.array(path), max(energies), waves, max(x[0] * k for k in range(n))
+
+    def size(n):
+        return sum(1 for _ in ts.jit(history, static_argnums=1).trace(X[0], n).graph.walk())
+
+    assert size(100) == size(5000) < 150
+
+
+def test_a_comprehension_of_symbolic_length():
+    def steps(x):
+        return np.array([[b - a, a] for a, b in zip(x[:-1], x[1:], strict=True)])
+
+    graph = ts.jit(steps).trace(ts.Spec(("n",))).specialised({"n": 12})
+    assert_agree(evaluate(graph, [X[0]]), steps(X[0]))
+
+
+@pytest.mark.parametrize(
+    ("lines", "error", "message"),
+    [
+        ("return math.sqrt(-abs(x[0]))", ValueError, "math domain"),
+        ("return int(x[0] * np.inf)", OverflowError, "too large"),
+        ("for i in range(12): x = x + 1 / (i - 5)\nreturn x", ZeroDivisionError, "zero"),
+        ("return np.ones(3)[x.argmax() + 3]", IndexError, "out of range"),
+        ("while x[0] < 99: x = x + x[x.argmax() + 12]", IndexError, "out of range"),
+        ("return {0: 1.0}[x.argmax() + 1]", KeyError, "1"),
+        ("return max(v for v in x if v > 99)", ValueError, "no items"),
+        ("n = 1\nfor k in range(30 + x.argmax()): n *= 9\nreturn n", OverflowError, "64 bits"),
+        ("try: return 1 / float(0 * x[0])\nexcept Exception: pass", ZeroDivisionError, "catch"),
+        ("try: return np.linalg.inv(np.diag(0 * x))\nexcept Exception: pass", ValueError, "catch"),
+    ],
+)
+def test_the_call_raises_rather_than_part_from_python(lines, error, message):
+    with pytest.raises(error, match=message):
+        run(function_of(lines))
 
 
 def test_a_deep_nest_is_not_traced_exponentially_often(monkeypatch):
@@ -190,12 +244,14 @@ def test_an_index_out_of_range_in_a_long_loop_still_raises():
         ("return np.real_if_close(np.trim_zeros(x))", r"np\.\w+: .*no such", 2),
         ("try:\n assert x[0] > 0\nexcept Exception: pass", "cannot catch", 3),
         ("a, b = [x], [-x]\nc = a if x[0] > 0 else b\nc[0] = x", "which list", 4),
+        ("return [v for v in x if v > 0]", "select with a mask", 2),
+        ("return x if x[0] < 0 else function(x - 1)", "cannot call itself", 2),
+        ("k = 1 if x[0] > 0 else 0.5\nreturn isinstance(k, int)", "decide the type", 3),
         ("if x > 0: pass", "any", 2),
     ],
 )
 def test_what_cannot_be_compiled_names_the_variable_and_the_line(lines, message, line):
-    function = function_from("def function(x):\n  " + lines.replace("\n", "\n  ") + "\n")
-    function.__globals__["scipy"] = scipy
+    function = function_of(lines)
     with pytest.raises(ts.TensmithError, match=message) as caught:
         run(function)
     assert caught.value.location == f"{function.__code__.co_filename}:{line}"

@@ -16,6 +16,8 @@ from tensmith.frontend.capture.flow import facts, failures, regions
 from tensmith.frontend.capture.flow.regions import Region, state
 from tensmith.frontend.graph import Node, Var, ancestors
 from tensmith.frontend.ops import ranges
+from tensmith.frontend.ops.promotion import as_value
+from tensmith.frontend.ops.python_integers import is_python_integer
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.effects import fail_if
 from tensmith.frontend.tracing import Scope, Tracer, make_tracer
@@ -59,6 +61,8 @@ def note_operator(symbol: str, operands: tuple[Any, ...], result: Any) -> None:
         divisor = operands[1]
         # A float that stems from an argument is divided by as NumPy's is, unless that would show.
         is_strict = divisor.type.dtype.kind == "i" or facts.is_plain(divisor)
+        if symbol == "/" and is_python_integer(divisor):
+            divisor = as_value(divisor, np.float64)
         if region and is_strict or failures.is_caught(ZeroDivisionError):
             failures.fail_as_python(divisor == 0, ZeroDivisionError, "division by zero")
     if symbol == "**":

@@ -141,11 +141,7 @@ class _Side:
         """Take apart what this side left in a place. Without `whole`, it joins with nothing."""
         with self.region.opened():
             value = place.get()
-            return (
-                new_contents(value, self.region.made)
-                if whole is None
-                else contents_of(value, whole)
-            )
+            return new_contents(value, self.region) if whole is None else contents_of(value, whole)
 
 
 class _Output(NamedTuple):
@@ -194,7 +190,9 @@ class _Branch:
         if first.treedef is not None and second.treedef is not None:
             if not first.treedef.matches(second.treedef):
                 return self._difference(*(side.final(place) for side in self._sides))
-        leaves, outputs, labels = [], {}, {}
+        leaves = []
+        outputs: dict[Hashable, _Output] = {}
+        labels: dict[int, Hashable] = {}
         for i, pair in enumerate(zip(first.leaves, second.leaves, strict=True)):
             real = [leaf for leaf in pair if leaf is not NOTHING] or [NOTHING]
             leaves.append(real[0])
@@ -498,7 +496,7 @@ def _contains(item: Any, container: Any) -> Any:
     if not isinstance(item, Tracer) or item.type.shape:
         return item in container
     if isinstance(container, range):
-        offset = item - container.start
+        offset = e.subtract(item, container.start)
         place = offset // container.step
         return (offset % container.step == 0) & (place >= 0) & (place < len(container))
     if any(x is item for x in container):

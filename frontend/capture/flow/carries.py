@@ -314,7 +314,7 @@ class Carries:
             return
         if is_lost or before is MISSING:
             first = Contents([NOTHING], None) if is_lost else contents_of(before)
-            end = new_contents(self._final(place), region.made)
+            end = new_contents(self._final(place), region)
         else:
             values = before, self._final(place)
             first, end = side_by_side(*(functools.partial(contents_of, x) for x in values))
@@ -387,8 +387,9 @@ class Carries:
         held = [array.memory for array in ends if not array.path]
         dropped = [memory for memory in slots.values() if memory not in held]
         needed = region.linked_reads | {x for m in dropped for _, x in links.links_of(m)}
-        for label in [label for label in (*slots, *region.overwritten) if label in self.written]:
-            for _, other in links.links_of(slots.get(label, label)):
+        written = [memory for label, memory in slots.items() if label in self.written]
+        for memory in written + [x for x in region.overwritten if x in self.written]:
+            for _, other in links.links_of(memory):
                 if other in needed and other not in self.carried and not region.is_around(other):
                     self._carry_memory(other, other)
 

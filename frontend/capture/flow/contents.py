@@ -15,8 +15,8 @@ from tensmith.frontend import trees
 from tensmith.frontend.aliasing import Unavailable
 from tensmith.frontend.api.python_state import attributes_of
 from tensmith.frontend.capture import purity, shadows
-from tensmith.frontend.capture.flow.joins import NOTHING, Perhaps, TracedJump
-from tensmith.frontend.capture.flow.regions import MISSING
+from tensmith.frontend.capture.flow.joins import NOTHING, Perhaps, TracedJump, is_lasting
+from tensmith.frontend.capture.flow.regions import MISSING, Region
 from tensmith.frontend.trees import TreeDef
 
 
@@ -136,8 +136,9 @@ def side_by_side(*takers: Callable[[frozenset[int]], Contents]) -> list[Contents
     return [first, second]
 
 
-def new_contents(value: Any, made: Container[int]) -> Contents:
-    """Take apart a value that joins with no other. Only the containers in `made` need that."""
+def new_contents(value: Any, region: Region) -> Contents:
+    """Take apart what a region leaves, if it joins with nothing. Older containers stay whole."""
     contents = contents_of(value)
-    older = ids_of(x for x in contents.containers if id(x) not in made)
+    unknown = (x for x in contents.containers if id(x) not in region.made)
+    older = ids_of(x for x in unknown if is_lasting(x, region.scope))
     return contents_of(value, older) if older else contents

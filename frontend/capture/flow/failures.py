@@ -104,7 +104,7 @@ def percent(is_message: bool, template: str, given: Any) -> str:
         check_shown(given)
     fields = _PERCENT_FIELD.split(template)
     if not any(isinstance(x, Tracer) for x in values) or len(fields) != 3 * len(values) + 1:
-        return template % given
+        return str(template % given)
     pieces: list[Piece] = [fields[0] % ()]
     for value, flags, code, literal in zip(values, *(fields[i::3] for i in (1, 2, 3)), strict=True):
         value = facts.settled(value)

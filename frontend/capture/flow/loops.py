@@ -24,6 +24,7 @@ from tensmith.frontend.capture.flow.regions import MISSING, Place, Refusal, Unro
 from tensmith.frontend.capture.flow.rolling import Loop, Rolling
 from tensmith.frontend.capture.flow.steps import Steps, steps_of
 from tensmith.frontend.capture.syntax.jumps import JUMP, RESULT, Jump
+from tensmith.frontend.graph import Source
 from tensmith.frontend.ops import elementwise as e
 
 # A loop is short, and better unrolled, up to so many steps. The key is the depth of those inside.
@@ -140,7 +141,7 @@ class _Running:
 
     def note(self, statement: str, is_rolled: bool) -> None:
         """Record what became of the loop, for `explain`."""
-        key = source.Source(statement, self._code.co_filename, self._code.co_firstlineno), is_rolled
+        key = Source(statement, self._code.co_filename, self._code.co_firstlineno), is_rolled
         _notes().setdefault(key, "" if is_rolled else self.reason)
 
 

@@ -82,9 +82,9 @@ class Steps:
     def __iter__(self) -> Iterator[Any]:
         if self.counters is None:
             raise regions.error(
-                "the length of this range is traced or symbolic, so only a `for` statement or "
-                "sum(...) can run over it; fill an array in a loop, or name the argument that "
-                "decides it in static_argnums"
+                "the length of this range is traced or symbolic, so no list can be made from it; "
+                "fill an array in a loop, pass the comprehension straight to np.array or sum, or "
+                "name the argument that decides the length in static_argnums"
             )
         return iter(self.counters) if self.item is _itself else map(self.item, self.counters)
 

@@ -84,6 +84,12 @@ def _can_be_clauses(node: ast.GeneratorExp | ast.ListComp) -> bool:
     return are_names and not has_closure and not is_lazy and _can_be_deferred([node])
 
 
+def _is_simple(node: ast.GeneratorExp | ast.ListComp) -> bool:
+    """Tell a list comprehension that has one item for each step of one loop."""
+    loop, *inner = node.generators
+    return isinstance(node, ast.ListComp) and not inner and not loop.ifs and _can_be_clauses(node)
+
+
 class Expressions(ast.NodeTransformer):
     """Rewrites the expressions of a function whose first parameter is `first`, if it has one."""
 
@@ -91,6 +97,8 @@ class Expressions(ast.NodeTransformer):
         self.hooks: set[str] = set()
         self._first = first
         self._in_message = False
+        # The expressions of which an array is made at once.
+        self._stacked: set[ast.expr] = set()
 
     def hook(self, where: ast.AST, hook: str, *arguments: ast.expr) -> ast.expr:
         """Return a call of the hook of this name."""
@@ -186,14 +194,17 @@ class Expressions(ast.NodeTransformer):
             case [ast.GeneratorExp() | ast.ListComp() as terms, *rest] if _called(
                 node
             ) in _CONSUMERS and _can_be_clauses(terms):
-                function, is_list = self.visit(node.func), type(terms) is ast.ListComp
+                form = "list" if type(terms) is ast.ListComp else "generator"
+                function, form = self.visit(node.func), "rows" if _is_simple(terms) else form
                 clause = self._clauses(terms.generators, terms.elt)
-                node.func = self.hook(node, "consumer", function, clause, constant(node, is_list))
+                node.func = self.hook(node, "consumer", function, clause, constant(node, form))
                 node.args, node.keywords = (
                     [*map(self.visit, rest)],
                     [*map(self.visit, node.keywords)],
                 )
                 return node
+        if _called(node) in ("array", "asarray") and node.args:
+            self._stacked.add(node.args[0])
         rewrite = self.message if called == "print" else self.kept
         node.args, node.keywords = list(map(rewrite, node.args)), list(map(rewrite, node.keywords))
         if isinstance(node.func, ast.Attribute) and node.func.attr == "append":
@@ -216,10 +227,12 @@ class Expressions(ast.NodeTransformer):
         return self.hook(where, "clause", self.iterable(loop.iter), *shape, function)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        (loop, *inner) = node.generators
-        if inner or loop.ifs or not _can_be_clauses(node):
+        if not _is_simple(node):
             return self._display(node)
-        return self.hook(node, "listed", self._clauses([loop], node.elt))
+        if is_stacked := node in self._stacked:
+            self._stacked.add(node.elt)
+        clause = self._clauses(node.generators, node.elt)
+        return self.hook(node, "listed", clause, constant(node, is_stacked))
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         node.target = self.visit(node.target)

@@ -59,13 +59,9 @@ def read_later(nodes: Sequence[ast.AST]) -> Names:
     found = set(read(*lazy))
     for scope in (node for node in nodes if isinstance(node, SCOPES)):
         inner = list(ast.walk(scope))
-        own = (
-            {x.arg for x in ast.walk(scope.args) if type(x) is ast.arg}
-            if is_function(scope)
-            else ()
-        )
-        defaults = read(getattr(scope, "args", None))
-        found |= read(scope).difference(own) | defaults
+        parameters = getattr(scope, "args", None)
+        own = {x.arg for x in ast.walk(parameters) if type(x) is ast.arg} if parameters else set()
+        found |= read(scope).difference(own) | read(parameters)
         found.update(name for x in inner if type(x) is ast.Nonlocal for name in x.names)
     return frozenset(found)
 
@@ -73,10 +69,6 @@ def read_later(nodes: Sequence[ast.AST]) -> Names:
 def head(loop: ast.For | ast.While) -> ast.expr:
     """Return what a loop runs over, or its condition."""
     return loop.iter if isinstance(loop, ast.For) else loop.test
-
-
-def is_function(node: ast.AST) -> bool:
-    return isinstance(node, SCOPES) and not isinstance(node, ast.ClassDef)
 
 
 def _certainly_assigned(target: ast.AST) -> Names:

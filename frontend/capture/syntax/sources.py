@@ -70,7 +70,7 @@ def _candidates(tree: ast.AST | None, code: CodeType) -> Iterator[Definition]:
             if node.lineno == code.co_firstlineno:
                 yield node
         elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if code.co_firstlineno == min(x.lineno for x in [node, *node.decorator_list]):
+            if code.co_firstlineno == min([node.lineno, *(x.lineno for x in node.decorator_list)]):
                 yield node
 
 
@@ -123,7 +123,7 @@ def compiled(definition: Definition, code: CodeType, more_free: Sequence[str] = 
         definition.name, outer.body = f"{_OUTER}_function", [definition]
     flags = code.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        result = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+        result: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2):
         result = next(x for x in result.co_consts if isinstance(x, CodeType))
     return result
@@ -144,7 +144,7 @@ def _is_source_of(definition: Definition, code: CodeType) -> bool:
 
 def _interactive_lines(code: CodeType) -> list[str]:
     """Return what was typed at Python's own prompt, which newer versions keep by code object."""
-    return getattr(linecache, "_getlines_from_code", lambda code: [])(code)  # type: ignore[no-any-return]
+    return list(getattr(linecache, "_getlines_from_code", lambda code: [])(code))
 
 
 def definition_of(code: CodeType, globals: dict[str, Any]) -> Definition | None:
