@@ -55,6 +55,14 @@ def _sign(var: Var, depth: int = _DEEPEST) -> _Sign:
     return _Sign.ANY
 
 
+def has_positive_divisor(var: Var) -> bool:
+    """Tell whether a value is a quotient whose divisor is positive."""
+    node = var.node
+    if node is None or node.primitive.name != "div":
+        return False
+    return _sign(node.operands[1]) == _Sign.POSITIVE
+
+
 def has_no_pole(var: Var, depth: int = _DEEPEST) -> bool:
     """Tell whether a slope is made of finite constants, and of powers of positive values."""
     node = var.node
@@ -66,8 +74,7 @@ def has_no_pole(var: Var, depth: int = _DEEPEST) -> bool:
     if name == "select":
         return all(has_no_pole(choice, depth - 1) for choice in node.operands[1:])
     if name == "div":
-        numerator, divisor = node.operands
-        return has_no_pole(numerator, depth - 1) and _sign(divisor) == _Sign.POSITIVE
+        return has_positive_divisor(var) and has_no_pole(node.operands[0], depth - 1)
     if name == "constant":
         return bool(np.isfinite(node.params["value"]).all())
     return name in ("pow", "integer_pow") and _sign(var) == _Sign.POSITIVE

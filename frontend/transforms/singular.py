@@ -33,7 +33,7 @@ from tensmith.frontend.primitives.shape import broadcast, full, full_like
 from tensmith.frontend.tracing import Value, replay, type_of
 from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.transforms.notes import Noted, Rewriter, all_bits, replay_noted
-from tensmith.frontend.transforms.signs import has_no_pole
+from tensmith.frontend.transforms.signs import has_no_pole, has_positive_divisor
 
 # A tangent that has passed a slope which may be infinite.
 _STEEP = 1
@@ -120,10 +120,12 @@ class _Links(Rewriter):
 
 
 def _may_be_infinite(factor: Noted, witness: Noted) -> bool:
-    """Tell whether a factor stems from a pole, or is a part of a quotient that may be infinite."""
-    var = witness.value.variable
-    is_of_quotient = _is_quotient(var) or witness is not factor
-    return bool(factor.bits & _UNBOUNDED) or is_of_quotient and not has_no_pole(var)
+    """Tell whether a factor stems from a pole, or is a quotient that may be infinite."""
+    if factor.bits & _UNBOUNDED:
+        return True
+    var = factor.value.variable
+    is_bounded = has_positive_divisor(var) or has_no_pole(witness.value.variable)
+    return _is_quotient(var) and not is_bounded
 
 
 def _harmless(t: Noted) -> Value:
@@ -143,6 +145,9 @@ def _regular_product(t: Noted, slope: Noted, witness: Noted, kind: str) -> Value
     is_rough = bool(witness.bits & _ROUGH)
     if kind == links.FACTOR and witness is slope:
         return e.scale(a, b) if t.bits and not is_rough else e.mul(a, b)
+    is_finite = not t.bits and t.companion is None
+    if kind == links.FACTOR and is_finite and has_positive_divisor(b.variable):
+        return e.mul(a, b)
     if not t.bits or (witness is slope and kind == links.COTANGENT):
         return e.scale(a, b)
     if kind == links.SLOPE or (kind == links.FACTOR and is_rough):
@@ -179,7 +184,7 @@ class _ForwardLinks(_Links):
         if node.primitive.elementwise and any(x.companion is not None for x in operands):
             tangents = [x for x in operands if x.bits & _STEEP or x.companion is not None]
             results[0].companion = functools.reduce(e.and_, map(_harmless, tangents))
-        elif node.primitive.cost == 0 and operands and operands[0].companion is not None:
+        elif node.primitive.cost == 0 and len(operands) == 1 and operands[0].companion is not None:
             (results[0].companion,) = replay(node, [operands[0].companion])
         return results
 
