@@ -138,6 +138,8 @@ class Fusion:
         self._rows_last = dict(rows_last or {})
         self._survey = Survey(graph)
         self._uses: dict[Var, Uses] = collections.defaultdict(dict)
+        # The groups that want most of each array, through whatever view.
+        self._fetched_by: dict[Var, set[Group]] = collections.defaultdict(set)
         # The position of the last kernel, loop or branch that reads each value, or a view of it.
         self._needed_until: dict[Var, int] = {}
         # The length of the longest fused chain from each value to a root.
@@ -226,6 +228,8 @@ class Fusion:
     def _want(self, var: Var, group: Group, point: Point, count: float) -> None:
         uses = self._uses[var]
         uses[group, point] = max(uses.get((group, point), 0), count)
+        if self._survey.is_most_of_base(var):
+            self._fetched_by[self._survey.base(var)].add(group)
 
     def _clamp(self, group: Group, count: float) -> indices.Clamp:
         def clamp(var: Var, point: Point, highest: Size) -> Affine:
@@ -286,8 +290,19 @@ class Fusion:
             # It becomes part of an affine index, and costs nothing.
             return True
         repeats = sum(uses.values()) / max(estimated_size(var.type.size), 1)
-        is_cheap = self._survey.is_cheap(var)
-        return repeats <= (heuristics.MOST_RECOMPUTATIONS if is_cheap else heuristics.ABOUT_ONCE)
+        if repeats <= heuristics.ABOUT_ONCE:
+            return True
+        is_cheap = self._survey.is_cheap(var) or self._fetches_nothing_more(var)
+        return is_cheap and repeats <= heuristics.MOST_RECOMPUTATIONS
+
+    def _fetches_nothing_more(self, var: Var) -> bool:
+        """Tell whether a large value is quick to compute from what its readers load anyway."""
+        size = estimated_size(var.type.size) * var.type.dtype.itemsize
+        ingredients = self._survey.ingredients(var)
+        if ingredients is None or size < heuristics.LEAST_RECOMPUTED_BYTES:
+            return False
+        groups = {group for group, _ in self._uses[var]}
+        return all(groups <= self._fetched_by[x] for x in ingredients)
 
     def _would_pin(self, node: Node) -> bool:
         """Tell whether reading a little of an array later would stop its update in place."""

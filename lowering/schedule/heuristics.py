@@ -31,6 +31,9 @@ ABOUT_ONCE = 1.3
 CHEAP_CYCLES = 8
 # ...if it is wanted no more often than this.
 MOST_RECOMPUTATIONS = 4
+# From this size, a few arrays fill the second cache. A cheap value is then computed again even from
+# several arrays, if its readers load all of those anyway.
+LEAST_RECOMPUTED_BYTES = 256 << 10
 # An array of this size is past the caches, so a dearer value is still better computed again...
 UNCACHED_BYTES = 8 << 20
 # ...if it is a table of all pairs, this many times as large as what it is computed from.

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives.elementwise import real_dtype
-from tensmith.frontend.transforms.costs import estimated_size
+from tensmith.frontend.transforms.costs import elements, estimated_size
 from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
 from tensmith.lowering.passes.windows import affine_table
 from tensmith.lowering.schedule import heuristics
+from tensmith.lowering.schedule.heuristics import is_at_most
 from tensmith.lowering.schedule.in_place import rereads
-from tensmith.lowering.schedule.indices import VIEWS
+from tensmith.lowering.schedule.indices import VIEWS, merges_axes
 
 # These read nothing: an element follows from its index.
 GENERATORS = frozenset(["size", "iota"])
@@ -32,6 +34,8 @@ class Survey:
     def __init__(self, graph: Graph) -> None:
         self._planes: dict[Var, tuple[Var, ...]] = {}
         self._recipes: dict[Var, _Recipe] = {}
+        # These are quick too, but may read more than loading their result would.
+        self._wide_recipes: dict[Var, _Recipe] = {}
         self._bases: dict[Var, Var] = {}
         # The position of the last node that updates each array.
         self.updated_at: dict[Var, int] = {}
@@ -47,9 +51,18 @@ class Survey:
         """Return the value that `var` is a view of, or else itself."""
         return self._bases.get(var, var)
 
+    def is_most_of_base(self, var: Var) -> bool:
+        base = self.base(var)
+        return base is var or heuristics.SMALL_READ * elements(var) >= elements(base)
+
     def is_cheap(self, var: Var) -> bool:
         """Tell whether computing an element again is as good as loading it."""
         return var in self._recipes
+
+    def ingredients(self, var: Var) -> list[Var] | None:
+        """List the arrays from which an element is quick to compute again, if there are such."""
+        recipe = self._wide_recipes.get(var)
+        return recipe and [x for x in recipe.ingredients if not is_at_most(x.type.size, 1)]
 
     def is_counted(self, var: Var) -> bool:
         """Tell whether `var` is an index that a little arithmetic makes of positions."""
@@ -62,6 +75,8 @@ class Survey:
             self._bases[node.results[0]] = self.base(node.operands[0])
         for place in overwritten(node).values():
             self.updated_at[self.base(node.operands[place])] = position
+        if name in VIEWS or name == "concatenate" or elementwise.is_elementwise(name):
+            self._note_wide_recipe(node)
         is_window = name == "gather" and all(map(self.is_counted, node.operands[1:]))
         if name == "complex":
             self._planes[node.results[0]] = node.operands
@@ -84,15 +99,24 @@ class Survey:
                     plane = Type(result.type.shape, real_dtype(result.type.dtype))
                     self._planes[result] = Var(plane), Var(plane)
 
+    def _note_wide_recipe(self, node: Node) -> None:
+        name = node.primitive.name
+        own = elementwise.cost(name) if elementwise.is_elementwise(name) else 0
+        recipe = _combined(node, own, self._wide_recipes)
+        if recipe.cycles <= heuristics.CHEAP_CYCLES and not merges_axes(node):
+            self._wide_recipes[node.results[0]] = recipe
+
     def _note_recipe(self, node: Node, cycles: float) -> None:
-        ingredients: frozenset[Var] = frozenset()
-        for operand in node.operands:
-            recipe = self._recipes.get(operand) or _Recipe(0, frozenset([operand]))
-            cycles += recipe.cycles
-            ingredients |= recipe.ingredients
-        recipe = _Recipe(cycles, ingredients)
+        recipe = _combined(node, cycles, self._recipes)
         if node.primitive.name in VIEWS or _is_as_good_as_loading(node, recipe):
             self._recipes[node.results[0]] = recipe
+
+
+def _combined(node: Node, cycles: float, known: Mapping[Var, _Recipe]) -> _Recipe:
+    """Return the recipe of a node that takes `cycles` itself. An operand with none is loaded."""
+    parts = [known.get(var) or _Recipe(0, frozenset([var])) for var in node.operands]
+    ingredients = frozenset[Var]().union(*(part.ingredients for part in parts))
+    return _Recipe(cycles + sum(part.cycles for part in parts), ingredients)
 
 
 def _is_as_good_as_loading(node: Node, recipe: _Recipe) -> bool:

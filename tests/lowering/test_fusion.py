@@ -193,3 +193,17 @@ def test_a_scatter_to_computed_places_keeps_its_order(mode):
 
     x, updates = arguments((127,))[0], arguments((37, 19))[0]
     check(ts.jit(scatters)(x, updates), scatters(x, updates))
+
+
+def test_cheap_stages_of_a_large_step_are_not_stored():
+    def midpoint_twice(x, y):
+        def slope(y):
+            return np.concatenate([x[:1], x[1:] * y[:-1]])
+
+        first = slope(y)
+        second = slope(y + 0.5 * first)
+        return y + first + second + slope(y + second)
+
+    x, y = np.random.default_rng(0).standard_normal((2, 50_003))
+    assert ts.jit(midpoint_twice).trace(x, y).explain().count("fused pass") == 1
+    check(ts.jit(midpoint_twice)(x, y), midpoint_twice(x, y))

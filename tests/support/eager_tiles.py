@@ -1,6 +1,7 @@
 """Tiles of a few rows wherever they are legal, so that small programs reach all of that code.
 
-For the same reason, carries of any size are overwritten, and branches joined, where that is legal.
+All else that is done only to large arrays is done at any size too: overwriting a carry, computing a
+value again, and joining branches.
 
     python -m tests.support.eager_tiles FIRST COUNT
 
@@ -30,7 +31,7 @@ def eager_tiles():
         return plans[-1]
 
     limits = {"LEAST_TILED_BYTES": 1, "LEAST_TILES": 2, "TURNED_COPY_READS": 1}
-    limits["LEAST_OVERWRITTEN_BYTES"] = 1
+    limits |= {"LEAST_OVERWRITTEN_BYTES": 1, "LEAST_RECOMPUTED_BYTES": 1}
     with (
         mock.patch.multiple(heuristics, **limits),
         mock.patch.object(joined_branches, "LEAST_HANDED_ELEMENTS", 1),
