@@ -294,7 +294,7 @@ def updated(old: Any, operator: str, value: Any) -> Any:
         or isinstance(target, Tracer)
         and not joins.is_mutable(target)
     ):
-        if purity.has_own_operators(type(target)) or purity.has_own_operators(type(value)):
+        if purity.has_own_operators(target) or purity.has_own_operators(value):
             return special_methods.binary(operator, target, value)
     result = _IN_PLACE[operator](target, value)
     # The variable keeps its NumPy array, which stands for the shadow.

@@ -25,6 +25,8 @@ Function = Callable[..., Any]
 # A derivative or a loop plainly takes copies. For these a lost update might come as a surprise.
 _MAY_SURPRISE = ("vmap", "checkpoint", "cond", "switch", "custom_jvp", "custom_vjp")
 _GENERATOR = 0x20
+# These look at the frame that calls them.
+_FRAME_READERS = (dir, globals, super, vars)
 
 
 class _Globals:
@@ -96,12 +98,9 @@ def _carefully(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return library_calls.prepared(function, callee)(*args, **kwargs)
 
 
-def _of_library(function: Any) -> Function:
-    # These look at the frame that calls them.
-    if function is globals or function is vars or function is dir or function is super:
-        return function  # type: ignore[no-any-return]
-    if shortcuts.is_free_method(function):
-        return function  # type: ignore[no-any-return]
+def _of_library(function: Function) -> Function:
+    if id(function) in map(id, _FRAME_READERS) or shortcuts.is_free_method(function):
+        return function
     carefully = functools.partial(_carefully, function)
     return shortcuts.find(function, carefully) or carefully
 
@@ -141,8 +140,9 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     init = kind.__init__
     is_written = getattr(getattr(init, "__code__", None), "co_filename", "") == "<string>"
     is_dataclass = is_plain and is_written and dataclasses.is_dataclass(kind)
-    if is_plain and not is_dataclass and isinstance(init, types.FunctionType):
-        instance = regions.made(object.__new__(kind))
+    is_error = issubclass(kind, BaseException) and not is_written
+    if (is_plain and not is_dataclass or is_error) and isinstance(init, types.FunctionType):
+        instance = regions.made(kind.__new__(kind, *args) if is_error else object.__new__(kind))
         callee(init)(instance, *args, **kwargs)
         return instance
     if is_dataclass and hasattr(kind, "__post_init__") and "__slots__" not in vars(kind):

@@ -302,7 +302,7 @@ def _warn_if_shared(target: np.ndarray[Any, Any]) -> None:
 
     watch = weakref.finalize(target.base if type(target.base) is np.ndarray else target, freed)
     watch.atexit = False
-    source.when_function_returns(lambda: watch.detach() and warn())
+    source.when_function_returns(lambda: warn() if watch.detach() else None)
 
 
 def _rebound(ours: Function, target: Any, other: Any) -> Value:

@@ -139,7 +139,7 @@ def _check_effects(function: Any, given: list[Any]) -> None:
         return
     elif purity.is_random(function) or not purity.is_pure(function):
         purity.note_effect(function, _name_of(function))
-    elif any(purity.has_own_operators(type(x)) for x in trees.tree_leaves(given)):
+    elif any(purity.has_own_operators(x) for x in trees.tree_leaves(given)):
         regions.unroll_for(f"passes an object with special methods to {_name_of(function)}")
     elif _is_among(function, _SHOWING) and any(
         isinstance(x, Tracer) for x in trees.tree_leaves(given)

@@ -61,7 +61,7 @@ def operand(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     value = accesses.load(value)
-    return _Operand(value) if purity.has_own_operators(type(value)) else value
+    return _Operand(value) if purity.has_own_operators(value) else value
 
 
 def waiting_operand(value: Any) -> Any:

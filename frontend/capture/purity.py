@@ -6,7 +6,7 @@ import collections
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -42,13 +42,13 @@ _CHANGING_METHODS = frozenset(
 _WRITTEN = ("__eq__", "__ge__", "__gt__", "__le__", "__lt__")
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 # Python calls these by itself, and so not in converted form.
-_IMPLICIT_METHODS = "array enter getattr getattribute index iter next".split()
+_IMPLICIT_METHODS = frozenset("array enter getattr getattribute index iter next".split())
 # These are converted where converted code uses them, and not where a library does.
-_OPERATOR_METHODS = """
-    abs bool complex contains eq float ge gt int invert le len lt ne neg pos add and floordiv
-    lshift matmul mod mul or pow rshift sub truediv xor radd rand rfloordiv rlshift rmatmul rmod
-    rmul ror rpow rrshift rsub rtruediv rxor
-""".split()
+_OPERATOR_METHODS = frozenset(
+    "abs bool complex contains eq float ge gt int invert le len lt ne neg pos add and floordiv "
+    "lshift matmul mod mul or pow rshift sub truediv xor radd rand rfloordiv rlshift rmatmul rmod "
+    "rmul ror rpow rrshift rsub rtruediv rxor".split()
+)
 
 
 def package_of(function: Any) -> str:
@@ -65,6 +65,8 @@ def home_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(function, types.MethodType):
         return package_of(function.__func__)
+    if isinstance(function, types.MethodWrapperType):
+        return package_of(function.__objclass__)
     is_method = owner is not None and not isinstance(owner, types.ModuleType)
     return package_of(type(owner) if is_method else function)
 
@@ -81,6 +83,12 @@ def is_library(function: Any) -> bool:
     if isinstance(function, types.FunctionType):
         return _is_library_file(package_of(function), function.__code__.co_filename)
     return package_of(function) in _NEVER_CONVERTED
+
+
+def is_from_a_package(kind: type) -> bool:
+    """Tell whether a class is a library's or an installed package's, and so not the user's."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return is_library(kind) or "-packages" in file
 
 
 def public_name(function: Any) -> tuple[str, str] | None:
@@ -100,29 +108,29 @@ def own_method(owner: Any, name: str) -> Callable[..., Any] | None:
     return method if isinstance(method, types.FunctionType) and not is_library(method) else None
 
 
-def _defines_any(kind: type, names: Iterable[str]) -> bool:
+_class_of: Callable[[Any], Hashable] = type
+
+
+@functools.lru_cache(2048)
+def _defines_any(kind: Hashable, names: frozenset[str]) -> bool:
     methods = (getattr(kind, f"__{name}__", None) for name in names)
     own = (x for x in methods if isinstance(x, types.FunctionType) and not is_library(x))
     # What `dataclass` writes has no source, and no effect.
     return any(x.__code__.co_filename != "<string>" or x.__name__ not in _WRITTEN for x in own)
 
 
-@functools.lru_cache(1024)
-def _has_implicit_code(kind: type) -> bool:
-    return _defines_any(kind, _IMPLICIT_METHODS)
-
-
-@functools.lru_cache(1024)
-def has_own_operators(kind: type) -> bool:
-    """Tell whether the user's code defines an operator of this class, or the like of `abs`."""
-    return _defines_any(kind, _OPERATOR_METHODS)
+def has_own_operators(value: Any) -> bool:
+    """Tell whether the user's code defines an operator of this object, or the like of `abs`."""
+    return _defines_any(_class_of(value), _OPERATOR_METHODS)
 
 
 def check_use(value: Any) -> None:
     """Give up the loops on trial if merely using `value` may have an effect, or run other code."""
     if recording.journal is not None and isinstance(value, (Iterator, collections.defaultdict)):
         regions.unroll_for(f"uses a {type(value).__name__}", value)
-    elif (recording.journal is not None or shadows.exist()) and _has_implicit_code(type(value)):
+    elif recording.journal is None and not shadows.exist():
+        return
+    elif _defines_any(_class_of(value), _IMPLICIT_METHODS):
         regions.unroll_for(f"uses the special methods of a {type(value).__name__}")
         # Those methods would find the old contents of its arrays, so it gets the shadows.
         for name, field in list(getattr(value, "__dict__", {}).items()):

@@ -132,7 +132,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
         dtype = items.type.dtype if items.type.dtype.kind in "iu" else None
         return start + reductions.sum(items, axis=0, dtype=dtype)
     terms = list(map(shadows.present, items))
-    if any(map(purity.has_own_operators, {type(start), *map(type, terms)})):
+    if any(map(purity.has_own_operators, [start, *terms])):
         return functools.reduce(functools.partial(special_methods.binary, "add"), terms, start)
     return sum(terms, start)
 
@@ -144,7 +144,7 @@ def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[An
         return sorted(items, key=key, reverse=reverse)
     if all(map(facts.is_plain, items)):
         return sorted(items, reverse=reverse)
-    ordered = np.sort(rows.stacked(items))[:: -1 if reverse else 1]
+    ordered: Any = np.sort(rows.stacked(items))[:: -1 if reverse else 1]
     return rows.rows_of(ordered, [list], is_weak=all(map(is_weak, items)))  # type: ignore[no-any-return]
 
 

@@ -126,7 +126,7 @@ def _factorial(n: Any) -> Any:
 def _isqrt(n: Any) -> Any:
     n = steps.as_integer(n)
     # The root in floats is off by at most one.
-    guess = weak(as_value(np.sqrt(n), np.int64))
+    guess: Value = weak(as_value(np.sqrt(n), np.int64))
     return guess - (guess * guess > n) + (n - guess * guess > 2 * guess)
 
 

@@ -90,15 +90,19 @@ def is_free_method(function: Any) -> bool:
     return is_method and recording.journal is None and not state.session.frozen
 
 
+def _is_in(module: Any, function: Any) -> bool:
+    return vars(module).get(str(getattr(function, "__name__", ""))) is function
+
+
 def find(function: Any, carefully: Function) -> Function | None:
     """Return a shortcut to a function, which leaves every other call to `carefully`, or None."""
     kind, name = type(function), str(getattr(function, "__name__", ""))
-    is_of_math = any(vars(module).get(name) is function for module in (math, cmath))
+    is_of_math = _is_in(math, function) or _is_in(cmath, function)
     if is_of_math or any(function is other for other in _OF_NUMBERS):
         shortcut = _of_numbers(function, carefully)
-    elif kind is _DISPATCHER or kind is np.ufunc and vars(np).get(name) is function:
+    elif kind is _DISPATCHER or kind is np.ufunc and _is_in(np, function):
         shortcut = _of_numpy(function, carefully)
-    elif name != "asarray" and vars(sys.modules["tensmith"]).get(name) is function:
+    elif name != "asarray" and _is_in(sys.modules["tensmith"], function):
         shortcut = of_ours(function, carefully)
     else:
         is_ours = name != "asarray" and purity.package_of(function) == "tensmith"

@@ -39,7 +39,7 @@ def _gives_way(left: Any, right: Any) -> bool:
 def binary(name: str, left: Any, right: Any) -> Any:
     """Apply the operator of this name."""
     natively = getattr(operator, f"__{name}__")
-    if not purity.has_own_operators(type(left)) and not purity.has_own_operators(type(right)):
+    if not purity.has_own_operators(left) and not purity.has_own_operators(right):
         return natively(left, right)
     forward, backward = converted(left, name), converted(right, COMPARISONS.get(name, f"r{name}"))
     is_right_first = type(right) is not type(left) and isinstance(right, type(left))

@@ -8,6 +8,7 @@ pass or transform can then part an array from its length.
 from __future__ import annotations
 
 import collections
+import linecache
 import re
 from collections.abc import Iterable, Sequence
 
@@ -50,13 +51,15 @@ def _refuse_escape(outputs: Iterable[Var], defined: dict[str, Extent]) -> None:
     for var in outputs:
         for name in extents.in_type(var.type):
             if name in defined:
+                source = defined[name].source
+                assigned = re.match(r"\s*(\w+) *=[^=]", linecache.getline(source.file, source.line))
+                subject = repr(assigned[1]) if assigned else "this array"
                 error = TraceError(
-                    "the length of this array depends on traced values, so it cannot be a result, "
+                    f"the length of {subject} depends on traced values, so it cannot be a result, "
                     "be carried by a loop or leave a branch; reduce it, or write it into an array "
                     "of fixed shape (out[:n] = x). For a fixed length use ts.dynamic_slice, for a "
                     "mask ts.where(mask, x, other), and for a number static_argnums"
                 )
-                source = defined[name].source
                 error.locate(source.operation, "tracing", source.location)
                 raise error
 

@@ -83,7 +83,10 @@ def raise_if(
 ) -> list[Array]:
     """Raise for the first item that `failed`. Without a `format`, the values are the arguments."""
     for _, parts in _items(failed, values):
-        exception = _error_class(error)(*(parts if format is None else [format.format(*parts)]))
+        kind, arguments = _error_class(error), parts if format is None else [format.format(*parts)]
+        # These are what the user's own `__init__` passed on, which need not be what it takes.
+        is_users = not issubclass(kind, TensmithError) and hasattr(kind.__init__, "__code__")
+        exception = kind.__new__(kind, *arguments) if is_users else kind(*arguments)
         if isinstance(exception, TensmithError):
             exception.locate(operation, "running", location)
         elif location:

@@ -278,6 +278,8 @@ class Jitted(ArgumentBinder, Generic[P]):
         statics = [leaf.value for leaf in leaves if isinstance(leaf, Static)]
         if compiled is None or may_reach_tracer(self._function, *statics):
             return _inlined(self._trace(call, leaves), call, leaves)
+        if source.current.loops is not None:
+            source.current.loops.update(compiled.trace.loops)
         return _inlined(compiled.trace, call, leaves)
 
     def _compile(self, trace: _Trace, call: _FlatCall, leaves: Sequence[Any]) -> _Compiled:

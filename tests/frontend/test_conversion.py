@@ -128,6 +128,19 @@ def test_lists_and_comprehensions_do_not_grow_the_graph():
     assert size(100) == size(5000) < 150
 
 
+def test_a_first_step_may_settle_the_shapes():
+    def function(x, n):
+        total, previous = 0, None
+        for i in range(n):
+            total = total + (x * i if previous is None else x * previous)
+            previous = x[i]
+        return total
+
+    assert_as_python(function, X[0], 5)
+    with pytest.raises(ts.ShapeError, match="makes no step.*'(previous|total)'"):
+        run(function, X[0], 0)
+
+
 def test_a_comprehension_of_symbolic_length():
     def steps(x):
         return np.array([[b - a, a] for a, b in zip(x[:-1], x[1:], strict=True)])
@@ -193,7 +206,8 @@ def test_side_effects_run_once_for_each_step(capsys):
 
 
 class Diverged(Exception):
-    pass
+    def __init__(self, place, value):
+        super().__init__(f"x[{place}] is {value:.1f} {{}}")
 
 
 @pytest.mark.parametrize("check", [True, False])
@@ -202,7 +216,7 @@ def test_raise_assert_and_print_happen_at_run_time(check, capsys):
         assert n >= 0, "n is %d" % n  # noqa: UP031
         for i in range(n):
             if x[i] > 5:
-                raise Diverged(f"x[{i}] is {x[i]:.1f} {{}}")
+                raise Diverged(i, x[i])
             if x[i] < -5:
                 print("low at", i)
         if n > 0:
@@ -247,6 +261,9 @@ def test_an_index_out_of_range_in_a_long_loop_still_raises():
         ("return [v for v in x if v > 0]", "select with a mask", 2),
         ("return x if x[0] < 0 else function(x - 1)", "cannot call itself", 2),
         ("k = 1 if x[0] > 0 else 0.5\nreturn isinstance(k, int)", "decide the type", 3),
+        ("a, b = [x], [-x]\nreturn (a if x[0] > 0 else b) is a", "which list", 3),
+        ("if x[0] > 9: raise SystemExit", "cannot end the process", 2),
+        ("positive = x[x > 0]\nreturn positive", "positive", 2),
         ("if x > 0: pass", "any", 2),
     ],
 )

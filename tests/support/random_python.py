@@ -277,6 +277,8 @@ def main():
             outcome = "refused" if isinstance(error, ts.TraceError) else "FAILED"
             print(f"{seed} {outcome}: {type(error).__name__}: {str(error)[:200]!r}", flush=True)
             totals[outcome] += 1
+        if seed % 100 == 99:
+            print(f"to seed {seed}: {dict(totals)}", flush=True)
     print(dict(totals))
 
 

@@ -51,7 +51,7 @@ def _check_root(base: Any, exponent: Any) -> None:
         is_converted or regions.innermost() and facts.is_plain(base)
     ):
         message = "a root of the negative number {} is complex in Python; write complex(x) first"
-        fail_if(base < 0, ValueError, message, base)
+        fail_if(as_value(base) < 0, ValueError, message, base)
 
 
 def note_operator(symbol: str, operands: tuple[Any, ...], result: Any) -> None:

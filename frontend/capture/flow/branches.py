@@ -124,6 +124,10 @@ class _Side:
         with self.region.opened():
             try:
                 self._block()
+            except SystemExit:
+                raise regions.error(
+                    "compiled code cannot end the process; raise an exception in this branch"
+                ) from None
             except Exception as error:
                 if (where := failures.origin_of(error)) is None:
                     raise
@@ -200,11 +204,13 @@ class _Branch:
             if is_lasting and joins.is_same(real[0], real[-1]):
                 continue
             a, b = joins.kind_of(real[0]), joins.kind_of(real[-1])
+            if any(
+                joins.varies_in(x, side.region.scope) for x in (a, b) if x for side in self._sides
+            ):
+                return "has a length that is decided inside"
             kind = a and b and joins.joined(a, b)
             if kind is None or not all(joins.fits(leaf, kind) for leaf in real):
                 return self._difference(real[0], real[-1])
-            if any(joins.varies_in(kind, side.region.scope) for side in self._sides):
-                return "has a length that is decided inside"
             labels[i] = place.identity, i
             outputs[labels[i]] = _Output(kind, pair)
         self._outputs.update(outputs)
@@ -471,6 +477,12 @@ def negation(value: Any) -> Any:
 
 
 def _is(a: Any, b: Any) -> Any:
+    frozen = regions.state.session.frozen
+    if a is not b and id(a) in frozen and id(b) in frozen:
+        raise regions.error(
+            f"traced values decide which {type(a).__name__} {frozen[id(a)][1]} is, so `is` "
+            "cannot tell; keep a flag or a number beside it"
+        )
     if a is b or not isinstance(a, Tracer) and not isinstance(b, Tracer):
         return a is b
     traced, other = (a, b) if isinstance(a, Tracer) else (b, a)

@@ -29,11 +29,16 @@ class _Instance:
 
 
 @functools.lru_cache(1024)
-def _is_plain_class(kind: type) -> bool:
+def _is_plain_class(kind: Any) -> bool:
     """Tell whether the attributes of an instance are all that there is to it."""
     bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     has_no_hooks = kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
-    return bool(bases) and has_no_hooks and not any(map(purity.is_library, bases))
+    return bool(bases) and has_no_hooks and not any(map(purity.is_from_a_package, bases))
+
+
+def _has_more_than_fields(record: Any) -> bool:
+    """Tell a dataclass's instance of which a tree would lose attributes."""
+    return not getattr(record, "__dict__", {}).keys() <= record.__dataclass_fields__.keys()
 
 
 def _with_instances(tree: Any, whole: Container[int]) -> Any:
@@ -95,13 +100,15 @@ def contents_of(value: Any, whole: frozenset[int] = frozenset()) -> Contents:
 
     def note(node: Any) -> bool:
         is_record = dataclasses.is_dataclass(node) and not isinstance(node, type)
+        if is_record and _is_plain_class(node.__class__) and _has_more_than_fields(node):
+            return True
         can_change = is_record and not node.__dataclass_params__.frozen
         if (can_change or isinstance(node, (list, dict))) and not stays(node):
             containers.append(node)
         return stays(node)
 
     def is_instance(leaf: Any) -> bool:
-        return _is_plain_class(type(leaf)) and not stays(leaf) and id(leaf) not in instances
+        return _is_plain_class(leaf.__class__) and not stays(leaf) and id(leaf) not in instances
 
     def opened(leaf: Any) -> Any:
         if not is_instance(leaf):

@@ -80,7 +80,7 @@ class Growth:
         self._arrays: dict[Hashable, Value] = {}
         self._appended: dict[int, _Appended] = {}
 
-    def enter(self, region: Region, counter: Tracer) -> None:
+    def enter(self, region: Region, counter: Value) -> None:
         """Begin a trace of the body."""
         region.growth, self._counter, self._appended = self, counter, {}
         if region.outer is None:

@@ -153,7 +153,8 @@ def is_lasting(leaf: Any, scope: Scope, variables: Iterable[Place] = ()) -> bool
     def is_inner(value: Any) -> bool:
         if isinstance(value, np.ndarray):
             return shadows.has_shadow(value) and is_inner(shadows.traced(value).memory.origin)
-        return isinstance(value, Tracer) and bool(value.scope) and value.scope.depth >= scope.depth
+        own = value.scope if isinstance(value, Tracer) else None
+        return own is not None and own.depth >= scope.depth
 
     if isinstance(leaf, (Tracer, np.ndarray)):
         return not is_mutable(leaf) and not is_inner(leaf)
@@ -191,7 +192,7 @@ def ask_python(value: Any, question: Callable[[Any], Any]) -> Any:
 
 def freeze(name: str, *containers: Any) -> None:
     """Refuse changes to containers of which traced values decide which one `name` has."""
-    state.session.frozen.update((id(container), (container, name)) for container in containers)
+    state.session.frozen.update((id(x), (x, subject(name))) for x in containers)
 
 
 def describe(value: Any) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sized
 from types import CodeType
 from typing import Any
 
-from tensmith.errors import LimitError
+from tensmith.errors import LimitError, ShapeError
 from tensmith.frontend import source
 from tensmith.frontend.aliasing import Unavailable, UnavailableError
 from tensmith.frontend.capture import shadows
@@ -26,6 +26,8 @@ from tensmith.frontend.capture.flow.steps import Steps, steps_of
 from tensmith.frontend.capture.syntax.jumps import JUMP, RESULT, Jump
 from tensmith.frontend.graph import Source
 from tensmith.frontend.ops import elementwise as e
+from tensmith.frontend.ops import ranges
+from tensmith.frontend.primitives.effects import fail_if
 
 # A loop is short, and better unrolled, up to so many steps. The key is the depth of those inside.
 _SHORT = {0: 8, 1: 3}
@@ -95,12 +97,27 @@ class _Running:
             self._jump.set(int(Jump.BREAK))
         return True
 
+    def _taken_values(self) -> list[Any]:
+        variables = regions.variables_of(self.loop.body)
+        return [variables[name].get() for name in self.loop.taken]
+
+    def _has_unset(self) -> bool:
+        return any(
+            x is MISSING or x is None or type(x) is Unavailable for x in self._taken_values()
+        )
+
     def _may_settle(self, error: BaseException) -> bool:
         """Tell whether a trial that failed so might succeed after a step in Python."""
-        variables = regions.variables_of(self.loop.body)
-        values = [variables[name].get() for name in self.loop.taken]
-        is_unset = any(x is MISSING or x is None or type(x) is Unavailable for x in values)
-        return isinstance(error, UnavailableError) or is_unset and isinstance(error, Exception)
+        return (
+            isinstance(error, UnavailableError)
+            or isinstance(error, Exception)
+            and self._has_unset()
+        )
+
+    def starts_with_a_stand_in(self, error: Exception) -> bool:
+        """Tell whether a loop failed because a variable is still None or 0 in its first step."""
+        has_number = any(type(x) in (int, float) for x in self._taken_values())
+        return self._has_unset() or has_number and isinstance(error, UnavailableError)
 
     def _is_worth_trying(self) -> bool:
         """Tell whether to try again. A loop that keeps failing is tried ever more rarely."""
@@ -186,6 +203,15 @@ def _is_short(loop: Loop, counters: range) -> bool:
     return len(counters) <= max(most, 1)
 
 
+@source.operation("for")
+def _require_a_step(steps: Steps, error: Exception) -> None:
+    """Have the call raise unless a loop, whose first step is traced by itself, makes one."""
+    if not ranges.sum_of(steps.count).at_least(1):
+        problem = str(error).partition("; ")[0].replace("{", "{{").replace("}", "}}")
+        message = f"this loop makes no step, and is compiled for one or more, since {problem}"
+        fail_if(e.equal(steps.count, 0), ShapeError, message)
+
+
 def _roll_for(running: _Running, steps: Steps) -> Steps | None:
     """Keep a `for` a loop if it must or can be. Return the steps that are left for Python."""
 
@@ -198,7 +224,21 @@ def _roll_for(running: _Running, steps: Steps) -> Steps | None:
         return Rolling(running.loop, steps, step, running.is_clear(), is_optional=is_optional)
 
     if steps.counters is None:
-        rolling().run()
+        attempt = rolling()
+        try:
+            with shadows.on_trial():
+                attempt.run()
+            return None
+        except Exception as error:
+            # A loop around this one, if it can be unrolled, also copes with no step at all.
+            is_safe = ranges.sum_of(steps.count).at_least(1) or not regions.may_unroll()
+            if attempt.is_bound or not is_safe or not running.starts_with_a_stand_in(error):
+                raise
+            _require_a_step(steps, error)
+        running.step(steps.item(steps.start))
+        steps = dataclasses.replace(steps, start=steps.start + steps.step)
+        if running.is_clear() is not False:
+            rolling().run()
         return None
     while (outcome := running.try_rolling(rolling)) is None:
         _iterate(running, [steps.item(steps.start)])

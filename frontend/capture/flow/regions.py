@@ -266,7 +266,7 @@ def check_not_frozen(container: Any) -> None:
     if id(container) in state.session.frozen:
         name = state.session.frozen[id(container)][1]
         raise error(
-            f"traced values decide which {type(container).__name__} {name!r} is, so none of the "
+            f"traced values decide which {type(container).__name__} {name} is, so none of the "
             "candidates can be changed in place; build a new one, or change a copy"
         )
 

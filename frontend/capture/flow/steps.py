@@ -21,7 +21,7 @@ from tensmith.frontend.capture.flow.joins import kind_of
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops.promotion import as_value
 from tensmith.frontend.sizes import Dim
-from tensmith.frontend.tracing import Tracer, size_value
+from tensmith.frontend.tracing import Tracer, size_value, type_of
 
 # The end of a range that has none, with room to compute.
 ENDLESS = 2**62
@@ -171,7 +171,9 @@ def _pairwise(steps: Steps) -> Steps:
 
 
 def _ndenumerate(array: Any) -> Steps | None:
-    if not isinstance(array, (Tracer, np.ndarray)) or not (places := _ndindex(array.shape)):
+    if not isinstance(array, (Tracer, np.ndarray)) or not (
+        places := _ndindex(type_of(array).shape)
+    ):
         return None
 
     def item(number: Any) -> tuple[Any, Any]:
