@@ -297,9 +297,8 @@ class Fusion:
 
     def _fetches_nothing_more(self, var: Var) -> bool:
         """Tell whether a large value is quick to compute from what its readers load anyway."""
-        size = estimated_size(var.type.size) * var.type.dtype.itemsize
         ingredients = self._survey.ingredients(var)
-        if ingredients is None or size < heuristics.LEAST_RECOMPUTED_BYTES:
+        if ingredients is None:
             return False
         groups = {group for group, _ in self._uses[var]}
         return all(groups <= self._fetched_by[x] for x in ingredients)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,6 +47,32 @@ class Root(NamedTuple):
         return itertools.product(*choices)
 
 
+@functools.lru_cache(1024)
+def _short_axes(shape: Shape, reduced: tuple[int, ...], ordered: int) -> tuple[int, ...]:
+    """Choose among the axes that are not `reduced`, nor among the first `ordered` of those."""
+    free = [axis for axis in range(len(shape)) if axis not in reduced]
+    if is_at_most(sizes.product(shape), heuristics.TINY_ARRAY):
+        return tuple(free)
+    free = free[ordered:]
+    chosen = [free.pop()] if len(shape) - 1 in free and _has_records(shape) else []
+    for axis in reversed(free):
+        copies = sizes.product(shape[other] for other in [*chosen, axis])
+        is_short = is_at_most(shape[axis], heuristics.SHORT_AXIS)
+        if is_short and is_at_most(copies, heuristics.MOST_COPIES):
+            chosen.append(axis)
+    return tuple(chosen)
+
+
+def _has_records(shape: Shape) -> bool:
+    """Tell whether a shape is many rows of a few fields each."""
+    *rows, width = shape
+    return (
+        estimated_size(sizes.product(rows)) >= heuristics.MANY_RECORDS
+        and is_at_most(width, heuristics.MOST_COPIES)
+        and width != heuristics.WHOLE_VECTOR_RECORD
+    )
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Group:
     """Nodes that are computed in one pass over `shape`. `position` is its place in the graph."""
@@ -85,27 +112,10 @@ class Group:
 
     def short_axes(self) -> list[int]:
         """List the axes that may be unrolled into copies of the expression."""
-        free = [axis for axis in range(len(self.shape)) if axis not in self.reduced]
-        if self.is_tiny:
-            return free
-        if self.scatters and (node := self.roots[0].node):
-            # Unrolling an axis of the indices would change the order of the updates.
-            free = free[node.operands[2].type.ndim :]
-        chosen = [free.pop()] if len(self.shape) - 1 in free and self._has_records() else []
-        for axis in reversed(free):
-            copies = sizes.product(self.shape[other] for other in [*chosen, axis])
-            is_short = is_at_most(self.shape[axis], heuristics.SHORT_AXIS)
-            if is_short and is_at_most(copies, heuristics.MOST_COPIES):
-                chosen.append(axis)
-        return chosen
-
-    def _has_records(self) -> bool:
-        """Tell whether the shape is many rows of a few fields each."""
-        *rows, width = self.shape
-        return (
-            estimated_size(sizes.product(rows)) >= heuristics.MANY_RECORDS
-            and is_at_most(width, heuristics.MOST_COPIES)
-            and width != heuristics.WHOLE_VECTOR_RECORD
+        node = self.roots[0].node if self.scatters else None
+        # Unrolling an axis of a scatter's indices would change the order of the updates.
+        return list(
+            _short_axes(self.shape, self.reduced, node.operands[2].type.ndim if node else 0)
         )
 
     def long_axes(self) -> list[int]:

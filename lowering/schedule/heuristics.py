@@ -100,6 +100,8 @@ CALL_OPERATIONS = 4
 
 # A smaller array is in the first cache or near it, and is not worth a search for its chain.
 LEAST_TILED_BYTES = 64 << 10
+# That search fuses the graph once more, so it is made only if some value, stored or not, is larger.
+LEAST_SEARCHED_BYTES = 128 << 10
 # The numbers of rows that are tried. The larger are odd multiples of the widest vector, so that the
 # columns of a turned tile do not meet in the same cache sets. One may shrink to this share.
 TILE_ROWS = (1, 2, 4, 8, 16, 32, 96, 160, 288, 544, 1056, 2080, 4128, 8224)

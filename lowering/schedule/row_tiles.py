@@ -48,7 +48,7 @@ def tile_rows(graph: Graph, target: Target) -> Graph:
 
 
 def _is_large(var: Var) -> bool:
-    return estimated_size(byte_size(var.type)) >= heuristics.LEAST_TILED_BYTES
+    return estimated_size(byte_size(var.type)) >= heuristics.LEAST_SEARCHED_BYTES
 
 
 def _loops(graph: Graph, target: Target) -> list[_Loop]:

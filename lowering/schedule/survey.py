@@ -60,7 +60,7 @@ class Survey:
         return var in self._recipes
 
     def ingredients(self, var: Var) -> list[Var] | None:
-        """List the arrays from which an element is quick to compute again, if there are such."""
+        """List the arrays from which a large value is quick to compute again, if there are such."""
         recipe = self._wide_recipes.get(var)
         return recipe and [x for x in recipe.ingredients if not is_at_most(x.type.size, 1)]
 
@@ -100,11 +100,13 @@ class Survey:
                     self._planes[result] = Var(plane), Var(plane)
 
     def _note_wide_recipe(self, node: Node) -> None:
-        name = node.primitive.name
+        name, var = node.primitive.name, node.results[0]
+        if elements(var) * var.type.dtype.itemsize < heuristics.LEAST_RECOMPUTED_BYTES:
+            return
         own = elementwise.cost(name) if elementwise.is_elementwise(name) else 0
         recipe = _combined(node, own, self._wide_recipes)
         if recipe.cycles <= heuristics.CHEAP_CYCLES and not merges_axes(node):
-            self._wide_recipes[node.results[0]] = recipe
+            self._wide_recipes[var] = recipe
 
     def _note_recipe(self, node: Node, cycles: float) -> None:
         recipe = _combined(node, cycles, self._recipes)

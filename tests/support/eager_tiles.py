@@ -31,7 +31,7 @@ def eager_tiles():
         return plans[-1]
 
     limits = {"LEAST_TILED_BYTES": 1, "LEAST_TILES": 2, "TURNED_COPY_READS": 1}
-    limits |= {"LEAST_OVERWRITTEN_BYTES": 1, "LEAST_RECOMPUTED_BYTES": 1}
+    limits |= {"LEAST_SEARCHED_BYTES": 1, "LEAST_OVERWRITTEN_BYTES": 1, "LEAST_RECOMPUTED_BYTES": 1}
     with (
         mock.patch.multiple(heuristics, **limits),
         mock.patch.object(joined_branches, "LEAST_HANDED_ELEMENTS", 1),
