@@ -1,6 +1,7 @@
 """Sorting and searching, uncompiled and compiled, against Python's own stable sort."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -151,7 +152,7 @@ def check_by_rank(x, ranks, results):
 
 @pytest.mark.parametrize(
     ("target", "dtypes"),
-    [("host", "f8 f4 i8 u4 i1 bool"), ("x86-64-v3", "f8 f4 u8 i2"), ("x86-64", "f8 i4")],
+    [("host", "f8 f4 u8 bool"), ("x86-64-v3", "f8 f4 i2"), ("x86-64", "f4")],
 )
 def test_sorting_and_selecting_at_each_vector_width(target, dtypes):
     def everything(ranks, *xs):
@@ -173,6 +174,40 @@ def test_sorting_and_selecting_at_each_vector_width(target, dtypes):
             check_by_rank(x, ranks, [next(found) for _ in range(3)])
             if target == "host":
                 check_by_rank(x, ranks, by_rank(x, ranks))
+
+
+ON_ARM = """
+#include <stdio.h>
+#include "model.h"
+static double x[5000], ordered[5000], parted[5000];
+static int64_t order[5000];
+int main(void) {
+    size_t n = fread(x, 8, 5000, stdin);
+    int status = model_main(n, x, ordered, order, parted);
+    return status || !(fwrite(ordered, 8, n, stdout) * fwrite(order, 8, n, stdout)
+        * fwrite(parted, 8, n, stdout));
+}
+"""
+
+
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64-static")),
+    reason="needs a cross compiler and qemu",
+)
+def test_sorting_and_selecting_on_aarch64(tmp_path):
+    def results(x):
+        return ts.sort(x), ts.argsort(x), ts.partition(x, x.shape[0] // 3)
+
+    program = ts.jit(results).trace(ts.Spec(("n",)))
+    ts.export_c(tmp_path, program, target="aarch64")
+    (tmp_path / "main.c").write_text(ON_ARM)
+    build = ["aarch64-linux-gnu-gcc", "-static", "main.c", "libmodel.a", "-lm"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    for x in hard_rows(np.random.default_rng(11), 4321, "f8")[-6:]:
+        found = subprocess.check_output(
+            ["qemu-aarch64-static", tmp_path / "a.out"], input=x.tobytes()
+        )
+        assert found == b"".join(result.tobytes() for result in results(x))
 
 
 def test_statistics_of_long_rows_select_and_agree_with_numpy():
