@@ -28,6 +28,11 @@ DTYPE_NAMES: dict[np.dtype[Any], str] = {
 }
 
 
+def _are_ints(items: Iterable[Any]) -> bool:
+    """Tell quickly what is true of most shapes and lists of axes."""
+    return {int}.issuperset(map(type, items))
+
+
 @dataclasses.dataclass(frozen=True, slots=True, init=False)
 class Type:
     """The shape and dtype of a value."""
@@ -36,7 +41,9 @@ class Type:
     dtype: np.dtype[Any]
 
     def __init__(self, shape: Iterable[Size], dtype: Any) -> None:
-        object.__setattr__(self, "shape", tuple(map(sizes.plain, shape)))
+        shape = tuple(shape)
+        shape = shape if _are_ints(shape) else tuple(map(sizes.plain, shape))
+        object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "dtype", np.dtype(dtype))
         if self.dtype not in DTYPE_NAMES:
             raise DTypeError(
@@ -94,6 +101,16 @@ class Var:
 _serials = itertools.count()
 
 
+def _graphs_among(params: Mapping[str, Any]) -> tuple[Graph, ...]:
+    found: tuple[Graph, ...] = ()
+    for value in params.values():
+        items = value if isinstance(value, tuple) else (value,)
+        # Most tuples are long lists of axes, which this test passes over quickly.
+        if Graph in map(type, items):
+            found += tuple(item for item in items if isinstance(item, Graph))
+    return found
+
+
 class Node:
     """One use of a primitive. `serial` rises with creation, so it orders any set of nodes.
 
@@ -107,6 +124,7 @@ class Node:
     """
 
     __slots__ = (
+        "_bodies",
         "companions",
         "has_effect",
         "operands",
@@ -132,16 +150,16 @@ class Node:
         self.source = source
         self.serial = next(_serials)
         self.companions: Sequence[Node] = ()
+        self._bodies = _graphs_among(params) if params else ()
         self.has_effect: bool = primitive.effect or (
-            primitive.runs_bodies and any(body.has_effect for body in self.bodies())
+            bool(self._bodies)
+            and primitive.runs_bodies
+            and any(body.has_effect for body in self._bodies)
         )
 
     def bodies(self) -> Iterator[Graph]:
-        """Yield the graphs among the parameters."""
-        for value in self.params.values():
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, Graph):
-                    yield item
+        """Go through the graphs among the parameters."""
+        return iter(self._bodies)
 
     def __repr__(self) -> str:
         return f"Node({self.primitive.name})"
@@ -280,7 +298,7 @@ def map_params(params: Mapping[str, Any], function: Callable[[Any], Any]) -> dic
 
     def visit(value: Any) -> Any:
         if isinstance(value, tuple):
-            return tuple(map(visit, value))
+            return value if _are_ints(value) else tuple(map(visit, value))
         return function(value) if isinstance(value, (Dim, Graph)) else value
 
     return {key: visit(value) for key, value in params.items()}

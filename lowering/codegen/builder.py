@@ -96,6 +96,7 @@ class Builder:
         self.names: dict[str, str] = {}
         self.addressed: dict[str, str] = {}
         self.kernels: dict[Any, tuple[Callee, Any]] = {}
+        self.written_in_place: set[Any] = set()
         # Rises whenever a parallel region is emitted, or a function that has one is called.
         self.regions = 0
         # The checks, prints and callbacks of the graph that is being emitted.

@@ -230,13 +230,16 @@ def _describe(item: Any, values: list[Value]) -> Any:
     return type(item), item
 
 
-def kernel(*, inline: bool | None = False, distinct: bool = False) -> Callable[[F], F]:
+def kernel(
+    *, inline: bool | None = False, distinct: bool = False, if_repeated: bool = False
+) -> Callable[[F], F]:
     """Make `f(k, ...)` a function of the module, emitted once for each kind of arguments.
 
     Values, pointers and buffers, also in tuples and lists, are passed at run time. All else must
     be hashable, and selects a version: pass `k.value(n)` or `buffer.dynamic()` to share one
     between sizes. `f` may return values, also nested. `inline=None` lets LLVM choose. `distinct`
-    promises that what one pointer argument writes, no other reaches.
+    promises that what one pointer argument writes, no other reaches. With `if_repeated`, the first
+    use of each version is written in place.
     """
 
     def decorate(write: F) -> F:
@@ -244,6 +247,9 @@ def kernel(*, inline: bool | None = False, distinct: bool = False) -> Callable[[
         def call(k: Builder, *args: Any, **kwargs: Any) -> Any:
             arguments, values = (args, tuple(kwargs.items())), list[Value]()
             key = write, k.threaded, tuple(k.symbols), _describe(arguments, values)
+            if if_repeated and key not in k.written_in_place:
+                k.written_in_place.add(key)
+                return write(k, *args, **kwargs)
             if key not in k.kernels:
                 with k.writing(Function(k, threaded=k.threaded)) as function:
                     inner, options = _rebuild(

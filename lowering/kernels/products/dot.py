@@ -54,6 +54,14 @@ def _symmetric(
     _mirror(k, Buffer(c, (row.size, row.size), (row.strides[C], column.strides[C])))
 
 
+@kernel(if_repeated=True)
+def _contract_whole(
+    k: Builder, pointers: Sequence[Pointer], groups: Sequence[Sequence[Extent]]
+) -> None:
+    """Products of one layout, such as the gates of a circuit, share their code."""
+    contract(k, pointers, groups, dense_result=True)
+
+
 @kernel_rule("dot", strided=True)
 def dot(
     k: Builder,
@@ -78,4 +86,4 @@ def dot(
     if edges := _strips(k, a, b, groups):
         _symmetric(k, a, c, groups, edges)
     else:
-        contract(k, [a, b, c], groups, dense_result=True)
+        _contract_whole(k, [a, b, c], groups)
