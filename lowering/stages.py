@@ -11,6 +11,7 @@ from tensmith.frontend.graph import Graph
 from tensmith.lowering.passes.branch_updates import update_in_branches
 from tensmith.lowering.passes.complex import split_complex
 from tensmith.lowering.passes.dead_stores import drop_dead_stores
+from tensmith.lowering.passes.element_loops.borders import split_off_borders
 from tensmith.lowering.passes.element_loops.decisions import decide_comparisons
 from tensmith.lowering.passes.element_loops.driver import run_steps_side_by_side
 from tensmith.lowering.passes.element_loops.proofs import mark_proved_indices
@@ -55,6 +56,7 @@ STAGES = (
     Stage("extent_guards", _for_any_target(guard_extents), required=True),
     Stage("simplify", _for_any_target(simplify)),
     Stage("loop_versions", _for_any_target(version_loops), leaves_litter=True),
+    Stage("borders", _for_any_target(split_off_borders), leaves_litter=True),
     Stage("decisions", _for_any_target(decide_comparisons), leaves_litter=True),
     Stage("dead_stores", _for_any_target(drop_dead_stores), leaves_litter=True),
     Stage("lift_extents", _for_any_target(lift_extents), leaves_litter=True),

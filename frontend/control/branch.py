@@ -254,10 +254,14 @@ def _batch(operands: Operands, batched: Flags, *, branches: Branches) -> Batched
     if not batched[0]:
         graphs, flags = _agreeing(lambda b, force: vectorise(b, size, batched[1:], force), branches)
         return Batched(cond(*operands, branches=graphs), flags)
-    index = clamp(index, len(branches) - 1)
+    if len(branches) == 2:
+        is_second = e.lt(full_like(index, 0), index)
+        masks = [e.not_(is_second), is_second]
+    else:
+        index = clamp(index, len(branches) - 1)
+        masks = [e.eq(index, full_like(index, number)) for number in range(len(branches))]
     results: list[Value] = []
-    for number, branch in enumerate(branches):
-        mask = e.eq(index, full_like(index, number))
+    for number, (branch, mask) in enumerate(zip(branches, masks, strict=True)):
         own = _run_items(branch, mask, operands[1:], batched[1:])
         pairs = zip(own, results, strict=True)
         results = [select_items(mask, new, old) for new, old in pairs] if number else own

@@ -178,7 +178,7 @@ def arithmetic(name: str, a: Sum, b: Sum) -> Sum | None:
     if name == "mul":
         return _product(a, b)
     if name == "remainder" and b.at_least(1):
-        return between([0], [b - Sum(1)])
+        return a if a.at_least(0) and a.at_most(b - Sum(1)) else between([0], [b - Sum(1)])
     if name == "floor_divide" and b.at_least(1) and a.at_least(0):
         high, divisor = a.high, b.number
         return between([0], [a, None if high is None or divisor is None else high // divisor])
@@ -187,6 +187,9 @@ def arithmetic(name: str, a: Sum, b: Sum) -> Sum | None:
 
 def _comparison(name: str, a: Sum, b: Sum) -> Sum | None:
     """Return a comparison as 0 or 1, if it is decided."""
+    if name in ("eq", "ne"):
+        differ = (a - b).at_least(1) or (b - a).at_least(1)
+        return Sum(int(differ == (name == "ne"))) if differ or a == b else None
     if name not in ("lt", "le"):
         return None
     margin = b - a - Sum(int(name == "lt"))

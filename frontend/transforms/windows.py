@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.transforms.facts import Facts
@@ -21,13 +22,20 @@ def is_update(node: Node) -> bool:
 
 
 class Side(NamedTuple):
-    """The positions from `start` up to `end`, which are `length` many and certain to exist."""
+    """The positions from `start` up to `end`, which are `length` many.
+
+    Unless they are certain to exist the side `is_loose`: a window is then moved into the array, and
+    a scatter is dropped.
+    """
 
     start: Sum
     end: Sum
     length: Size
+    is_loose: bool = False
 
     def is_clear_of(self, other: Side) -> bool:
+        if self.is_loose or other.is_loose:
+            return False
         return self.end.at_most(other.start) or other.end.at_most(self.start)
 
 
@@ -87,7 +95,9 @@ def box_of(node: Node, window: Shape, facts: Facts) -> Box:
             return None
         end = start + facts.of_size(length)
         exists = start.at_least(0) and end.at_most(facts.of_size(size))
-        return Side(start, end, length) if exists else None
+        # A call checks that a window fits its array, but only a guard does that for extents.
+        fits = sizes.known(length, size) or not sizes.has_extent(length, size)
+        return Side(start, end, length, is_loose=not exists) if exists or fits else None
 
     axes = itertools.zip_longest(starts, window, node.operands[0].type.shape)
     return tuple(itertools.starmap(side, axes))

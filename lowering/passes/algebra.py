@@ -170,6 +170,22 @@ def _select(b: Builder, result: Type, pred: Var, on_true: Var, on_false: Var) ->
     return on_true if on_true is on_false else None
 
 
+@rewrite_rule("select")
+def _extreme(b: Builder, result: Type, pred: Var, on_true: Var, on_false: Var) -> Var | None:
+    """Python's `min` and `max` of integers are NumPy's, whose limits can be worked out."""
+    less = made_by(pred, "lt") or made_by(pred, "le")
+    if less is None or result.dtype.kind not in "iu" or {*less.operands} != {on_true, on_false}:
+        return None
+    return b.emit("min" if less.operands[0] is on_true else "max", on_true, on_false)
+
+
+@rewrite_rule("lt")
+def _flag_as_index(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
+    node = made_by(y, "convert")
+    is_flag = node is not None and node.operands[0].type == result
+    return node.operands[0] if node and is_flag and splat(x) == 0 else None
+
+
 @rewrite_rule("convert")
 def _convert(b: Builder, result: Type, x: Var, *, dtype: Any) -> Var | None:
     node = made_by(x, "convert")

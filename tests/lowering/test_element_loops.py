@@ -91,6 +91,29 @@ def rows_by_rows(a):
     return b
 
 
+def pythons_extremes(x):
+    top, least = -1.0, x[0]
+    for i in range(len(x)):
+        top = max(top, x[i])
+        if x[i] < least:
+            least = x[i]
+    return np.array([top, least])
+
+
+def row_from_data(a, p):
+    b = a.copy()
+    for j in range(len(a)):
+        b[p[0], j] += a[p[1], j]
+    return b
+
+
+def one_element_of_each_column(a, p):
+    b = a.copy()
+    for j in range(len(a)):
+        b[p[j], j] += 1
+    return b
+
+
 @pytest.mark.parametrize(
     ("function", "args", "left"),
     [
@@ -102,6 +125,10 @@ def rows_by_rows(a):
         (chosen_total, [X], 0),
         (histogram, [X], 1),
         (rows_by_rows, [A], 1),
+        (pythons_extremes, [np.where(X > 1, np.nan, X)], 0),
+        (pythons_extremes, [np.append(np.nan, X)], 0),
+        (row_from_data, [A, np.array([-2, 5])], 0),
+        (one_element_of_each_column, [np.tile(A, (9, 9)), np.arange(108) % 7], 1),
         (element_loops.product_by_entries, [A, B], 0),
         (element_loops.product_by_rows, [A, B], 0),
         (element_loops.solve_by_entries, [A + 9 * np.eye(12), X], 1),
@@ -120,6 +147,46 @@ def test_a_triple_loop_becomes_one_product():
     assert [
         node.results[0].type.shape for node in graph.walk() if node.primitive.name == "dot"
     ] == [(40, 40)]
+
+
+def test_a_write_that_is_out_of_range_in_every_step_is_still_dropped():
+    def function(a, row):
+        return ts.fori_loop(0, len(a), lambda j, b: ts.at(b)[row, j].add(1), a)
+
+    graph = optimised(function, A, np.int64(0))
+    assert not loops_in_order(graph)
+    for row in 3, 12:
+        expected = A + (np.arange(12) == row)[:, None]
+        np.testing.assert_array_equal(evaluate(graph, [A, np.int64(row)])[0], expected)
+
+
+def test_steps_between_the_borders_have_no_branch_and_no_lookup():
+    def smooth(u):
+        v = u.copy()
+        for i in range(len(u)):
+            for j in range(len(u)):
+                if i > 0 and j != len(u) - 1:
+                    v[i, j] = u[i - 1, j + 1] + u[(i + 2) % len(u), j - 1]
+        return v
+
+    u = RNG.normal(size=(30, 30))
+    graph = optimised(smooth, u)
+    np.testing.assert_allclose(evaluate(graph, [u])[0], smooth(u))
+    inside = [node for node in graph.walk() if any(v.type.size > 700 for v in node.results)]
+    names = {node.primitive.name for node in inside}
+    assert "add" in names and names.isdisjoint(["gather", "select", "cond"])
+
+
+def test_the_gradient_of_a_sum_into_a_window_never_clears_it():
+    def loss(x):
+        y = x.copy()
+        for i in range(len(x)):
+            y[:i] += np.sin(x[i])
+        return (y * x).sum()
+
+    graph = optimised(ts.grad(loss), np.tile(X, 9))
+    np.testing.assert_allclose(evaluate(graph, [np.tile(X, 9)])[0], ts.grad(loss)(np.tile(X, 9)))
+    assert sum(node.primitive.name == "update_slice" for node in graph.walk()) == 1
 
 
 def test_uneven_rows_go_to_threads_and_give_the_same_bits():

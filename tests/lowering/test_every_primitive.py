@@ -22,8 +22,8 @@ WRITTEN = {name.removeprefix("complex ") for name in (*SAME, *STANDARD, *DECOMPO
 
 NO_OPERANDS = {"constant", "size", "iota"}
 GIVES_INTEGERS = set("argsort argpartition argselect searchsorted true_places pivot_rows".split())
-# These are put in after every transform, and `within` after the trip through StableHLO too.
-LATE = {"overwrite", "within"}
+# These are put in after every transform, and all but the first after StableHLO too.
+LATE = {"overwrite", "within", "wrapped", "clamped"}
 # Only our own reader knows these, as custom calls.
 CALLS_PYTHON = {"print", "callback"}
 # `simplify` drops the first, and `split_complex` the second.

@@ -8,12 +8,14 @@ it says what is right whatever order the compiler chooses. A longer sweep than t
 
 import random
 import sys
+from unittest import mock
 
 import numpy as np
 
 import tensmith as ts
 from tensmith.frontend.ops.counting import counted_loop, declare_counter
 from tensmith.frontend.tracing import evaluate, trace, type_of
+from tensmith.lowering.passes.element_loops import borders
 from tensmith.lowering.stages import run_stages
 from tensmith.lowering.target import TARGETS
 
@@ -31,6 +33,7 @@ class _Writer:
     def index(self, counters, doubled=False):
         i = self.pick([counters[-1], counters[-1], self.pick(counters)])
         plain = [i] * 8 + [f"{i} - 1", f"{i} + 1", f"{N - 1} - {i}", "0", f"-{i}", f"p[{i}]"]
+        plain += ["p[1]", f"({i} + 2) % {N}", f"{i} - 2"]
         return self.pick([f"2 * {i}", f"2 * {i} + 1", self.pick(plain)] if doubled else plain)
 
     def element(self, counters, names="abvw"):
@@ -58,7 +61,8 @@ class _Writer:
         return self.pick(
             [f"{self.element(counters)} {self.pick(['=', '=', '+=', '-='])} {value}"] * 7
             + [f"s = s {self.pick('+-')} {value}"] * 2
-            + [f"t = np.maximum(t, {value})", self.pick(["a, b = b, a", f"{source} *= {value}"])]
+            + [f"t = np.maximum(t, {value})", f"t = np.where({value} < t, {value}, t)"]
+            + [self.pick(["a, b = b, a", f"{source} *= {value}"])]
             + [f"{self.stretch(counters, ends)} += np.sin({source}) * {value}"] * 2
         )
 
@@ -78,6 +82,7 @@ class _Writer:
                 items.append((inner[-1], self.range(counters), self.block(inner, depth - 1)))
             elif draw > 0.85 and depth:
                 tests = [f"{self.element(counters)} > 0.123", f"{counters[0]} != {counters[-1]}"]
+                tests += [f"{counters[-1]} > 1", f"{counters[0]} == {N - 2}"]
                 items.append(("if", self.pick(tests), self.block(counters, depth - 1)))
             else:
                 items.append(self.statement(counters))
@@ -134,6 +139,8 @@ def assert_right(seed, results):
         np.testing.assert_allclose(found, wanted, 1e-9, 1e-9, err_msg=source(seed))
 
 
+# These loops are short, so their borders must be too.
+@mock.patch.multiple(borders, _WIDEST=2, _LEAST_STEPS=5)
 def check_passes(seed):
     """Check the graph after the passes, with NumPy. Return how many loops with a carry went."""
     graph = trace(function(seed, traced=True), map(type_of, arguments(seed))).graph

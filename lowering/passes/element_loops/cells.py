@@ -25,7 +25,9 @@ _MOST_ACCESSES = 64
 
 
 def _is_same(a: Side | None, b: Side | None) -> bool:
-    return a is not None and b is not None and a.length == b.length and a.start.equals(b.start)
+    if a is None or b is None:
+        return False
+    return (a.length, a.is_loose) == (b.length, b.is_loose) and a.start.equals(b.start)
 
 
 @dataclasses.dataclass(slots=True)
@@ -64,10 +66,9 @@ class _Geometry:
         for axis, side in enumerate(box):
             if side is None or not self._is_at_hand(side):
                 side = None
-            elif side.start.factor(self.step) and moving is None and side.length == 1:
-                moving = axis
             elif side.start.factor(self.step):
-                side = None
+                may_move = moving is None and side.length == 1 and not side.is_loose
+                moving, side = (axis, side) if may_move else (moving, None)
             sides.append(side)
         return Cell(tuple(sides), moving, nodes)
 
@@ -76,6 +77,8 @@ class _Geometry:
         return self.cell(box, a.nodes + b.nodes)
 
     def _sides_apart(self, a: Side, b: Side, shift: Sum) -> bool:
+        if a.is_loose or b.is_loose:
+            return False
         stride = b.start.factor(self.step)
         start, end = b.start + shift * stride, b.end + shift * b.end.factor(self.step)
         if a.is_clear_of(Side(start, end, b.length)):
@@ -102,7 +105,9 @@ def _moving_reads(geometry: _Geometry, reads: dict[Node, Box]) -> list[Cell]:
     cells: list[Cell] = []
     for node, box in reads.items():
         new = geometry.cell(box, [node])
-        if new.axis is not None:
+        # A larger cell would be a copy of more than the step reads.
+        is_exact = all((x is None) == (y is None) for x, y in zip(box, new.box, strict=True))
+        if new.axis is not None and is_exact:
             cells.append(new)
     return cells
 

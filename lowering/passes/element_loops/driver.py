@@ -43,6 +43,7 @@ from tensmith.lowering.passes.element_loops.independent import (
     Slot,
     make_independent,
 )
+from tensmith.lowering.passes.element_loops.totals import with_extremes
 from tensmith.lowering.passes.lift_extents import fixed_length, lifted
 from tensmith.lowering.passes.loop_analysis import Replacement, replaced
 from tensmith.lowering.passes.rewrites import made_by
@@ -56,6 +57,8 @@ _THREADED_COST, _LEAST_STEP_COST = 1 << 16, 64
 # For threads, a step's results are stored and then copied or folded: what that costs for each.
 _COPY_COST = 4
 _MOST_STORED_TERMS = 1 << 22
+# How many elements of its cells a step may move, for each unit of its own work.
+_MOST_MOVED = 4
 # A short row that looks its elements up needs this much arithmetic in each step to gain by lanes.
 _LOOKUP_COST = 16
 # A longer loop with no array of its length is done in strips, so that it needs no such array.
@@ -123,6 +126,10 @@ def _suits_lanes(work: Independent) -> bool:
     if not _is_uniform(step, [i >= work.num_fixed for i in range(len(step.inputs))]):
         return False
     if _is_quicker_one_by_one(work):
+        return False
+    # A step may change one element of a cell that is a whole column, which would all be moved.
+    moved = sum(sizes.estimate(slot.type.size) for slot in work.totals + work.moving if slot.cell)
+    if moved > _MOST_MOVED * graph_cost(work.loop.body):
         return False
     factors = [var for term in work.terms for var in term.factors]
     rows = [*step.outputs[len(factors) :], *step.inputs[work.num_fixed :]]
@@ -231,6 +238,7 @@ class _Rewriter:
     def _side_by_side(self, loop: Loop, node: Node, facts: Facts) -> Replacement | None:
         if not loop.num_carry or sizes.known(loop.length, 1) or not _may_reorder(loop.body):
             return None
+        loop = loop._replace(body=with_extremes(loop))
         steps = stepping(loop._asdict(), loop.layout, node.operands, facts)
         try:
             work = make_independent(loop, steps, with_reads=True)

@@ -11,7 +11,7 @@ import numpy as np
 from tensmith.frontend.graph import Graph, Node, Type, map_bodies
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.indexing import dynamic_slice
-from tensmith.frontend.primitives.shape import reshape
+from tensmith.frontend.primitives.shape import broadcast, reshape
 from tensmith.frontend.tracing import Value, interpret, replay, size_value, trace_closed, type_of
 from tensmith.frontend.transforms.bodies import layout_of, resized
 from tensmith.frontend.transforms.windows import is_update, window_of
@@ -34,8 +34,21 @@ class Parts:
         result = _in_cell(node, self.cells[place], self.values[place], rest)
         if not is_update(node):
             return result
+        if node.primitive.name == "scatter":
+            result = _unless_dropped(node, self.cells[place], rest[1:], result, self.values[place])
         values = [result if i == place else x for i, x in enumerate(self.values)]
         return dataclasses.replace(self, values=values)
+
+
+def _unless_dropped(
+    node: Node, cell: Cell, indices: Sequence[Value], new: Value, old: Value
+) -> Value:
+    """Keep the `old` contents of a cell if a scatter is out of range on a loose side."""
+    for index, side, size in zip(indices, cell.box, node.operands[0].type.shape, strict=False):
+        if side is not None and side.is_loose:
+            exists = e.and_(e.le(np.int64(0), index), e.lt(index, size_value(size)))
+            new = e.select(broadcast(exists, type_of(new).shape, ()), new, old)
+    return new
 
 
 def _in_cell(node: Node, cell: Cell, old: Value, rest: Sequence[Value]) -> Value:

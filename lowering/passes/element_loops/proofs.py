@@ -7,6 +7,7 @@ In a loop, the index of a single element that has no proof is wrapped and clampe
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,9 @@ from tensmith.lowering.passes.rewrites import made_by, splat
 # `within(index, highest)` is `index`, which is certain to be from 0 to `highest`.
 within_p = define("within", lambda index, highest: index, INTEGER, cost=0)
 # These two are quick for an index that they leave as it is. The axis must have an element.
-wrapped_p = define("wrapped", lambda i, size: np.where(i < 0, i + size, i), INTEGER, cost=1)
-clamped_p = define("clamped", lambda i, highest: np.clip(i, 0, highest), INTEGER, cost=1)
+# Their cost keeps fusion from repeating their branches.
+wrapped_p = define("wrapped", lambda i, size: np.where(i < 0, i + size, i), INTEGER, cost=10)
+clamped_p = define("clamped", lambda i, highest: np.clip(i, 0, highest), INTEGER, cost=10)
 
 
 class Wrapping(NamedTuple):
@@ -87,15 +89,25 @@ def _marked(graph: Graph, facts: Facts, *, in_loop: bool) -> Graph:
     def function(*arguments: Value) -> list[Value]:
         values = dict(zip(graph.inputs, arguments, strict=True))
 
+        @functools.cache
+        def wrapped(index: Var, highest: Size) -> Value:
+            wrap = wrapping_of(index)
+            if wrap is None or not facts.sums[wrap.size].equals(facts.of_size(highest + 1)):
+                return values[index]
+            return wrapped_p.bind(values[wrap.given], size_value(highest + 1))
+
+        @functools.cache
+        def clamped(index: Var, highest: Size) -> Value:
+            return clamped_p.bind(wrapped(index, highest), size_value(highest))
+
         def step(node: Node, operands: list[Value]) -> list[Value]:
             for place, highest in tested.get(node, {}).items():
-                wrap = wrapping_of(node.operands[place])
-                if wrap and facts.sums[wrap.size].equals(facts.of_size(highest + 1)):
-                    operands[place] = wrapped_p.bind(values[wrap.given], size_value(highest + 1))
+                index = node.operands[place]
                 # A scatter drops what is out of range, and tests that with a branch already.
-                if node.primitive.name != "scatter":
-                    index = clamped_p.bind(operands[place], size_value(highest))
-                    operands[place] = within_p.bind(index, size_value(highest))
+                if node.primitive.name == "scatter":
+                    operands[place] = wrapped(index, highest)
+                else:
+                    operands[place] = within_p.bind(clamped(index, highest), size_value(highest))
             for place, highest in proved[node].items():
                 operands[place] = within_p.bind(operands[place], size_value(highest))
             if node.primitive is within_p:

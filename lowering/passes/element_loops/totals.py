@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.frontend import sizes
+from tensmith.frontend.control.scan import Loop
 from tensmith.frontend.graph import Graph, Node, Type, Var
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.contraction import dot
@@ -15,6 +17,7 @@ from tensmith.frontend.primitives.shape import broadcast, full, reshape
 from tensmith.frontend.tracing import Value, size_value, type_of
 from tensmith.frontend.transforms.facts import Facts
 from tensmith.frontend.transforms.flow import Entangled, follow_carry
+from tensmith.lowering.passes.loop_analysis import replaced
 from tensmith.lowering.passes.rewrites import made_by, splat
 
 _REDUCTIONS = {"add": "sum", "sub": "sum", "max": "max", "min": "min"}
@@ -38,6 +41,29 @@ def reduction_of(graph: Graph, source: int, target: int) -> str:
     if len(found) != 1:
         raise Entangled
     return found.pop()
+
+
+def _as_extreme(name: str, operands: list[Value]) -> list[Value]:
+    """Python passes over a term that is NaN, and keeps a total that is."""
+    _, term, old = operands
+    numbers = e.select(e.eq(term, term), term, neutral(name, type_of(term)))
+    return [e.max_(old, numbers) if name == "max" else e.min_(old, numbers)]
+
+
+def with_extremes(loop: Loop) -> Graph:
+    """Respell `x if x > top else top` as a maximum, and its like as a minimum, for a carry `top`.
+
+    Of two zeros, that may give the one with the other sign.
+    """
+    changes = {}
+    totals = set(loop.groups(loop.body.inputs)[1])
+    for node in loop.body.nodes:
+        less = made_by(node.operands[0], "lt") if node.primitive is e.select_p else None
+        if less and {*less.operands} == {*node.operands[1:]} and node.operands[2] in totals:
+            totals.update(node.results)
+            name = "min" if less.operands[0] is node.operands[1] else "max"
+            changes[node] = functools.partial(_as_extreme, name)
+    return replaced(loop.body, changes).pruned() if changes else loop.body
 
 
 def neutral(op: str, type: Type) -> Value:
