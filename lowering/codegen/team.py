@@ -89,12 +89,15 @@ def share_out(
     with k.when(alone.value), k.loop(count) as task:
         call_address(k, function, context, stacks, slots, task)
     with k.otherwise():
-        state, mirrored = team + abi.STATE, k.local(INDEX, 4).pointer
-        for i, word in enumerate((function, slots, count, workers)):
-            mirrored[i] = word
-        is_backwards = state.atomic_load() & NEXT_JOB != 0
-        function = k.select(is_backwards, _mirror(k), function)
-        slots = k.select(is_backwards, address(mirrored.planes[0]), slots)
+        state = team + abi.STATE
+        # A step that raises must not wait for a later one, which Python would never have reached.
+        if not stops:
+            mirrored = k.local(INDEX, 4).pointer
+            for i, word in enumerate((function, slots, count, workers)):
+                mirrored[i] = word
+            is_backwards = state.atomic_load() & NEXT_JOB != 0
+            function = k.select(is_backwards, _mirror(k), function)
+            slots = k.select(is_backwards, address(mirrored.planes[0]), slots)
         job = function, context, slots, stacks, share, count, workers, float_mode(k)
         for i, word in enumerate(job):
             team[abi.JOB + i] = word
