@@ -467,7 +467,15 @@ def specialise(graph: Graph, values: Mapping[str, Size]) -> Graph:
             ys: list[Any] = [bound(var.type) for var in node.results[len(carry) :]]
             if all(isinstance(size, int) and size >= 0 for y in ys for size in y.shape):
                 return [*carry, *(stage(np.zeros(y.shape, y.dtype)) for y in ys)]
-        return node.primitive.apply(operands, map_params(params, bind))
+        try:
+            return node.primitive.apply(operands, map_params(params, bind))
+        except TensmithError:
+            # Nor need a branch that these sizes rule out, as `if len(x) > 1` does.
+            index = concrete(operands[0]) if node.primitive.name == "cond" else None
+            if index is None:
+                raise
+        taken = params["branches"][np.clip(index, 0, len(params["branches"]) - 1)]
+        return interpret(specialise(taken, values), operands[1:])
 
     def bound(type: Type) -> Type:
         return Type([sizes.substitute(size, values) for size in type.shape], type.dtype)

@@ -46,7 +46,11 @@ class _Globals:
 @functools.lru_cache(4096)
 def _converted_code(code: types.CodeType, file: str, globals: _Globals) -> types.CodeType | None:
     variables, globals.variables = globals.variables, {}
-    return converted(code, variables)
+    try:
+        return converted(code, variables)
+    except RecursionError:
+        # A generated formula of hundreds of terms nests too deeply for a walk of its tree.
+        return None
 
 
 def _converted(function: types.FunctionType) -> Function | None:
@@ -69,9 +73,9 @@ def _with_note(function: types.FunctionType, args: Any, kwargs: dict[str, Any]) 
         return function(*args, **kwargs)
     except TraceError as error:
         error.add_note(
-            f"{function.__qualname__} is traced as it is, since it uses eval, exec or locals, or "
-            "its source cannot be found; put it in a file or a notebook's cell, and import it "
-            "again if the file has changed"
+            f"{function.__qualname__} is traced as it is, since it uses eval, exec or locals, has "
+            "a very long expression, or has no source; put it in a file or a notebook's cell, and "
+            "import it again if the file has changed"
         )
         raise
 

@@ -137,6 +137,18 @@ def _copyto(dst: Any, src: Any, where: Any = True) -> None:
     store_result("copyto", dst, src, where)
 
 
+@source.operation("put")
+def _put(a: Any, ind: Any, v: Any) -> None:
+    a.flat[ind] = v
+
+
+@source.operation("putmask")
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    repeated = ts.copy(a)
+    repeated.flat[:] = values
+    _store(a, ts.where(mask, repeated, a))
+
+
 @source.operation("fill_diagonal")
 def _fill_diagonal(a: Any, val: Any) -> None:
     steps = ts.arange(functools.reduce(sizes.minimum, shape_of(a)))
@@ -179,6 +191,8 @@ _OWN: dict[tuple[str, str], Function] = {
     ("numpy", "diff"): _viewing("numpy", "diff", lambda n=1, **_: n == 0),
     ("numpy", "diag"): lambda v, k=0: (sharing(ts.diagonal) if v.ndim == 2 else ts.diag)(v, k),
     ("numpy", "copyto"): _copyto,
+    ("numpy", "put"): _put,
+    ("numpy", "putmask"): _putmask,
     ("numpy", "fill_diagonal"): _fill_diagonal,
     ("numpy", "put_along_axis"): _put_along_axis,
     ("numpy", "diag_indices_from"): _diagonal_indices,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.tracing import Value
 
 
@@ -33,7 +34,7 @@ class Flat:
             # NumPy repeats the values, or drops the last ones, until they fit.
             shape = elements[index].shape
             value = np.ravel(value)
-            if value.shape != shape:
+            if [*map(sizes.plain, value.shape)] != [*map(sizes.plain, shape)]:
                 value = np.take(value, np.arange(np.prod(shape)).reshape(shape) % value.size)
         elements[index] = value
         self.base[...] = elements.reshape(self.base.shape)

@@ -1,4 +1,4 @@
-"""Operators on the user's own objects, whose special methods must run in converted form.
+"""Operators that need attention: those of the user's classes, of symbolic sizes, and `%` on text.
 
 Converted code keeps Python's operators, and passes each operand through `operand`. That hands most
 values on as they are, and wraps the few for which the operator has more to do.
@@ -14,6 +14,7 @@ import numpy as np
 
 from tensmith.frontend.capture import accesses, purity, shadows, special_methods
 from tensmith.frontend.capture.flow import failures
+from tensmith.frontend.sizes import Dim
 
 _PLAIN = purity.SIMPLE_TYPES - {list}
 
@@ -61,7 +62,7 @@ def operand(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     value = accesses.load(value)
-    return _Operand(value) if purity.has_own_operators(value) else value
+    return _Operand(value) if isinstance(value, Dim) or purity.has_own_operators(value) else value
 
 
 def waiting_operand(value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.capture import purity, rows, shadows, special_methods
 from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.flow import branches, facts, joins, regions, steps
@@ -79,6 +80,12 @@ def _are_numbers(*values: Any) -> bool:
     return all(joins.kind_of(x) is not None and not joins.is_mutable(x) for x in values)
 
 
+def _are_sizes(*values: Any) -> bool:
+    """Tell integers of which at least one is symbolic, and none depends on traced values."""
+    symbolic = [x for x in values if type(x) is not int]
+    return bool(symbolic) and all(isinstance(x, Dim) and not sizes.has_extent(x) for x in symbolic)
+
+
 def _beats(comparison: str, a: Any, b: Any) -> Any:
     """Compare two keys. Tuples compare by their first items that differ."""
     if type(a) is not tuple or type(b) is not tuple or not is_symbolic([a, b]) or not (a and b):
@@ -89,6 +96,10 @@ def _beats(comparison: str, a: Any, b: Any) -> Any:
 
 def better(beats: Callable[[Any, Any], Any], new: tuple[Any, Any], best: tuple[Any, Any]) -> Any:
     """Return the pair of an item and its key that `min` or `max` keeps."""
+    is_own_key = new[0] is new[1] and best[0] is best[1]
+    if is_own_key and _are_sizes(new[0], best[0]):
+        size = (sizes.maximum if beats is operator.gt else sizes.minimum)(new[0], best[0])
+        return (sizes.strict(size),) * 2
     test = _beats(beats.__name__, new[1], best[1])
     if isinstance(test, bool) or not _are_numbers(*new, *best):
         return branches.choice(test, lambda: new, lambda: best)
@@ -98,7 +109,7 @@ def better(beats: Callable[[Any, Any], Any], new: tuple[Any, Any], best: tuple[A
         return weak(value) if is_weak(a) and is_weak(b) else value
 
     item = chosen(new[0], best[0])
-    return item, item if new[0] is new[1] and best[0] is best[1] else chosen(new[1], best[1])
+    return item, item if is_own_key else chosen(new[1], best[1])
 
 
 def _as_vector(items: Any) -> Any:

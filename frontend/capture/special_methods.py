@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.errors import TraceError
 from tensmith.frontend.capture import purity
 from tensmith.frontend.capture.flow import regions
-from tensmith.frontend.tracing import Tracer
+from tensmith.frontend.sizes import Dim
+from tensmith.frontend.tracing import Tracer, size_value
 from tensmith.providers import provider
 
 ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -36,9 +38,19 @@ def _gives_way(left: Any, right: Any) -> bool:
     return type(left) in (bool, int, float, complex)
 
 
+def _compare_sizes(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """Compare with a symbolic size. What has no answer yet gets one when the code runs."""
+    try:
+        return compare(left, right)
+    except TraceError:
+        return compare(*(size_value(x) if isinstance(x, Dim) else x for x in (left, right)))
+
+
 def binary(name: str, left: Any, right: Any) -> Any:
     """Apply the operator of this name."""
     natively = getattr(operator, f"__{name}__")
+    if name in COMPARISONS and (isinstance(left, Dim) or isinstance(right, Dim)):
+        return _compare_sizes(natively, left, right)
     if not purity.has_own_operators(left) and not purity.has_own_operators(right):
         return natively(left, right)
     forward, backward = converted(left, name), converted(right, COMPARISONS.get(name, f"r{name}"))

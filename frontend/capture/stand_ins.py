@@ -100,9 +100,14 @@ def _from_stats(function: Any) -> Function | None:
     )
 
 
+def _nditer(*args: Any, **kwargs: Any) -> Any:
+    raise spellings.refusal("np.nditer", "this cannot take traced values; use x.flat or np.ndindex")
+
+
 _OWN: dict[tuple[str, str], Function] = {
     ("numpy", "array"): _array,
     ("numpy", "asanyarray"): _asarray,
+    ("numpy", "nditer"): _nditer,
     ("numpy", "asarray"): _asarray,
     ("numpy", "ascontiguousarray"): lambda a, dtype=None: np.atleast_1d(_asarray(a, dtype, "C")),
 }

@@ -141,6 +141,27 @@ def test_a_first_step_may_settle_the_shapes():
         run(function, X[0], 0)
 
 
+def test_branches_on_a_symbolic_size():
+    def search(x):
+        assert len(x) != 7, "seven"
+        low, high = 0, len(x)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if x[middle] < 0.2 else (low, middle)
+        return low + (x[3] if 3 < len(x) <= 20 else 0.0), np.ones(min(len(x), 5))
+
+    program = ts.jit(search).trace(ts.Spec(("n",)))
+    for n in 1, 12:
+        assert_agree(evaluate(program.specialised({"n": n}), [X[0, :n]]), search(X[0, :n]))
+    with pytest.raises(AssertionError, match="seven"):
+        evaluate(program.specialised({"n": 7}), [X[0, :7]])
+
+
+def test_a_formula_too_deep_to_convert_is_traced():
+    function = function_of("return " + " + ".join(["x"] * 500))
+    assert_agree(run(function), 500 * X[0])
+
+
 def test_a_comprehension_of_symbolic_length():
     def steps(x):
         return np.array([[b - a, a] for a, b in zip(x[:-1], x[1:], strict=True)])

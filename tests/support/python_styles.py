@@ -189,7 +189,11 @@ def parts_of_an_array(x):
     z.real, z.imag[:] = x, -x
     for (i, j), v in np.ndenumerate(grid):
         z[i] += j * v
-    return alias, z
+    np.put(z, [0, 1], x[:2])
+    np.putmask(z, x > 1, [7, 8])
+    for i in np.arange(1, 12):
+        z[i] += z[:i].mean()
+    return alias, z, i
 
 
 @np.errstate(all="ignore")

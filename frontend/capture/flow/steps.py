@@ -18,8 +18,9 @@ from tensmith.frontend.capture.flat import Flat
 from tensmith.frontend.capture.flow import facts, regions
 from tensmith.frontend.capture.flow.branches import weak
 from tensmith.frontend.capture.flow.joins import kind_of
+from tensmith.frontend.control.scan import COUNTER
 from tensmith.frontend.ops import elementwise as e
-from tensmith.frontend.ops.promotion import as_value
+from tensmith.frontend.ops.promotion import as_strong, as_value
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, size_value, type_of
 
@@ -162,6 +163,18 @@ def _count(start: Any = 0, step: Any = 1) -> Steps | None:
     return Steps(start, ENDLESS if step > 0 else -ENDLESS, step)
 
 
+def _as_numpy_integer(counter: Any) -> Any:
+    return as_strong(counter) if isinstance(counter, Tracer) else np.int64(counter)
+
+
+def _arange(*ends: Any, **options: Any) -> Steps | None:
+    kinds = list(map(kind_of, ends))
+    if options or not 1 <= len(ends) <= 3 or any(not x or x.type != COUNTER for x in kinds):
+        return None
+    steps = steps_of(range_(*ends))
+    return steps and dataclasses.replace(steps, item=_as_numpy_integer)
+
+
 def _repeat(item: Any, times: Any = ENDLESS) -> Steps:
     return Steps(0, as_integer(times), 1, lambda number: item)
 
@@ -212,6 +225,7 @@ _OF_STEPS: list[tuple[Any, Callable[..., Steps | None]]] = [
 _OF_VALUES: list[tuple[Any, Callable[..., Steps | None]]] = [
     (itertools.count, _count),
     (itertools.repeat, _repeat),
+    (np.arange, _arange),
     (np.ndenumerate, _ndenumerate),
     (np.ndindex, _ndindex),
 ]

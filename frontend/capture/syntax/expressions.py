@@ -19,9 +19,9 @@ _COMPARISONS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
-_STEPPERS = frozenset(
-    "count enumerate ndenumerate ndindex pairwise product repeat reversed zip".split()
-)
+# What a loop may run over and stay a loop. The first kind takes more of those.
+_OF_STEPS = frozenset("enumerate pairwise product reversed zip".split())
+_STEPPERS = _OF_STEPS | {"arange", "count", "ndenumerate", "ndindex", "repeat"}
 _CONSUMERS = frozenset("all any fsum len max min prod sum".split())
 # The usual names of modules whose functions write to no array unasked.
 _LIBRARIES = frozenset(["math", "np", "ts"])
@@ -148,7 +148,9 @@ class Expressions(ast.NodeTransformer):
         if not isinstance(node, ast.Call) or _called(node) not in _STEPPERS:
             result: ast.expr = self.visit(node)
             return result
-        node.args = list(map(self.iterable, node.args))
+        node.args = list(
+            map(self.iterable if _called(node) in _OF_STEPS else self.visit, node.args)
+        )
         node.keywords = list(map(self.visit, node.keywords))
         node.func = self.hook(node.func, "stepper", self.visit(node.func))
         return node
