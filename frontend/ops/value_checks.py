@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensmith.frontend.primitives.effects import fail_if
-from tensmith.frontend.tracing import Tracer, Value, concrete
+from tensmith.frontend.tracing import Tracer, Value, concrete, current_scope
 
 # A longer history is not searched for constants, or tracing would take quadratic time.
 _SEARCHED_NODES = 32
@@ -27,6 +27,12 @@ def cheaply_known(value: Value) -> Any:
     return None
 
 
+def _may_not_run(values: Sequence[Value]) -> bool:
+    """Tell whether traced values are tested in a body, which may be a branch that guards them."""
+    scope = current_scope()
+    return scope is not None and scope.depth > 1 and any(isinstance(x, Tracer) for x in values)
+
+
 def refuse_where(
     is_bad: Callable[..., Value], error: type[Exception], format: str, *values: Value
 ) -> None:
@@ -37,7 +43,9 @@ def refuse_where(
     """
     shown = format.count("{}")
     known = list(map(cheaply_known, values))
-    if any(value is None for value in known):
-        fail_if(is_bad(*values), error, format, *values[:shown])
-    elif np.any(bad := is_bad(*known)):
-        raise error(format.format(*(value[bad].flat[0] for value in known[:shown])))
+    if all(value is not None for value in known):
+        if not np.any(bad := is_bad(*known)):
+            return
+        if not _may_not_run(values):
+            raise error(format.format(*(value[bad].flat[0] for value in known[:shown])))
+    fail_if(is_bad(*values), error, format, *values[:shown])

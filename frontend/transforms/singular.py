@@ -132,11 +132,16 @@ def _harmless(t: Noted) -> Value:
     return _is_finite(t.value) if t.companion is None else t.companion
 
 
+def _has_overflowed(t: Noted) -> Value:
+    """Return where a tangent is harmless but not finite. A finite one may have an infinite slope."""
+    return e.and_(t.companion, e.not_(_is_finite(t.value)))
+
+
 def _gated(t: Noted, slope: Value) -> Value:
-    """Multiply a steep tangent by a slope whose zeros count only where the tangent is harmless."""
+    """Multiply a steep tangent by a slope whose zeros count only where the tangent has overflowed."""
     if t.companion is None:
         return gate(t.value, slope)
-    return e.select(t.companion, gate(t.value, slope, both=True), gate(t.value, slope))
+    return e.select(_has_overflowed(t), gate(t.value, slope, both=True), gate(t.value, slope))
 
 
 def _regular_product(t: Noted, slope: Noted, witness: Noted, kind: str) -> Value:
@@ -153,7 +158,7 @@ def _regular_product(t: Noted, slope: Noted, witness: Noted, kind: str) -> Value
     if kind == links.SLOPE or (kind == links.FACTOR and is_rough):
         return _gated(t, b)
     holds = _is_zero(witness.value)
-    holds = holds if t.companion is None else e.or_(holds, t.companion)
+    holds = holds if t.companion is None else e.or_(holds, _has_overflowed(t))
     return e.select(holds, e.scale(a, b), gate(a, b))
 
 

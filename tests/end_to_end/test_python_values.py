@@ -280,6 +280,15 @@ def test_what_numpy_refuses_is_refused_from_a_compiled_call():
             together(*good[:i], bad[i], *good[i + 1 :])
 
 
+def test_a_value_is_not_refused_in_a_branch_that_guards_it():
+    def f(q):
+        return ts.cond(q <= 1, lambda: np.quantile(X, q), lambda: 3 * q)
+
+    assert [ts.grad(f)(0.5), ts.grad(f)(50.0)] == [1, 3]
+    with pytest.raises(ts.ArgumentError, match="from 0 to 1"):
+        ts.grad(f)(-1.0)
+
+
 def test_limits_of_a_trace_raise_and_are_not_clamped():
     with pytest.raises(ts.ArgumentError, match="cannot count the value 4"):
         traced(lambda i: np.bincount(i, minlength=3))(2 * I)

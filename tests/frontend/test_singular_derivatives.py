@@ -78,6 +78,8 @@ CASES = {
     "Bessel": (lambda k: ts.special.j0(ts.sqrt(k)), 0.0, 1, -0.25, NAN),
     "1 / gamma": (lambda x: 1 / ts.special.gamma(x), 0.0, 1, 1, NAN),
     "ndtri": (lambda p: ts.special.ndtr(ts.special.ndtri(p)), 0.0, 1, 1, NAN),
+    "chord": (lambda x: ts.cosh(ts.sqrt(1 - ts.cos(x))), 0.0, 2, 0.5, NAN),
+    "two functions of a root": (lambda x: ts.cos(ts.sin(ts.sqrt(x * x + x**4))), 0.0, 2, -1, NAN),
     "abs * abs": (lambda x: abs(x) * abs(x), 0.0, 2, 2),
     "opposite abs": (lambda z: abs(z[0] - z[1]) * abs(z[1] - z[0]), ZERO, 2, [[2, -2], [-2, 2]]),
     "abs of a square": (lambda x: abs(-x * x), 0.0, 2, 2),
