@@ -133,12 +133,12 @@ def _harmless(t: Noted) -> Value:
 
 
 def _has_overflowed(t: Noted) -> Value:
-    """Return where a tangent is harmless but not finite. A finite one may have an infinite slope."""
+    """Return where a tangent is harmless and not finite. A finite one may itself be steep."""
     return e.and_(t.companion, e.not_(_is_finite(t.value)))
 
 
 def _gated(t: Noted, slope: Value) -> Value:
-    """Multiply a steep tangent by a slope whose zeros count only where the tangent has overflowed."""
+    """Multiply a steep tangent by a slope whose zeros count only where that has overflowed."""
     if t.companion is None:
         return gate(t.value, slope)
     return e.select(_has_overflowed(t), gate(t.value, slope, both=True), gate(t.value, slope))
