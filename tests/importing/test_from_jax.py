@@ -204,5 +204,9 @@ def test_pickling_and_mistakes():
         ts.from_jax(lambda x: jnp.sin(x.astype(jnp.bfloat16)).astype(x.dtype))(X)
     with pytest.raises(ts.DTypeError, match=r"x\['a'\].* is a object"):
         ts.from_jax(lambda x: x)({"a": object()})
+    with pytest.raises(ts.TraceError, match="leaves an operation.* to Python"):
+        from jax.experimental.sparse.linalg import spsolve
+
+        ts.from_jax(lambda b: spsolve(b, jnp.arange(3), jnp.arange(4), b))(X[0])
     with pytest.raises(ts.InputError, match="missing a required argument: 'y'"):
         ts.from_jax(lambda x, y: x)(X)

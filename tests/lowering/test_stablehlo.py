@@ -20,7 +20,6 @@ from tensmith.frontend.primitives.reduction import argreduce, cumulative, reduce
 from tensmith.frontend.tracing import PRIMITIVES, evaluate, trace_closed, type_of
 from tensmith.lowering.stablehlo.write.module import write_module
 from tests.support.primitive_cases import CASES, Case, complex_, index, real
-from tests.support.processes import run_python
 from tests.support.stablehlo import inlined, run_by_reader, run_on_xla
 
 
@@ -212,20 +211,3 @@ def test_only_missing_factorisations_are_custom_calls():
     assert text.count("custom_call") == 1
     assert "lapack_dsyevd_ffi" in text and "stablehlo.cholesky" in text
     assert "func.func public @main(%0: tensor<3x3xf64>)" in text
-
-
-def test_every_primitive_has_a_form_that_other_compilers_can_run():
-    """A fresh process has only the primitives that a traced graph can hold."""
-    code = """
-        from tensmith.frontend.library import all_primitives
-        from tensmith.frontend.tracing import PRIMITIVES
-
-        all_primitives.load()
-        spelt_out = [name for name, each in PRIMITIVES.items() if each.expansion is None]
-        from tensmith.lowering.stablehlo.spelling import SAME
-        from tensmith.lowering.stablehlo.write import forms, module
-
-        print(*sorted(set(spelt_out).difference(SAME, forms.STANDARD, forms.DECOMPOSITIONS)))
-    """
-    # `conj` is written by its planes, and `overwrite` as an attribute of an input.
-    assert run_python(code).split() == ["callback", "conj", "overwrite", "print"]

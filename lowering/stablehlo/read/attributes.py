@@ -29,6 +29,12 @@ class Declared(NamedTuple):
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]
 
+    def fixed_shape(self) -> tuple[int, ...]:
+        """Return the shape, which must have no `?`."""
+        if None in self.shape:
+            raise StableHLOError("the result has a size that nothing in the text decides")
+        return tuple(size for size in self.shape if size is not None)
+
     def admits(self, type: Type) -> bool:
         """Tell whether a value of `type` can be of this type."""
         if type.dtype != self.dtype or type.ndim != len(self.shape):

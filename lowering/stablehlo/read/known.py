@@ -86,7 +86,7 @@ def _evaluate(node: Node, operands: list[Any]) -> Any:
         return None
     if not all(_fits(size, type.dtype) for size in elements):
         return None
-    return np.fromiter(elements, object, len(elements)).reshape(type.shape)  # type: ignore[arg-type]
+    return np.fromiter(elements, object, len(elements)).reshape(type.shape)
 
 
 class Knowledge:

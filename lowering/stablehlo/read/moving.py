@@ -86,7 +86,10 @@ def _transpose(operation: Operation) -> Value:
     """`dot_general` has one order of axes. A product that is only transposed takes the new one."""
     (x,), permutation = operation.operands, operation.attribute("permutation")
     node, uses = x.read().node, operation.mlir.operands[0].uses
-    is_fresh = node is not None and x.scope is current_scope() and x.scope.nodes[-1] is node
+    scope = current_scope()
+    is_fresh = (
+        node is not None and scope is not None and x.scope is scope and scope.nodes[-1] is node
+    )
     if is_fresh and node.primitive is dot_p and len(list(itertools.islice(uses, 2))) == 1:
         out_axes = tuple(node.params["out_axes"][axis] for axis in permutation)
         factors = [make_tracer(var, x.scope) for var in node.operands]

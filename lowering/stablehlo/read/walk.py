@@ -71,10 +71,7 @@ class Operation:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the first result, which must have no `?`."""
-        shape: Any = self.declared().shape
-        if None in shape:
-            raise StableHLOError("the result has a size that nothing in the text decides")
-        return tuple(shape)
+        return self.declared().fixed_shape()
 
     def known(self, value: Value) -> Any:
         """Return an integer or bool value as an array of `Size`, or None if data decide it."""
@@ -107,7 +104,7 @@ class Operation:
         """Trace a region, on arguments of the given types or else of those that it declares."""
         if types is None:
             declared = map(self.reader.tensor_type, _listed(self._block(index).arguments))
-            types = [Type(*each) for each in declared]  # type: ignore[arg-type]
+            types = [Type(each.fixed_shape(), each.dtype) for each in declared]
         return self.reader.traced(lambda *arguments: self.inline(index, arguments), types)
 
     def call(self, function: str, arguments: Sequence[Value]) -> list[Value]:

@@ -43,6 +43,9 @@ from tensmith.lowering.stablehlo.write.text import (
     signature,
 )
 
+# Constants of up to this many elements are compared, which costs less than writing one again.
+_SMALL = 1024
+
 
 class Callee(NamedTuple):
     """A function that has been written: its symbol, the sizes that it takes, and its types."""
@@ -85,14 +88,14 @@ def _decomposition(node: Node) -> Rule | None:
     return expanded
 
 
-def _repeated_number(node: Node, operands: Sequence[Tensor]) -> Hashable:
-    """Return what identifies a scalar constant, or a scalar's broadcast, and otherwise None.
+def _repeated_constant(node: Node, operands: Sequence[Tensor]) -> Hashable:
+    """Return what identifies a small constant, or a scalar's broadcast, and otherwise None.
 
     These are most of the nodes of an unrolled loop, so a graph has each only once in the text.
     """
     if node.primitive is constant_p:
         value = node.params["value"]
-        return None if value.ndim else (value.dtype, value.tobytes())
+        return (node.results[0].type, value.tobytes()) if value.size <= _SMALL else None
     is_splat = node.primitive is broadcast_p and not node.params["axes"]
     return (operands[0], node.params["shape"]) if is_splat else None
 
@@ -125,7 +128,7 @@ class ModuleWriter(Writer):
         written: dict[Hashable, Sequence[Tensor]] = {}
         for node in graph.nodes:
             operands = [values[var] for var in node.operands]
-            key = _repeated_number(node, operands)
+            key = _repeated_constant(node, operands)
             self.location = self.locate(node.source)
             try:
                 results = written.get(key) or self.node(node, operands)

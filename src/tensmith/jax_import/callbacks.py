@@ -57,7 +57,7 @@ class Callbacks:
             return read_operation(operation)
         primitive, params = self._found[operation.attribute("mhlo.backend_config")["number"]]
         operands, results = _split_shapes(operation)
-        function = getattr(params.get("callback"), "callback_func", None)
+        function: Any = getattr(params.get("callback"), "callback_func", None)
         if getattr(function, "__module__", None) == "equinox._errors":
             name, closure = function.__name__, inspect.getclosurevars(function).nonlocals
             if name == "raises":
@@ -74,7 +74,7 @@ def _split_shapes(operation: Operation) -> tuple[list[Value], list[Type]]:
     """Return the operands and the results' types. With a `?`, the last operands are shapes."""
     declared = [operation.declared(i) for i in range(operation.result_count)]
     if operation.attribute("indices_of_shape_operands") is None:
-        return operation.operands, [Type(*each) for each in declared]
+        return operation.operands, [Type(x.fixed_shape(), x.dtype) for x in declared]
     count = len(operation.operands) - len(declared)
     shapes = map(operation.sizes, operation.operands[count:])
     types = [Type(shape, each.dtype) for shape, each in zip(shapes, declared, strict=True)]

@@ -64,7 +64,7 @@ class JaxFunction:
         functools.update_wrapper(self, self._function, updated=())
         checked_backend(self._options.get("backend", "tuned"))
         self._jit = jit(**{**self._options, "inplace": False, "convert": False})
-        self._by_structure: dict[tuple[Any, ...], Jitted] = {}
+        self._by_structure: dict[tuple[Any, ...], Jitted[...]] = {}
 
     def __repr__(self) -> str:
         return f"from_jax({self.__qualname__})"
@@ -86,7 +86,7 @@ class JaxFunction:
         values = self._parameters.marked(args, kwargs)
         return pytrees.flatten(values, lambda: self._parameters.names(len(args), kwargs))
 
-    def _flat_function(self, structure: Structure, keywords: tuple[str, ...]) -> Jitted:
+    def _flat_function(self, structure: Structure, keywords: tuple[str, ...]) -> Jitted[...]:
         key = structure, keywords, jax.config.jax_enable_x64
         found = self._by_structure.get(key)
         if found is None:
@@ -160,5 +160,6 @@ class JaxFunction:
         )
 
 
-def _positions(count: int) -> list[Position]:
+def _positions(count: int) -> list[Any]:
+    """Return what stands in for so many arrays."""
     return list(map(Position, range(count)))

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.export
 
+from tensmith.errors import TraceError
 from tensmith.frontend import sizes
 from tensmith.frontend.control import custom
 from tensmith.frontend.graph import Graph, Type
@@ -45,13 +46,22 @@ def _graph(function: Flat, types: Sequence[Type], weak: Sequence[bool]) -> Graph
         for type, is_weak in zip(types, weak, strict=True)
     ]
     targets = [TARGET, *reads_custom_call.rules]
-    exported = jax.export.export(
+    export = jax.export.export(
         jax.jit(function, keep_unused=True),
         platforms=["cpu"],
         # JAX exports only the custom calls that will keep their meaning. We read the text at once.
         disabled_checks=[*map(jax.export.DisabledSafetyCheck.custom_call, targets)],
         _override_lowering_rules=callbacks.lowering_rules(),
-    )(*specs)
+    )
+    try:
+        exported = export(*specs)
+    except NotImplementedError as error:
+        if "host_callbacks" not in str(error):
+            raise
+        raise TraceError(
+            "JAX does not compile all of this function: it leaves an operation, such as "
+            "sparse.linalg.spsolve, to Python; use another, or call it in jax.pure_callback"
+        ) from error
     return read_module(
         without_sharding(exported.mlir_module()),
         label="JAX's StableHLO",

@@ -61,7 +61,7 @@ def flatten(trees: list[Any], names: Callable[[], Sequence[str]]) -> tuple[list[
 
     def name_of(place: int) -> str:
         root, *path = jax.tree_util.tree_flatten_with_path(trees)[0][place][0]
-        return names()[root.idx] + jax.tree_util.keystr(tuple(path))
+        return f"{names()[root.idx]}{jax.tree_util.keystr(tuple(path))}"
 
     arrays, marks = [], []
     for place, leaf in enumerate(leaves):

@@ -81,8 +81,8 @@ def check_inlined(parsed: Parsed, function: str) -> None:
             cause = f"nests reductions, scatters or sorts more than {MAX_NESTED_BODIES} deep"
         else:
             continue
-        error = LimitError(f"the function @{name} {cause}")
-        raise refusal(error, parsed.place(parsed.functions[name]))
+        too_large = LimitError(f"the function @{name} {cause}")
+        raise refusal(too_large, parsed.place(parsed.functions[name]))
 
 
 def _weight(operation: Mlir, functions: dict[str, _Weight]) -> _Weight:

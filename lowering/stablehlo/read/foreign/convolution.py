@@ -57,7 +57,7 @@ def convolution(
     dtype, groups = type_of(x).dtype, feature_groups * batch_groups
     batch, *lengths, _ = type_of(x).shape
     *taps, inputs, outputs = type_of(kernel).shape
-    counts = tuple(window.count(size) for window, size in zip(windows, lengths, strict=True))
+    counts = tuple(window.places(size) for window, size in zip(windows, lengths, strict=True))
     shape = (batch // batch_groups, *counts, outputs)
     if 0 in shape or 0 in type_of(kernel).shape:
         result = shapes.full(shape, 0, dtype)

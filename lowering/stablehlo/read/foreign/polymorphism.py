@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tensmith.errors import ShapeError, TensmithError
 from tensmith.frontend import sizes
@@ -38,7 +39,9 @@ _NAMED_SIZE = re.compile(r"Expected value >= 1 for dimension variable '(\w+)'")
 @reads_custom_call("shape_assertion")
 def _shape_assertion(operation: Operation) -> list[Value]:
     (holds, *values), message = operation.operands, operation.attribute("error_message", "")
-    sides = [operation.known(x) for x in operands_of(holds)] if made_by(holds, "eq") else [None]
+    sides: list[Any] = (
+        [operation.known(x) for x in operands_of(holds)] if made_by(holds, "eq") else [None]
+    )
     if all(side is not None for side in sides):
         a, b = (side.flat[0] for side in sides)
         for small, large in (a, b), (b, a):

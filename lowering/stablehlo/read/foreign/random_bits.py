@@ -114,6 +114,6 @@ def _philox(state: Sequence[Value], result: Type) -> tuple[list[Value], Value]:
 @reads("stablehlo.rng_bit_generator")
 @reads_custom_call("stablehlo.dynamic_rng_bit_generator")
 def _rng_bit_generator(operation: Operation) -> list[Value]:
-    (state, *dynamic), (shape, dtype) = operation.operands, operation.declared(1)
-    result = Type(operation.sizes(*dynamic) if dynamic else shape, dtype)
+    (state, *dynamic), declared = operation.operands, operation.declared(1)
+    result = Type(operation.sizes(*dynamic) if dynamic else declared.fixed_shape(), declared.dtype)
     return rng_bit_generator(state, result, operation.attribute("rng_algorithm"))

@@ -224,7 +224,8 @@ def _sort(operation: Operation) -> list[Value]:
 @reads_custom_call("mhlo.topk")
 def _top_k(operation: Operation) -> list[Value]:
     # The three keep `k` in three places, and all declare it in their results.
-    return top_k(operation.operands[0], operation.declared().shape[-1])
+    count = operation.declared().shape[-1]
+    return top_k(operation.operands[0], operation.attribute("k") if count is None else count)
 
 
 @reads_custom_call("stablehlo.dynamic_top_k")

@@ -46,7 +46,7 @@ class Window(NamedTuple):
     dilation: int = 1
     padding: Padding = Padding()
 
-    def count(self, length: Size) -> Size:
+    def places(self, length: Size) -> Size:
         """Return how many windows fit an axis of this length, once it is padded."""
         span = sizes.maximum((self.size - 1) * self.dilation + 1, 1)
         return sizes.maximum((self.padding.applied_to(length) - span) // self.stride + 1, 0)
@@ -108,7 +108,7 @@ def reduce_window(
     """Reduce each window. A sum, product or extreme takes its initial value once, as in XLA."""
     xs, inits = combine.converted(xs), combine.converted(inits)
     shape = type_of(xs[0]).shape
-    counts = [window.count(size) for window, size in zip(windows, shape, strict=True)]
+    counts = [window.places(size) for window, size in zip(windows, shape, strict=True)]
     if 0 in counts:
         return [broadcast(init, counts, ()) for init in inits]
     moving = [axis for axis, window in enumerate(windows) if window != Window(1)]
@@ -132,7 +132,7 @@ def _over_windows(
 ) -> list[Value]:
     """Combine the elements of each window, in their order. `fills` are the padding."""
     shape = type_of(xs[0]).shape
-    counts = [window.count(size) for window, size in zip(windows, shape, strict=True)]
+    counts = [window.places(size) for window, size in zip(windows, shape, strict=True)]
     around = [window.padding for window in windows]
     xs = [pad(x, fill, around) for x, fill in zip(xs, fills, strict=True)]
     if sizes.known(sizes.product(window.size for window in windows), _WRITTEN_OUT):
