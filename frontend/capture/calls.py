@@ -15,7 +15,7 @@ from tensmith.frontend.aliasing import Unavailable, UnavailableError
 from tensmith.frontend.capture import holders, hooks, purity, shadows, shortcuts, wrappers
 from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.blind_tests import warn_of_blind_test
-from tensmith.frontend.capture.flow import failures, regions
+from tensmith.frontend.capture.flow import failures, joins, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
 from tensmith.frontend.capture.flow.regions import Refusal, Session, state
 from tensmith.frontend.capture.syntax.statements import converted
@@ -83,6 +83,11 @@ def _with_note(function: types.FunctionType, args: Any, kwargs: dict[str, Any]) 
 def _unconverted(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     regions.unroll_for(f"calls {function.__name__}, which cannot be converted,")
     warn_of_blind_test(function, (args, kwargs))
+    if regions.innermost() is not None:
+        if purity.may_assign(function.__code__):
+            purity.note_effect(function, function.__name__)
+        # A write to a NumPy array must go to its shadow, where the region records it.
+        args = tuple(shadows.traced(x) if joins.is_mutable(x) else x for x in args)
     if not shadows.exist():
         return _with_note(function, args, kwargs)
     purity.check_sees_no_shadow(function)

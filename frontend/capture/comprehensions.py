@@ -18,7 +18,7 @@ from tensmith.frontend.capture import (
     shadows,
     special_methods,
 )
-from tensmith.frontend.capture.flow import branches, joins, loops, regions, steps
+from tensmith.frontend.capture.flow import branches, conditions, joins, loops, regions, steps
 from tensmith.frontend.capture.flow.joins import NOTHING
 from tensmith.frontend.capture.syntax.jumps import JUMP, Jump
 from tensmith.frontend.graph import Type
@@ -74,7 +74,7 @@ def _terms(node: Any) -> Iterator[Any]:
             yield from _terms(node.after(item))
     elif type(node) is not Filter:
         yield node
-    elif branches.known_truth(node.test, "comprehension"):
+    elif conditions.known_truth(node.test, "comprehension"):
         yield from _terms(node.rest())
 
 
@@ -179,7 +179,7 @@ def _any(clause: Clause) -> Any:
 
 
 def _all(clause: Clause) -> Any:
-    return _Fold(lambda _, term: branches.truth(term), branches.negation).over(clause, True)
+    return _Fold(lambda _, term: branches.truth(term), conditions.negation).over(clause, True)
 
 
 def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -195,7 +195,7 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
             return branches.choice(is_found, lambda: best[0], lambda: default)
         if is_found is False:
             return python(())
-        fail_if(branches.negation(is_found), ValueError, f"{python.__name__}() got no items")
+        fail_if(conditions.negation(is_found), ValueError, f"{python.__name__}() got no items")
         return best[0]
 
     return function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dis
 import functools
 import sys
 import types
@@ -159,6 +160,14 @@ def is_pure(function: Any) -> bool:
     if isinstance(owner, Iterator) or getattr(function, "__name__", "") in _IMPURE_NAMES:
         return False
     return isinstance(function, np.ufunc) or home_of(function) in _PURE_PACKAGES
+
+
+def may_assign(code: types.CodeType) -> bool:
+    """Tell whether code seems to change an object or a variable that is not its own."""
+    stores = {dis.opmap[name] for name in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")}
+    # These are also the names of NumPy's functions.
+    methods = _CHANGING_METHODS - {"add", "sort", "subtract"}
+    return not stores.isdisjoint(code.co_code[::2]) or not methods.isdisjoint(code.co_names)
 
 
 def note_effect(function: Any, name: str) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from tensmith.frontend import sizes
 from tensmith.frontend.capture import purity, rows, shadows, special_methods
 from tensmith.frontend.capture.array import Array
-from tensmith.frontend.capture.flow import branches, facts, joins, regions, steps
+from tensmith.frontend.capture.flow import branches, conditions, facts, joins, regions, steps
 from tensmith.frontend.capture.flow.branches import truth, weak
 from tensmith.frontend.capture.sparse_calls import as_scipy_sees
 from tensmith.frontend.capture.spellings import Function
@@ -60,8 +60,8 @@ def class_of(x: Any, *rest: Any) -> Any:
 def class_test(operator: str, function: Any, x: Any, other: Any) -> Any:
     """Compare `function(x)`, where the function is named `type`, with a class or several."""
     if function is not type or _is_asked_for_own_class(x, other):
-        return branches.compared(operator, provider("function converter")(function)(x), other)
-    return joins.ask_python(x, lambda example: branches.compared(operator, type(example), other))
+        return conditions.compared(operator, provider("function converter")(function)(x), other)
+    return joins.ask_python(x, lambda example: conditions.compared(operator, type(example), other))
 
 
 def _hasattr(x: Any, name: str) -> bool:

@@ -341,6 +341,22 @@ def test_without_source_a_function_is_traced_as_it_is(tmp_path):
     assert_agree(run(module.function), X[0] + 1)
 
 
+def test_a_function_without_source_in_a_traced_branch():
+    scope = {"calls": []}
+    exec("def bump(a):\n a += 1\ndef count():\n calls.append(1)", scope)
+
+    def function(x, helper):
+        total = np.zeros(2)
+        if x[0] > 9:
+            scope["bump"](total)
+            helper()
+        return total
+
+    assert not ts.jit(function, 1, check=True)(X[0], lambda: None).any()
+    with pytest.warns(UserWarning, match="count runs while the function is traced"):
+        ts.jit(function, 1).trace(X[0], scope["count"])
+
+
 def test_explain_and_the_log_say_which_loops_were_unrolled(caplog):
     def function(x):
         rows = []
