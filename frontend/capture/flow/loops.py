@@ -33,8 +33,6 @@ from tensmith.frontend.primitives.effects import fail_if
 _SHORT = {0: 8, 1: 3}
 # Short loops make no more copies of a line than this.
 _MOST_COPIES = 32
-# A `while` whose condition Python can decide is tried after so many steps.
-_PATIENCE = 32
 # Running a step or two in Python may settle the types, as when `total = 0` meets an array.
 _MOST_PEELED = 2
 # Up to about so many steps, compiling a loop as it was written takes longer than it saves.
@@ -304,7 +302,8 @@ def while_loop(
         running.step()
         return goes_on()
 
-    next_try: int | None = _PATIENCE
+    # While Python can decide the condition, the loop is tried once it has proved not to be short.
+    next_try: int | None = _SHORT.get(running.loop.inner_depth, 1)
     for count in itertools.count():
         if (go := goes_on()) is False:
             break
