@@ -126,8 +126,10 @@ def in_node(node: Node) -> set[str]:
 def in_graph(graph: Graph) -> frozenset[str]:
     """Return the extents that the inputs and the nodes of a graph speak of."""
     if graph not in _in_graph:
+        # A node without parameters speaks only of what is in its operands, and so in earlier types.
+        with_params = (node for node in graph.nodes if node.params)
         _in_graph[graph] = frozenset().union(
-            *map(in_type, graph.input_types), *map(in_node, graph.nodes)
+            *map(in_type, graph.input_types), *map(in_node, with_params)
         )
     return _in_graph[graph]
 

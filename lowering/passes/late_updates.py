@@ -47,7 +47,8 @@ def _reordered(graph: Graph) -> list[Node]:
 
 def delay_updates(graph: Graph) -> Graph:
     """Return the same nodes in a better order, or `graph` if there is none."""
-    nodes = _reordered(graph)
+    has_updates = any(map(overwritten, graph.nodes))
+    nodes = _reordered(graph) if has_updates else list(graph.nodes)
     params = {node: map_bodies(node.params, delay_updates) for node in nodes if any(node.bodies())}
     if tuple(nodes) == graph.nodes and all(node.params == new for node, new in params.items()):
         return graph

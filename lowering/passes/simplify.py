@@ -43,7 +43,10 @@ def simplify(graph: Graph) -> Graph:
     simplifier = _Simplifier()
     inputs = [simplifier.argument(var.type) for var in graph.inputs]
     outputs = simplifier.replay(graph, inputs)
-    return remove_dead_code(Graph(inputs, simplifier.blocks[0].nodes, outputs))
+    simple = Graph(inputs, simplifier.blocks[0].nodes, outputs)
+    # Only such a node can be dead in part. Without one, no node needs to be made again.
+    divisible = any(node.primitive.layout or node.primitive.narrow for node in simple.nodes)
+    return remove_dead_code(simple) if divisible else simple.pruned()
 
 
 class _Block:

@@ -37,11 +37,15 @@ class Declared(NamedTuple):
 
     def admits(self, type: Type) -> bool:
         """Tell whether a value of `type` can be of this type."""
-        if type.dtype != self.dtype or type.ndim != len(self.shape):
+        if type.dtype != self.dtype:
             return False
-        return type.shape == self.shape or all(
-            declared in (None, size) or not isinstance(size, int)
-            for declared, size in zip(self.shape, type.shape, strict=True)
+        return (
+            type.shape == self.shape
+            or type.ndim == len(self.shape)
+            and all(
+                declared in (None, size) or not isinstance(size, int)
+                for declared, size in zip(self.shape, type.shape, strict=True)
+            )
         )
 
 

@@ -43,7 +43,8 @@ class Operation:
         self.reader = reader
         self.mlir = mlir
         self.name: str = mlir.name
-        self.operands: list[Value] = [values[operand] for operand in _listed(mlir.operands)]
+        operands = mlir.operands
+        self.operands: list[Value] = [values[operands[i]] for i in range(len(operands))]
         self._values = values
         self._children: list[Mlir] | None = None
 
@@ -231,11 +232,12 @@ class Reader:
 
     def _define(self, mlir: Mlir, made: Any, values: dict[Mlir, Any]) -> None:
         """Give an operation's results their values, which must have the declared types."""
-        results = _listed(mlir.results)
+        results = mlir.results
         made = made if isinstance(made, (list, tuple)) else [made]
         if len(made) != len(results):
             raise StableHLOError(f"it gives {len(made)} results, and declares {len(results)}")
-        for result, value in zip(results, made, strict=True):
+        for i, value in enumerate(made):
+            result = results[i]
             declared = self._declared(result)
             if declared is not None:
                 value = value if isinstance(value, Tracer) else stage(value)
