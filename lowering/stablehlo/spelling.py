@@ -72,15 +72,6 @@ COMPARISONS = {"eq": "EQ", "ne": "NE", "lt": "LT", "le": "LE"}
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def identity(op: str, dtype: np.dtype[Any]) -> Any:
-    """Return the element that a reduction starts from."""
-    if op in ("sum", "prod") or dtype.kind == "b":
-        return op in ("prod", "min")
-    if dtype.kind == "f":
-        return np.inf if op == "min" else -np.inf
-    return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
-
-
 def quoted(text: str) -> str:
     """Return a string literal. Any byte that could mean something to MLIR is escaped."""
     data = text.encode(errors="surrogatepass")

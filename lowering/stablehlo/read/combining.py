@@ -14,9 +14,9 @@ from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.reduction import reduce
 from tensmith.frontend.primitives.shape import broadcast, other_axes
 from tensmith.frontend.tracing import Value, constant_p, find_primitive, type_of
+from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation
-from tensmith.lowering.stablehlo.spelling import identity
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 _ON_BOOLS = {"or": "max", "and": "min"}

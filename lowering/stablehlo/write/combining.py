@@ -16,7 +16,8 @@ from tensmith.frontend.primitives.indexing import gather, paired_indices
 from tensmith.frontend.primitives.sorting import argsort
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, size_value, trace_closed, type_of
-from tensmith.lowering.stablehlo.spelling import COMBINERS, identity
+from tensmith.lowering.codegen.accumulators import identity
+from tensmith.lowering.stablehlo.spelling import COMBINERS
 from tensmith.lowering.stablehlo.write.control import over_rows
 from tensmith.lowering.stablehlo.write.forms import decomposition, formula, standard
 from tensmith.lowering.stablehlo.write.moving import combiner

@@ -14,11 +14,11 @@ from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.primitives.shape import broadcast, reshape, slice_axis
 from tensmith.frontend.tracing import Value, type_of
 from tensmith.frontend.transforms.lists import cut
+from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.stablehlo.read.foreign.origins import counts_along, literal
 from tensmith.lowering.stablehlo.read.foreign.regions import PAIRWISE, Region, scanned
 from tensmith.lowering.stablehlo.read.rules import reads
 from tensmith.lowering.stablehlo.read.walk import Operation
-from tensmith.lowering.stablehlo.spelling import identity
 
 
 def is_identity(init: Value, op: str) -> bool:

@@ -25,11 +25,11 @@ from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, size_value, trace, trace_closed, type_of
 from tensmith.frontend.transforms.lists import cut
 from tensmith.frontend.transforms.subgraphs import dependents
+from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.stablehlo.read.foreign.bits import in_total_order
 from tensmith.lowering.stablehlo.read.foreign.regions import Region, Terms, scanned
 from tensmith.lowering.stablehlo.read.rules import reads, reads_composite, reads_custom_call
 from tensmith.lowering.stablehlo.read.walk import Operation
-from tensmith.lowering.stablehlo.spelling import identity
 
 # How many nodes back from a key the float that it is made of may lie.
 _TEMPLATE_REACH = 16

@@ -16,12 +16,12 @@ from tensmith.frontend.primitives.shape import broadcast, full_like, reshape, sl
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, type_of
 from tensmith.frontend.transforms.lists import cut
+from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.stablehlo.read.foreign.indexing import combine_at
 from tensmith.lowering.stablehlo.read.foreign.reductions import reduce, running, started_from
 from tensmith.lowering.stablehlo.read.foreign.regions import Region
 from tensmith.lowering.stablehlo.read.rules import reads, reads_custom_call
 from tensmith.lowering.stablehlo.read.walk import Operation
-from tensmith.lowering.stablehlo.spelling import identity
 
 # A window of up to this many elements is written out, and fuses into one loop nest.
 _WRITTEN_OUT = 32
