@@ -25,6 +25,8 @@ _NUMBERS = frozenset([bool, complex, float, int, np.float64, np.int64])
 # An argument of one of these types holds no other object, and no stale values.
 _INERT = _NUMBERS | {Array, str, type(None)}
 _OF_NUMBERS = (abs, bool, complex, divmod, float, int, max, min, pow, range, round)
+# Our functions and methods that converted code gives a wider meaning.
+_CAREFUL = ("asarray", "item", "tolist")
 _DISPATCHER = type(np.sum)
 
 # By the `id` of a function that lives as long as its module. The entry keeps it alive too.
@@ -102,10 +104,11 @@ def find(function: Any, carefully: Function) -> Function | None:
         shortcut = _of_numbers(function, carefully)
     elif kind is _DISPATCHER or kind is np.ufunc and _is_in(np, function):
         shortcut = _of_numpy(function, carefully)
-    elif name != "asarray" and _is_in(sys.modules["tensmith"], function):
-        shortcut = of_ours(function, carefully)
+    elif purity.package_of(function) != "tensmith" or name in _CAREFUL:
+        return None
     else:
-        is_ours = name != "asarray" and purity.package_of(function) == "tensmith"
-        return of_ours(function, carefully) if is_ours and name not in ("item", "tolist") else None
+        shortcut = of_ours(function, carefully)
+        if not _is_in(sys.modules["tensmith"], function):
+            return shortcut
     known[id(function)] = shortcut
     return shortcut

@@ -149,7 +149,7 @@ def test_each_enclosing_loop_has_its_step():
                 k += 1
         return total
 
-    lines = str(failure(f, 0.0, 5)).splitlines()[1:]
+    lines = str(failure(f, np.float64(0), 5)).splitlines()[1:]
     assert [line.strip() for line in lines] == [
         "it is div(0.0, 0.0)",
         f"in step 3 of the loop at {line_of(f, 'while')}",
