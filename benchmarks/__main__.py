@@ -38,7 +38,7 @@ GROUPS = {
     "programs": ["programs"],
     "jax_libraries": ["jax_libraries"],
     "overheads": ["overheads"],
-    "startup": ["startup", "conversion"],
+    "startup": ["startup", "conversion", "c_library"],
     "lowering": ["lowering"],
 }
 _PACKAGES = "iree-base-runtime jax numba numpy scipy torch".split()

@@ -25,7 +25,7 @@ from tensmith.runtime.tensor_calls import SET_MONITOR, tensor_function
 
 # NumPy's ABI has an array's data pointer right after the object header, and a tuple ends with the
 # addresses of its items.
-_DATA_OFFSET, ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
+_DATA_OFFSET, _ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
 _WORD_BYTES = 8
 # The arena starts on a cache line, which also aligns the widest vectors.
 _ARENA_ALIGNMENT = 64
@@ -184,7 +184,7 @@ class Module:
                 workers,
                 frame.context + arena_offset,
                 _DATA_OFFSET,
-                id(everything) + ITEMS_OFFSET,
+                id(everything) + _ITEMS_OFFSET,
                 needs.size_words,
             )
             if monitored:

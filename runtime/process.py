@@ -123,9 +123,9 @@ class Process:
         self._lock = threading.RLock()
         self.team = None
         self.busy_frames.clear()
-        for quick in [quick for quick in self.quick_calls if quick.is_running]:
+        # A monitor names the parent's main thread.
+        for quick in [q for q in self.quick_calls if q.is_running or q.is_monitored]:
             quick.retire()
-        # Their monitors name the parent's main thread.
         self.idle_frames.clear()
         # The device works without its own thread, but its destructor would wait for that for ever.
         _keep_for_good(self._device)

@@ -7,6 +7,7 @@ that is filled in already. Whatever it does not recognise, it leaves to the ordi
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,11 +16,13 @@ import numpy as np
 
 from tensmith.runtime import abi, memory
 from tensmith.runtime.cache import Slot, tick
-from tensmith.runtime.module import ITEMS_OFFSET, Entry, Module
+from tensmith.runtime.module import Entry, Module
 from tensmith.runtime.process import process
 
 # Code that needs more scratch memory runs for so long that the way in does not count.
 _MOST_ARENA_BYTES = 1 << 15
+# A list has its length after the object header, and then the address of its items' addresses.
+_ITEMS_POINTER = object.__basicsize__ + 8
 # What a number must be, besides of its type.
 _NUMBER_TESTS = {float: "", np.float64: "", bool: "", int: " and -(2**63) <= {0} < 2**63"}
 
@@ -36,14 +39,17 @@ def call(args):
         return None
     try:
         {steps}
-        arrays = {arrays},
-        context[{arrays_word}] = id(arrays) + {items_offset}
         invoke(entry, cell, no_results)
     finally:
-        give_back(invoke)
+        {held} = None
+        {release}
+    {report}
     slot.used = tick()
     return {result}
 """
+# A monitor serves no more once a call has been stopped, so that ends the quick call too.
+_MONITORED_RELEASE = "retire() if (is_stopped := stopped[0]) else give_back(invoke)"
+_MONITORED_REPORT = "if is_stopped: raise failure()"
 
 
 class QuickCall:
@@ -61,35 +67,42 @@ class QuickCall:
         frame, context, private_entry, invoke = module.prepare(entry)
         # Holds the invoker while no call does. That is also the lock on the context.
         self._idle = [invoke]
-        self.is_retired = False
+        self.is_retired, self.is_monitored = False, entry.monitored
+        arrays = [*hidden, *[None] * (len(args) + len(entry.outputs))]
+        context[abi.ARRAYS] = ctypes.c_size_t.from_address(id(arrays) + _ITEMS_POINTER).value
+        places = [f"arrays[{i}]" for i in range(len(hidden), len(arrays))]
         names.update(
             take=self._idle.pop,
             give_back=self._idle.append,
             frame=frame,
-            context=context,
+            arrays=arrays,
             entry=private_entry,
             cell=frame.arguments,
             no_results=frame.results,
             process=process,
             empty=np.empty,
             nest=nest,
-            **{f"hidden{i}": array for i, array in enumerate(hidden)},
         )
+        if entry.monitored:
+            monitor = frame.start_monitor()
+            monitor.sites[0] = entry.sites
+            names.update(stopped=monitor.stopped, failure=monitor.failure, retire=self.retire)
         tests, stores, inputs = zip(
             *(_argument(f"x{i}", x, names) for i, x in enumerate(args)), strict=True
         )
         results = [f"y{i}" for i in range(len(entry.outputs))]
-        for y, (shape, dtype) in zip(results, entry.outputs, strict=True):
-            names.update({f"{y}_shape": tuple(shape), f"{y}_dtype": np.dtype(dtype)})
-        allocations = [f"{y} = empty({y}_shape, {y}_dtype)" for y in results]
+        allocations = [
+            _allocation(y, *output, names) for y, output in zip(results, entry.outputs, strict=True)
+        ]
+        holds = [f"{place} = {x}" for place, x in zip(places, (*inputs, *results), strict=True)]
         source = _SOURCE.format(
             count=len(args),
             arguments=", ".join(f"x{i}" for i in range(len(args))),
             tests=" and ".join(tests),
-            steps="; ".join([*filter(None, stores), *allocations]),
-            arrays=", ".join([*(f"hidden{i}" for i in range(len(hidden))), *inputs, *results]),
-            arrays_word=abi.ARRAYS,
-            items_offset=ITEMS_OFFSET,
+            steps="; ".join([*filter(None, stores), *allocations, *holds]),
+            held=" = ".join(places),
+            release=_MONITORED_RELEASE if entry.monitored else "give_back(invoke)",
+            report=_MONITORED_REPORT if entry.monitored else "",
             result=_nested(results, nest),
         )
         defined: dict[str, Any] = {}
@@ -102,7 +115,7 @@ class QuickCall:
         return not self._idle and not self.is_retired
 
     def retire(self) -> None:
-        """Let go of the code, whose module has left the cache."""
+        """Serve no more calls, as when the module has left the cache."""
         self.is_retired = True
         self._idle.clear()
 
@@ -114,12 +127,21 @@ def _argument(name: str, example: Any, names: dict[str, Any]) -> tuple[str, str,
     if isinstance(example, np.ndarray):
         names.update({f"{name}_shape": example.shape, f"{name}_dtype": example.dtype})
         same_dtype = f"({name}.dtype is {name}_dtype or {name}.dtype == {name}_dtype)"
-        same_layout = f"{name}.shape == {name}_shape and {name}.flags.carray"
-        return f"{test} and {same_dtype} and {same_layout}", "", name
+        same_shape = f"{name}.shape == {name}_shape"
+        if example.ndim == 1:
+            same_shape = f"{name}.ndim == 1 and len({name}) == {len(example)}"
+        return f"{test} and {same_dtype} and {same_shape} and {name}.flags.carray", "", name
     array = np.zeros(1, type(example))
     names.update({f"{name}_array": array, f"{name}_word": array.data})
     test += _NUMBER_TESTS[type(example)].format(name)
     return test, f"{name}_word[0] = {name}", f"{name}_array"
+
+
+def _allocation(name: str, shape: Sequence[int], dtype: str, names: dict[str, Any]) -> str:
+    """Return the statement that makes a result. NumPy takes time over each argument."""
+    names[f"{name}_dtype"] = np.dtype(dtype)
+    size = shape[0] if len(shape) == 1 else tuple(shape)
+    return f"{name} = empty({size!r}{'' if dtype == 'float64' else f', {name}_dtype'})"
 
 
 def _nested(results: Sequence[str], nest: Callable[[list[Any]], Any]) -> str:
@@ -132,7 +154,7 @@ def _nested(results: Sequence[str], nest: Callable[[list[Any]], Any]) -> str:
 
 def _is_small_and_plain(entry: Entry) -> bool:
     """Tell whether a call needs nothing but a little memory, of a size that never changes."""
-    if entry.symbols or entry.threaded or entry.monitored or entry.overwritten or entry.public_name:
+    if entry.symbols or entry.threaded or entry.overwritten or entry.public_name:
         return False
     result_bytes = [np.dtype(dtype).itemsize * np.prod(shape) for shape, dtype in entry.outputs]
     has_small_results = bool(result_bytes) and max(result_bytes) < memory.LENT_BYTES

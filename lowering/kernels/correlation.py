@@ -50,7 +50,8 @@ def _one(k: Builder, out: Pointer, x: Buffer, taps: Buffer) -> None:
 
 def _piece(k: Builder, out: Pointer, x: Buffer, taps: Buffer, length: Value) -> None:
     def shifted(offset: Index) -> Buffer:
-        return x[(*[slice(None)] * (x.ndim - 1), slice(offset, None))]
+        view: Buffer = x[(*[slice(None)] * (x.ndim - 1), slice(offset, None))]
+        return view
 
     lanes, start = k.target.lanes(out.dtype), k.value(0)
     for chains in (_CHAINS // (2 if out.dtype.kind == "c" else 1), 1):

@@ -92,7 +92,7 @@ def _with_range_checks(run: Runner, numbers: _OnNumbers, names: Mapping[int, str
     return checked if limits else run
 
 
-def _complex_power(result: Array, base: Array, *_: Array) -> str | None:
+def _complex_power(result: Array, base: Array, _: Array | None = None) -> str | None:
     if base < 0 and np.isnan(result):
         return (
             f"a fractional power of {base} is complex in Python, and NaN when compiled; write "

@@ -68,6 +68,21 @@ def test_a_quick_call_takes_what_it_was_made_for_and_leaves_the_rest():
     assert ts.grad(lambda s: f(x, s, 7, True)["y"].sum())(2.0) == 6
 
 
+def test_a_quick_call_raises_a_failed_check_and_recovers():
+    def pick(x, i):
+        if i > 3:
+            raise IndexError("past the end")
+        return [x[i]]
+
+    f, x = ts.jit(pick), np.arange(4.0)
+    for _ in range(2):
+        f(x, 0)
+        assert warmed(f, x, 1)(x, 2) == [2]
+        with pytest.raises(IndexError, match="past the end"):
+            f(x, 4)
+        assert f(x, 3) == [3]
+
+
 def test_a_static_number_gets_no_quick_call():
     f = ts.jit(lambda x, n: (x**n,), static_argnums=1)
     warmed(f, 2.0, 2)

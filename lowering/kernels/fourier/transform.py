@@ -118,12 +118,12 @@ def _copy(k: Builder, source: Lines, destination: Lines, count: Index) -> None:
         whole = count - count % source.width
         with k.loop(0, whole, source.width) as i:
             destination.store_square(i, [*map(converted, source.load_square(i))])
-        if is_constant(count - whole, 0):
-            return
-        source, destination = source.every(whole, 1), destination.every(whole, 1)
-        count -= whole
-    for i, lanes in _sweep(k, source, count):
-        destination.store(i, converted(source.load(i, lanes)))
+        if not is_constant(count - whole, 0):
+            with k.loop(whole, count) as i:
+                destination.store(i, converted(source.load(i, 1)))
+        return
+    for place, lanes in _sweep(k, source, count):
+        destination.store(place, converted(source.load(place, lanes)))
 
 
 def _multiply(k: Builder, x: Lines, factors: Pointer, count: Index) -> None:
