@@ -280,6 +280,15 @@ def integers_that_wrap_harmlessly(x):
 
 
 @case
+def constant_array_from_an_inner_loop(x):
+    ramp = x * 1
+    for _ in range(x.argmax() + 1):
+        for k in range(10):
+            ramp, x = np.arange(12.0) + k, x * 0.99
+    return ramp, x
+
+
+@case
 def loops_with_no_traced_value(x):
     table, k = np.zeros(500), 0
     for i in range(500):

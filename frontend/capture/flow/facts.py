@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.frontend.capture.flow.regions import Facts, Region, state
+from tensmith.frontend.capture.flow.regions import Facts, Region, made, state
 from tensmith.frontend.graph import Node, Var, ancestors
 from tensmith.frontend.ops import ranges
 from tensmith.frontend.sizes import Dim
@@ -119,7 +119,7 @@ def decided(value: Tracer) -> Any:
 
 def as_python(value: Tracer, array: np.ndarray[Any, Any]) -> Any:
     """Return the number, the NumPy scalar or the array that Python would have for `value`."""
-    return array.item() if value.weak else np.array(array) if array.ndim else array[()]
+    return array.item() if value.weak else made(np.array(array)) if array.ndim else array[()]
 
 
 def settled(value: Any, budget: float = AFFORDABLE) -> Any:
