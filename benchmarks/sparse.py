@@ -46,14 +46,17 @@ def cases() -> Iterator[Case]:
         yield _beside_scipy(name, operator.matmul, operator.matmul, 1, a, x)
 
     b, shifted = rng.normal(size=40_000), grid + sp.eye_array(40_000) / 10
-    for name, a in (("cg, Poisson 200x200", grid), ("gmres, the same + 0.1", shifted)):
+    for name, a, target in (
+        ("cg, Poisson 200x200", grid, 2),
+        ("gmres, the same + 0.1", shifted, 1),
+    ):
         ours, theirs = (
             functools.partial(getattr(module, name.partition(",")[0]), rtol=1e-8)
             for module in (ts.linalg, scipy.sparse.linalg)
         )
-        yield _beside_scipy(f"{name}, as an argument", ours, theirs, 2, a, b, tolerance=1e-5)
+        yield _beside_scipy(f"{name}, as an argument", ours, theirs, target, a, b, tolerance=1e-5)
         ours, theirs = functools.partial(ours, a), functools.partial(theirs, a)
-        yield _beside_scipy(f"{name}, closed over", ours, theirs, 2, b, tolerance=1e-5)
+        yield _beside_scipy(f"{name}, closed over", ours, theirs, target, b, tolerance=1e-5)
 
     ours, theirs = (functools.partial(m.solve_banded, (1, 1)) for m in (ts.linalg, scipy.linalg))
     band = rng.normal(size=(3, 100_000)) + np.c_[[0, 5, 0]]

@@ -6,7 +6,7 @@ import platform
 import sys
 
 import numpy as np
-import scipy.special
+import scipy
 
 from tests.support import special_accuracy as special
 from tests.support.accuracy import COMPLEX, ELEMENTARY, SPECIAL, worst_errors
@@ -35,11 +35,11 @@ def main(count: int) -> None:
 
 
 def composites(count: int) -> None:
-    """Print the errors of the special functions that are composites, beside SciPy's."""
-    arguments = {label: special.sample(label, count)[0] for label in special.RANGES}
+    """Print the errors of the special functions and densities that are composites, beside SciPy's."""
+    arguments = {label: special.sample(label, count)[0] for label in special.ALL_RANGES}
     print("| Function | Error | SciPy's |\n|---|---|---|")
     for label, ours in special.compiled_results(arguments).items():
-        theirs = special.function_of(label, scipy.special)(*arguments[label])
+        theirs = special.function_of(label, scipy)(*arguments[label])
         errors = (special.worst_error(label, count, results)[0] for results in (ours, theirs))
         name, comma, reach = label.partition(",")
         print(f"| `{name}`{comma}{reach} | {' | '.join(f'{np.ceil(e):.4g}' for e in errors)} |")

@@ -10,9 +10,11 @@ import numpy as np
 
 from tensmith.errors import ShapeError
 from tensmith.frontend import sizes
+from tensmith.frontend.api.branches import cond
 from tensmith.frontend.api.functions import Function
 from tensmith.frontend.api.vmap import vmap
 from tensmith.frontend.library import fourier
+from tensmith.frontend.ops.elementary import log2
 from tensmith.frontend.ops.elementwise import conj, rint
 from tensmith.frontend.ops.manipulation import flip, moveaxis
 from tensmith.frontend.ops.padding import pad
@@ -42,6 +44,9 @@ _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 _BOUNDARIES |= {"pad": "constant", "circular": "wrap", "symmetric": "symmetric"}
 # Three transforms of `n` points take as long as so many times `n log2(n)` direct products.
 _FFT_PRICE = 24
+# With a symbolic size, transforms are not compiled for so few taps, and have no length above 2^30
+# rounded up.
+_FEW_TAPS, _MOST_DOUBLINGS = 512, 30
 Margins = Sequence[tuple[Size, Size]]
 
 
@@ -93,27 +98,42 @@ def _by_fft(x: Value, taps: Value, margins: Margins) -> Value:
 
 def _fast_length(least: Size) -> Size:
     """Return an even length from `least` up that has only small factors."""
-    if not isinstance(least, int) or least == 1:
+    if not isinstance(least, int):
+        # The sum is the next power of 2, as each term is its power or 0.
+        terms = (sizes.minimum((least - 1) // 2**k, 1) * 2**k for k in range(1, _MOST_DOUBLINGS))
+        return sizes.maximum(2 + sum(terms), least)
+    if least == 1:
         return least
     odd: list[int] = [3**a * 5**b for a in range(4) for b in range(3)]
     return min(factor << max((least - 1) // factor, 1).bit_length() for factor in odd)
 
 
-def _fft_is_faster(x: Value, taps: Value, margins: Margins) -> bool:
+def _by_the_faster(x: Value, taps: Value, margins: Margins) -> Value:
+    """Choose a method for floats. With symbolic sizes, each call chooses."""
     padded = [n + before + after for n, (before, after) in zip(shape_of(x), margins, strict=True)]
     products = sizes.product((n - k + 1) * k for n, k in zip(padded, shape_of(taps), strict=True))
     points = sizes.product(padded)
-    if not isinstance(products, int) or not isinstance(points, int):
-        return False
-    return dtype_of(x).kind in "fc" and products > _FFT_PRICE * points * math.log2(points + 1)
+
+    def by_fft() -> Value:
+        return _by_fft(x, taps, margins)
+
+    def directly() -> Value:
+        return _direct(pad(x, margins), taps)
+
+    if isinstance(products, int) and isinstance(points, int):
+        return by_fft() if products > _FFT_PRICE * points * math.log2(points + 1) else directly()
+    if sizes.known(sizes.product(shape_of(taps)), _FEW_TAPS):
+        return directly()
+    work, count = (as_value(size, np.float64) for size in (products, points))
+    return cond(work > _FFT_PRICE * count * log2(count + 1), by_fft, directly)
 
 
 @array_function("signal.convolve")
 def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Value:
     """Convolve two arrays of one rank: "full", "same" as `in1`, or only where "valid".
 
-    `method` is "direct", "fft", or "auto", which takes transforms for large floating-point arrays
-    of known sizes. With those, one NaN spoils every result, and errors follow the largest one.
+    `method` is "direct", "fft", or "auto", which takes transforms for large floating-point arrays.
+    With those, one NaN spoils every result, and errors follow the largest one.
 
     >>> ts.signal.convolve([[1, 2, 3]], [[1, 1]])
     array([[1, 3, 5, 3]])
@@ -123,8 +143,10 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
     if not x.ndim:
         return x * taps
     margins = _margins(taps, mode)
-    if method == "fft" or method == "auto" and _fft_is_faster(x, taps, margins):
+    if method == "fft":
         return _by_fft(x, taps, margins)
+    if method == "auto" and dtype_of(x).kind in "fc":
+        return _by_the_faster(x, taps, margins)
     return _direct(pad(x, margins), taps)
 
 

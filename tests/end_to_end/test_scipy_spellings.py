@@ -26,6 +26,8 @@ def functions(a, x):
         *(f(*[x] * f.nin) for f in ufuncs),
         scipy.special.sph_harm_y(3, -1, x, 0.5),
         scipy.special.logsumexp(a, axis=1),
+        scipy.special.softmax(a),
+        np.i0(x),
     ]
 
 
@@ -40,6 +42,7 @@ def distributions(a, x):
         stats.dirichlet(X).logpdf(x / x.sum()),
         stats.multivariate_normal.logpdf(a, x, a @ a.T),
         stats.multivariate_normal(X, A @ A.T).logpdf(x),
+        stats.multivariate_normal(cov=np.tril(a @ a.T)).logpdf(x=x),
     ]
 
 
@@ -56,6 +59,8 @@ def dense(a, x):
         sl.qr(a[:, :3], mode="r"),
         sl.eigh(a, gram, eigvals_only=True),
         sl.eigvalsh(a, lower=False),
+        sl.eigvalsh(gram, subset_by_index=[1, 2]),
+        sl.svd(a, compute_uv=False, lapack_driver="gesvd"),
         sl.sqrtm(gram),
         np.sort(np.diag(sl.schur(gram)[0])),
         sl.block_diag(a, x),
@@ -70,6 +75,7 @@ def signals(a, x):
         scipy.signal.convolve2d(a, A[:2, :3], boundary="wrap"),
         scipy.signal.correlate2d(A, a[:2, :2], mode="same"),
         scipy.ndimage.map_coordinates(A, [5 * x, x], order=1, mode="nearest"),
+        scipy.ndimage.map_coordinates(ROWS, [x], float, order=1, prefilter=False),
         scipy.fft.dct(a, norm="ortho", axis=0),
         scipy.fft.idct(x, 1),
     ]
@@ -107,6 +113,7 @@ def test_the_results_are_scipys(f):
         (lambda x: scipy.special.zeta(x), "scipy.special.zeta"),
         (lambda x: scipy.special.jv(2, x), "scipy.special.jv"),
         (lambda x: scipy.stats.t.cdf(x, 3), "scipy.stats.t.cdf"),
+        (lambda x: scipy.stats.Normal().pdf(x), "scipy.stats.StandardNormal.pdf"),
         (lambda x: sl.logm(np.outer(x, x)), "scipy.linalg.logm"),
         (lambda x: spl.spsolve(sp.diags(x), X), "scipy.sparse.linalg.spsolve"),
         (lambda x: scipy.ndimage.convolve(x, X), "scipy.ndimage.convolve"),
@@ -118,7 +125,12 @@ def test_what_is_lacking_is_named_with_the_line(f, name):
         ts.jit(f)(X)
 
 
+def test_a_square_root_that_scipy_would_make_complex_raises():
+    with pytest.raises(ts.ArgumentError, match="no real principal square root; pass A . 0j"):
+        ts.jit(lambda a: sl.sqrtm(a), check=True)(-np.eye(2))
+
+
 def test_a_traced_polynomial_must_have_its_degree():
     assert ts.roots([0, 2, -4]).tolist() == [2]
     with pytest.raises(ts.ArgumentError, match="roots: the leading coefficient is 0"):
-        ts.jit(lambda p: np.roots(p))(np.array([0.0, 2, -4]))
+        ts.jit(lambda p: np.roots(p), check=True)(np.array([0.0, 2, -4]))

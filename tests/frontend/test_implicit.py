@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 import scipy.sparse.linalg
 
@@ -85,6 +86,12 @@ def test_a_singular_system_is_reported_and_has_no_derivative(solve):
     a, b = np.diag([1.0, 0.0]), np.ones(2)
     assert solve(a, b)[1] > 0
     assert np.isnan(ts.grad(lambda b: solve(a, b)[0].sum())(b)).all()
+
+
+def test_cg_does_not_trust_a_residual_that_rounding_has_left_behind():
+    a, b = scipy.linalg.hilbert(5).astype(np.float32), np.float32([1, -1, 1, -1, 1])
+    x, info = ts.linalg.cg(a, b, rtol=1e-6, maxiter=500)
+    assert np.linalg.norm(a @ x - b) > 1e-3 and 0 < info < 500
 
 
 @pytest.mark.parametrize("solve", SOLVERS)

@@ -14,6 +14,7 @@ from tests.support import checks
 from tests.support.checks import each
 from tests.support.derivative_checks import check_derivatives
 from tests.support.special_accuracy import (
+    ALL_RANGES,
     RANGES,
     compiled_results,
     function_of,
@@ -77,6 +78,13 @@ def test_error_against_mpmath(label):
     assert error <= RANGES[label].bound, arguments
 
 
+@pytest.mark.parametrize("label", [label for label in ALL_RANGES if label not in RANGES])
+def test_complex_arguments_and_densities_against_mpmath(label):
+    results = function_of(label, ts)(*sample(label, POINTS)[0])
+    error, arguments = worst_error(label, POINTS, results)
+    assert error <= ALL_RANGES[label].bound, arguments
+
+
 @pytest.mark.parametrize("label", [label for label in RANGES if "sph_harm_y" not in label])
 def test_special_values_are_scipys(label):
     name = label.partition(",")[0]
@@ -87,7 +95,7 @@ def test_special_values_are_scipys(label):
         expected[np.isinf(arguments[0])] = [inf, -inf if name == "i1" else inf]
     if name == "beta":  # SciPy gives a sign to some poles, which have none.
         expected[expected == -inf] = inf
-    for found in (compiled()[label][POINTS:], function_of(label, ts.special)(*arguments)):
+    for found in (compiled()[label][POINTS:], function_of(label, ts)(*arguments)):
         same = np.isclose(found, expected, 1e-11, 1e-300, equal_nan=True)
         assert np.transpose([*arguments, found, expected])[~same].tolist() == []
 
@@ -100,8 +108,9 @@ def test_huge_parameters():
     a, z = np.array([[1e6], [1e9], [3e11], [1e15]]), np.array([-4, -0.01, 0, 0.7, 4])
     x = a + z * np.sqrt(a)
     np.testing.assert_allclose(ts.special.gammaincc(a, x), sp.gammaincc(a, x), 1e-7)
-    x = 0.25 + z * np.sqrt(3 / 64 / a[:3])
-    found, expected = (module.betainc(a[:3], 3 * a[:3], x) for module in (ts.special, sp))
+    a = a[::2]
+    x = 0.25 + z * np.sqrt(3 / 64 / a)
+    found, expected = (module.betainc(a, 3 * a, x) for module in (ts.special, sp))
     np.testing.assert_allclose(found, expected, 1e-8)
     b = np.array([1e8, 1e100])
     np.testing.assert_allclose(ts.special.betainc(2.5, b, 3 / b), sp.gammainc(2.5, 3), 1e-7)

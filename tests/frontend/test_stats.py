@@ -78,6 +78,9 @@ def test_multivariate_forms_are_scipys():
         expected = scipy.stats.multivariate_normal.logpdf(point, mean, cov)
         found = ts.stats.multivariate_normal.logpdf(point, mean, cov)
         np.testing.assert_allclose(found, expected, 1e-14, strict=True)
+    flat = {"mean": [0.2, 0.3, 0.5], "cov": np.diag([1.0, 2, 0]), "allow_singular": True}
+    expected = scipy.stats.multivariate_normal.logpdf(x, **flat)
+    np.testing.assert_allclose(ts.stats.multivariate_normal(**flat).logpdf(x=x), expected, 1e-14)
     alpha = [1.0, 2, 3]
     expected = scipy.stats.dirichlet.logpdf(x.T, alpha)
     np.testing.assert_allclose(ts.stats.dirichlet.logpdf(x.T, alpha), expected, 1e-14)
@@ -168,5 +171,7 @@ def test_bad_parameters_of_draws():
             ts.random.poisson(key, mean)
     with pytest.raises(ts.ArgumentError, match="p must be finite"):
         ts.random.choice(key, 2, p=[-1, 2])
+    with pytest.raises(ts.ArgumentError, match="logits must not be NaN"):
+        ts.random.categorical(key, [0, nan])
     with pytest.raises(ts.ShapeError, match="cannot make 3 draws from 2"):
         ts.random.choice(key, 2, 3, replace=False)

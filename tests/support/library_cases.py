@@ -136,6 +136,8 @@ SIGNAL = [
     signal("correlate", IMAGE, Input((1, 4), complex), mode="valid"),
     signal("correlate", IMAGE, TAPS, mode="same", method="fft"),
     signal("fftconvolve", Input((7,), complex), V),
+    signal("fftconvolve", IMAGE, Input((2, 1)), mode="same", axes=0),
+    signal("correlate2d", Input((2, 2), complex), TAPS, mode="valid"),
     signal("convolve2d", Input((4, 5)), TAPS, mode="same", boundary="symm"),
     signal("correlate2d", IMAGE, TAPS, mode="same", fillvalue=2),
     signal("map_coordinates", IMAGE, Input((2, 4), high=7), order=1, mode="reflect"),
@@ -143,5 +145,6 @@ SIGNAL = [
     cosine("dct", V),
     cosine("dct", Input(("n", 2), complex), type=1, axis=0, norm="ortho"),
     cosine("idct", V, norm="ortho"),
+    cosine("dct", V, type=3, orthogonalize=True),
     cosine("idct", V, type=4, n=4),
 ]

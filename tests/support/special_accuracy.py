@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -165,16 +166,89 @@ RANGES = {
 }
 
 
-def function_of(label, module):
-    return getattr(module, label.partition(",")[0])
+def _plane(radius):
+    def draw(s):
+        angle = s.mix(s.between(-np.pi, np.pi), s.signed(np.pi - s.sizes(1e-9, 1)))
+        return s.mix(s.between(0, radius), s.sizes(1e-3, radius)) * np.exp(1j * angle)
+
+    return draw
+
+
+COMPLEX_RANGES = {
+    "gamma, complex up to 100": Range(mp.gamma, _plane(100), 1e3),
+    "exp1, complex up to 500": Range(mp.e1, _plane(500), 32),
+    "erfcx, complex up to 20": Range(lambda z: _wofz(1j * z), _plane(20), 600),
+    "ndtr, complex up to 20": Range(lambda z: mp.erfc(-z / mp.sqrt(2)) / 2, _plane(20), 600),
+}
+
+
+def _log_t(x, df):
+    return -_log_beta(df / 2, 0.5) - mp.log(df) / 2 - (df + 1) / 2 * mp.log1p(x * x / df)
+
+
+def _log_trials(ways, successes, failures, p):
+    return mp.log(ways) + successes * mp.log(p) + failures * mp.log1p(-p)
+
+
+def _near_mean(s, mean, variance):
+    return abs(mean + s.mix(s.between(-3, 3), s.between(-30, 30)) * np.sqrt(variance))
+
+
+def _shape(s):
+    return s.sizes(1e-3, 1e3)
+
+
+def _binomial(s):
+    n, p = np.ceil(_shape(s)), s.between(0, 1)
+    return np.minimum(np.floor(_near_mean(s, n * p, n * p * (1 - p))), n), n, p
+
+
+def _density(reference, draw, bound):
+    return Range(reference, draw, bound, lambda *_: 1)
+
+
+# Log densities that have more than elementary terms, at parameters up to 1000.
+DENSITY_RANGES = {
+    "t.logpdf": _density(_log_t, lambda s: (s.signed(s.sizes(1e-3, 1e100)), _shape(s)), 32),
+    "gamma.logpdf": _density(
+        lambda x, a: (a - 1) * mp.log(x) - x - mp.loggamma(a),
+        lambda s: (_near_mean(s, a := _shape(s), a), a),
+        3e3,
+    ),
+    "beta.logpdf": _density(
+        lambda x, a, b: _log_trials(1 / mp.beta(a, b), a - 1, b - 1, x),
+        lambda s: np.roll(_around_beta(1e-3, 1e3)(s), 1, 0).tolist(),
+        3e3,
+    ),
+    "poisson.logpmf": _density(
+        lambda k, mu: k * mp.log(mu) - mu - mp.loggamma(k + 1),
+        lambda s: (np.floor(_near_mean(s, mu := _shape(s), mu)), mu),
+        3e3,
+    ),
+    "binom.logpmf": _density(
+        lambda k, n, p: _log_trials(mp.binomial(n, k), k, n - k, p), _binomial, 3e3
+    ),
+    "nbinom.logpmf": _density(
+        lambda k, n, p: _log_trials(mp.binomial(n + k - 1, k), n, k, p),
+        lambda s: (np.floor(_near_mean(s, n := _shape(s), 2 * n)), n, s.between(0.4, 0.6)),
+        3e3,
+    ),
+}
+ALL_RANGES = RANGES | COMPLEX_RANGES | DENSITY_RANGES
+
+
+def function_of(label, package):
+    """Return the function of `tensmith` or of `scipy` that a label names."""
+    name = label.partition(",")[0]
+    return operator.attrgetter(name)(package.stats if "." in name else package.special)
 
 
 @functools.cache
 def sample(label, count):
     """Return the arguments, the true results, and what their errors are measured against."""
-    reference, draw, _, floor = RANGES[label]
+    reference, draw, _, floor = ALL_RANGES[label]
     drawn = draw(Sampler(label, np.float64, count))
-    arguments = list(drawn) if isinstance(drawn, (tuple, list)) else [drawn]
+    arguments = list(map(np.asarray, drawn)) if isinstance(drawn, (tuple, list)) else [drawn]
     rows = list(zip(*(x.tolist() for x in arguments), strict=True))
     truths = [reference(*map(mp.mpmathify, row)) for row in rows]
     # Results near the smallest normal number lose digits to flushing.
@@ -195,6 +269,6 @@ def compiled_results(arguments):
     """Apply each labelled function to its arguments, in one compiled module."""
 
     def each(arguments):
-        return {label: function_of(label, ts.special)(*xs) for label, xs in arguments.items()}
+        return {label: function_of(label, ts)(*xs) for label, xs in arguments.items()}
 
     return ts.jit(each)(arguments)

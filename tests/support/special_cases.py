@@ -46,6 +46,7 @@ SPECIAL = [
     *special("ndtri", UNIT),
     *special("ellipk ellipe", Input(("n",), low=-3, high=0.9)),
     *special("wofz", Input(("n",), np.complex128), tolerance=4),
+    *special("gamma erfcx ndtr", Input(("n",), np.complex128), label="-complex", tolerance=4),
     *special("beta betaln gammainc gammaincc rel_entr xlog1py", SHAPE, POSITIVE, tolerance=4),
     *special("betainc", SHAPE, SCALE, UNIT),
     *special("sph_harm_y", Input((2, 1), np.int64, 2, 9), Input((), np.int64, -3, 4), UNIT, ANY),

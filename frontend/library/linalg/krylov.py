@@ -5,15 +5,18 @@ Each returns the solution, the norm of its residual, and the steps that it took.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tensmith.frontend.api.loops import fori_loop, while_loop
 from tensmith.frontend.library.linalg.solves import solve_triangular
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.creation import arange, eye, zeros
 from tensmith.frontend.ops.elementary import hypot, sqrt
-from tensmith.frontend.ops.elementwise import conj, real, where
+from tensmith.frontend.ops.elementwise import conj, maximum, real, where
 from tensmith.frontend.ops.indexing import at
 from tensmith.frontend.ops.promotion import dtype_of, shape_of
 from tensmith.frontend.primitives.elementwise import one_for_zero, squared_modulus
@@ -76,7 +79,10 @@ def conjugate_gradients(problem: Problem) -> tuple[Value, Value, Value]:
 
     residual = b - matvec(start)
     last = while_loop(unfinished, step, _Descent(0, start, residual, *assessed(residual)))
-    return last.x, sqrt(last.error), last.steps
+    # Rounding parts the updated residual from the true one, which counts once it is far too large.
+    updated, true = sqrt(last.error), sqrt(squared_norm(b - matvec(last.x)))
+    noise = math.sqrt(np.finfo(dtype_of(b)).eps) * sqrt(squared_norm(b))
+    return last.x, where(true <= maximum(2 * tolerance, noise), updated, true), last.steps
 
 
 class _Arnoldi(NamedTuple):

@@ -34,7 +34,7 @@ from tensmith.frontend.library.special.pointwise import at_least, partial_deriva
 from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.einsum import einsum
 from tensmith.frontend.ops.elementary import exp, log, log1p, sqrt
-from tensmith.frontend.ops.elementwise import floor, isfinite, where
+from tensmith.frontend.ops.elementwise import floor, isfinite, isnan, where
 from tensmith.frontend.ops.indexing import take
 from tensmith.frontend.ops.joining import unstack
 from tensmith.frontend.ops.manipulation import moveaxis, with_axis
@@ -232,6 +232,7 @@ def categorical(key: ArrayLike, logits: ArrayLike, axis: int = -1, shape: Any = 
     array([1, 1, 1])
     """
     value, axis = with_axis(as_real(logits), axis)
+    fail_if(reductions.any(isnan(value)), ArgumentError, "logits must not be NaN")
     value = moveaxis(value, axis, -1)
     if shape is not None:
         value = stretch(value, (*as_shape(shape), shape_of(value)[-1]))
@@ -265,6 +266,7 @@ def choice(
     >>> ts.sort(ts.random.choice(ts.random.key(7), 4, 2, replace=False, p=[0.5, 0, 0.5, 0]))
     array([0, 2])
     """
+    a = a[()] if isinstance(a, np.ndarray) else a
     is_size, dimensions = isinstance(a, (int, np.integer, Dim)), as_shape(shape)
     if not is_size:
         a, axis = with_axis(a, axis)
