@@ -35,7 +35,7 @@ def main(count: int) -> None:
 
 
 def composites(count: int) -> None:
-    """Print the errors of the special functions and densities that are composites, beside SciPy's."""
+    """Print the errors of the composite special functions and densities, beside SciPy's."""
     arguments = {label: special.sample(label, count)[0] for label in special.ALL_RANGES}
     print("| Function | Error | SciPy's |\n|---|---|---|")
     for label, ours in special.compiled_results(arguments).items():

@@ -24,7 +24,7 @@ def test_case(case):
     checks.check_uncompiled(case)
     checks.check_symbolic(case)
     checks.check_vmap(case)
-    checks.check_derivatives(case)
+    checks.check_derivatives(case, composite=True)
 
 
 def test_one_module_for_all_sizes():

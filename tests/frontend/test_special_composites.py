@@ -37,7 +37,7 @@ def test_case(case):
         slope = ts.grad(lambda a, *rest: ts.sum(case.ours(a, *rest)[0]))
         check_derivatives(slope, tuple(case.arguments()), order=1, modes=["reverse"])
     elif checks.is_differentiable(case):
-        checks.check_derivatives(case)
+        checks.check_derivatives(case, composite=True)
 
 
 def test_values_and_gradients_compile_for_all_sizes():

@@ -175,9 +175,14 @@ def gradient(case):
     return compute
 
 
-def check_derivatives(case):
-    """Both modes are right to second order, and the gradient takes a symbolic size."""
-    derivative_checks.check_derivatives(*_of_doubles(case, case.arguments()), name=case.name)
+def check_derivatives(case, *, composite=False):
+    """Both modes are right to second order, and the gradient takes a symbolic size.
+
+    A long `composite` has no transpose rule of its own, so its reverse mode shows both.
+    """
+    modes = ["reverse"] if composite else ["forward", "reverse"]
+    function, arguments = _of_doubles(case, case.arguments())
+    derivative_checks.check_derivatives(function, arguments, modes=modes, name=case.name)
     run = traced(gradient(case), case)
     for n in case.lengths:
         assert_same(run(n, case.arguments(n)), gradient(case)(*case.arguments(n)), case)
