@@ -50,13 +50,13 @@ def test_an_artifact_writes_its_inputs_also_when_it_is_compiled_again(artifact):
     check(ts.runtime.load(rewritten(artifact.read_bytes(), lambda d: d.update(convention="new"))))
 
 
-def test_the_text_marks_the_aliases_and_an_import_writes_nothing(program):
+def test_the_text_marks_the_aliases_and_an_import_writes_them_too(program):
     text = program.stablehlo()
     assert text.count("tf.aliasing_output") == 2
     given, expected = arguments(), arguments()
     results = ts.from_stablehlo(text)(*given)
-    np.testing.assert_equal(given, expected)
     np.testing.assert_equal(results, (*advance(*expected), expected[1]))
+    np.testing.assert_equal(given, expected)
 
 
 def test_iree_run_module_returns_the_written_inputs(artifact, tmp_path):

@@ -1,7 +1,9 @@
 """`from_stablehlo`: where a text may come from, and the forms that JAX does not write."""
 
+import platform
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tensmith as ts
 from tensmith.frontend.tracing import evaluate
 from tests.importing.texts import module
+from tests.support.compiled import run_compiled
 
 X = np.array([3.0, -1.0, 2.0])
 F64, I8, I64, I1 = (f"tensor<{name}>" for name in ("f64", "i8", "i64", "i1"))
@@ -181,6 +184,34 @@ def test_operations_that_broadcast():
     differences = X - X[:, None]
     expected = np.where(differences > 1, differences, X)
     assert_array_equal(run(module(["V", F64], body, rows), X, 1.0), expected)
+
+
+def test_a_fused_product_is_rounded_once():
+    rows = "tensor<40xf64>"
+    body = f'%r = "stablehlo.fma"(%a, %b, %c) : ({rows}, {rows}, {rows}) -> {rows}'
+    program = ts.from_stablehlo(module([rows] * 3, body, rows))
+    a, b, c = np.random.default_rng(0).normal(size=(3, 40))
+    c[::2] = -(a * b)[::2]
+    exact = [
+        float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)
+    ]
+    a[0], exact[0] = np.inf, np.inf * b[0]
+    assert_array_equal(evaluate(program.graph, [a, b, c])[0], exact)
+    for backend in "tuned", "iree":
+        assert_array_equal(program.with_backend(backend)(a, b, c), exact)
+    if platform.machine() == "x86_64":
+        assert_allclose(run_compiled(program.graph, a, b, c, target="x86-64")[0], exact, 1e-7)
+    slopes = evaluate(program.vjp(["arg0", "arg1", "arg2"]).graph, [b, b, c, c])
+    assert_array_equal(slopes, [b * c, b * c, c])
+
+
+def test_what_jax_donates_is_not_written(x64):
+    import jax
+
+    text = jax.jit(lambda x: x + 1, donate_argnums=0).lower(X).as_text()
+    assert "tf.aliasing_output" in text or "jax.buffer_donor" in text
+    assert_array_equal(ts.from_stablehlo(text)(given := X.copy()), X + 1)
+    assert_array_equal(given, X)
 
 
 def test_the_command_line(tmp_path):

@@ -92,6 +92,12 @@ for _name, _function in _FUNCTIONS.items():
     _register(_name, _function)
 
 
+@reads_custom_call("cpu_lgamma_ffi", "cpu_digamma_ffi")
+def _gamma_function(operation: Operation) -> Value:
+    """JAX 0.12 calls these in place of CHLO's. A second operand is a symbolic shape."""
+    return _FUNCTIONS[operation.attribute("call_target_name").split("_")[1]](operation.operands[0])
+
+
 def _broadcast_together(operation: Operation) -> list[Value]:
     """Broadcast as NumPy does, unless the operation says which axes the shorter operand has."""
     operands, axes = operation.operands, operation.attribute("broadcast_dimensions")

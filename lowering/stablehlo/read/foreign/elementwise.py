@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensmith.frontend.library.fused import multiply_add
 from tensmith.frontend.library.special import expit
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.shape import broadcast, full_like
@@ -75,6 +76,10 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "clamp": _complex_clamp,
     "atan2": _complex_atan2,
     "cbrt": _complex_cbrt,
+    # These three are newer than IREE's parser, which passes them on unverified.
+    "exp2": e.exp2,
+    "log2": e.log2,
+    "fma": multiply_add,
     "rsqrt": lambda x: e.div(full_like(x, 1), e.sqrt(x)),
     "logistic": _logistic,
     "round_nearest_afz": _round_half_away,
