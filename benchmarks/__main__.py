@@ -51,7 +51,9 @@ def _machine() -> dict[str, Any]:
 
 
 def _duration(seconds: float) -> str:
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    scale, unit = (
+        (1e6, "us") if seconds < 999.5e-6 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    )
     return f"{seconds * scale:.3g} {unit}"
 
 

@@ -6,10 +6,11 @@ Threads share the splits of the top levels, and then take whole parts.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Builder, Index, Number, Pointer, kernel
 from tensmith.lowering.kernels.ranges import in_vectors
@@ -39,18 +40,21 @@ def bit_length(k: Builder, number: Number) -> Number:
     return 64 - k.call_intrinsic("ctlz", [number, k.value(False)], number.dtype)
 
 
-def _probe(keys: Pointer, step: Number, number: Index, seed: Number) -> Number:
+def _mixed(number: Number) -> Number:
+    mixed = number * _MIXER
+    return (mixed ^ mixed >> 32) * _MIXER
+
+
+def _probe(keys: Pointer, step: Number, number: Index, noise: Number) -> Number:
     """Read a key from anywhere in one of the stretches of length `step`, whatever their pattern."""
-    mixed = (seed + number) * _MIXER
-    fraction = (mixed ^ mixed >> 32) * _MIXER >> 48 & 0xFFFF
-    return keys[number * step + (fraction * step >> 16)]
+    return keys[number * step + ((noise & 0xFF) * step >> 8)]
 
 
 def sorted_sample(k: Builder, keys: Pointer, count: Number, size: Index) -> Pointer:
     """Return `size` of the `count` keys, in order. That is at most `leaf_size` and `count`."""
     sample = k.local(keys.dtype, leaf_size(k, keys.dtype)).pointer
     with k.loop(size) as i:
-        sample[i] = vector_key(_probe(keys, count // size, i, count))
+        sample[i] = vector_key(_probe(keys, count // size, i, _mixed(count + i) >> 56))
     _sort_leaf(k, sample, sample, k.value(size))
     return sample
 
@@ -69,7 +73,7 @@ def _pivot(k: Builder, keys: Pointer, count: Number) -> tuple[Number, Number]:
         pivot.value = middle[0]
         is_frequent.value = (middle[-1] == middle[0]) | (middle[0] == middle[1])
     with k.otherwise():
-        nine = [_probe(keys, count // 9, i, count) for i in range(9)]
+        nine = [_probe(keys, count // 9, i, _mixed(count) >> 56 - 5 * i) for i in range(9)]
         pivot.value = found = median(*(median(*nine[i::3]) for i in range(3)))
         is_frequent.value = sum(count_set(key == found) for key in nine) > 1
     return pivot.value, is_frequent.value
@@ -131,15 +135,27 @@ def _sort_leaf(k: Builder, keys: Pointer, out: Pointer, count: Number) -> None:
             sort_in_registers(k, keys, out, count, most // 4, 0)
 
 
-def _sides(k: Builder, out: Pointer, spare: Pointer, splits: Number) -> tuple[Pointer, Pointer]:
-    """Return the array that has a part after so many splits, and the other one."""
-    is_odd = splits & 1 == 1
-    return k.select(is_odd, spare, out), k.select(is_odd, out, spare)
+class Arrays(NamedTuple):
+    """The keys start in `source`, which may be `out`. The splits move them to `spare` and back."""
+
+    source: Pointer
+    out: Pointer
+    spare: Pointer
+
+    def after(self, start: Index) -> Arrays:
+        return Arrays(*(array + start for array in self))
+
+    def sides(self, splits: Number) -> tuple[Pointer, Pointer]:
+        """Return the array that has a part after so many splits, and where the next puts it."""
+        k, is_odd = self.out.k, splits & 1 == 1
+        keys = k.select(is_odd, self.spare, k.select(splits == 0, self.source, self.out))
+        return keys, k.select(is_odd, self.out, self.spare)
 
 
 @kernel()
-def sort_part(k: Builder, out: Pointer, spare: Pointer, count: Number, splits: Number) -> None:
-    """Sort keys into `out`, on one thread. They start in `spare` if `splits` is odd."""
+def sort_part(k: Builder, arrays: Arrays, count: Number, splits: Number) -> None:
+    """Sort keys that have been through so many splits already, on one thread."""
+    out = arrays.out
     waiting, depth = k.local(np.int64, _MOST_WAITING, 3), k.variable(0)
 
     def push(*part: Index) -> None:
@@ -152,7 +168,7 @@ def sort_part(k: Builder, out: Pointer, spare: Pointer, count: Number, splits: N
         k.leave(depth.value == 0)
         depth.value -= 1
         start, length, splits = (waiting[depth.value, column] for column in range(3))
-        keys, moved = (side + start for side in _sides(k, out, spare, splits))
+        keys, moved = arrays.after(start).sides(splits)
         with k.when(length <= leaf_size(k, out.dtype)):
             _sort_leaf(k, keys, out + start, length)
         with k.otherwise():
@@ -182,28 +198,34 @@ def split_levels(k: Builder, count: Number) -> Number:
 
 
 @kernel()
-def _sort_together(k: Builder, out: Pointer, spare: Pointer, count: Number) -> None:
+def _sort_together(k: Builder, arrays: Arrays, count: Number) -> None:
     levels, bounds = split_levels(k, count), k.local(np.int64, (1 << _MOST_LEVELS) + 1).pointer
     bounds[0], bounds[1 << levels] = 0, count
     with k.loop(levels) as level, k.parallel(1 << level) as part:
         half = 1 << levels - level - 1
         first = bounds + 2 * part * half
         start, length = first[0], first[2 * half] - first[0]
-        keys, moved = (side + start for side in _sides(k, out, spare, level))
+        keys, moved = arrays.after(start).sides(level)
         first[half] = start
         with k.when(length > 0):
             first[half] += _split(k, keys, moved, length, _pivot(k, keys, length)[0])
     with k.parallel(1 << levels) as part:
         start = bounds[part]
-        sort_part(k, out + start, spare + start, bounds[part + 1] - start, levels)
+        sort_part(k, arrays.after(start), bounds[part + 1] - start, levels)
 
 
-def sort_keys(k: Builder, keys: Pointer, spare: Pointer, count: Number, most: Size) -> None:
-    """Sort `count` keys in place, overwriting `spare`. There are no more of them than `most`."""
-    if isinstance(most, int) and most <= leaf_size(k, keys.dtype):
-        vectors = 1 << ((most - 1) // k.target.lanes(keys.dtype)).bit_length()
-        sort_in_registers(k, keys, keys, count, max(vectors, 2), 0)
-    elif k.threaded and not (isinstance(most, int) and most < 2 * _SMALLEST_PART):
-        _sort_together(k, keys, spare, count)
+def is_worth_sharing(size: Size) -> bool:
+    """Tell whether threads might gain by sharing a row of this length."""
+    return not sizes.known(size, 2 * _SMALLEST_PART - 1)
+
+
+def sort_keys(k: Builder, arrays: Arrays, count: Number, most: Size) -> None:
+    """Sort `count` keys, of which there are no more than `most`."""
+    dtype = arrays.out.dtype
+    if isinstance(most, int) and most <= leaf_size(k, dtype):
+        vectors = 1 << ((most - 1) // k.target.lanes(dtype)).bit_length()
+        sort_in_registers(k, arrays.source, arrays.out, count, max(vectors, 2), 0)
+    elif k.threaded:
+        _sort_together(k, arrays, count)
     else:
-        sort_part(k, keys, spare, count, k.value(0))
+        sort_part(k, arrays, count, k.value(0))

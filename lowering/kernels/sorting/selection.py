@@ -31,7 +31,7 @@ from tensmith.lowering.kernels.sorting.lanes import (
     separated,
     store_masked,
 )
-from tensmith.lowering.kernels.sorting.quicksort import leaf_size, sort_part, sorted_sample
+from tensmith.lowering.kernels.sorting.quicksort import Arrays, leaf_size, sort_part, sorted_sample
 from tensmith.lowering.kernels.sorting.search import search
 
 # A task reads about this many elements.
@@ -132,7 +132,7 @@ def _run_of(k: Builder, x: Pointer, count: Number, size: Size, rank: Number) -> 
         passes.value += 1
         k.leave((left.value <= leaf_size(k, dtype)) | (left.value == before))
         k.leave(passes.value == _MOST_PASSES)
-    sort_part(k, even, odd, left.value, passes.value)
+    sort_part(k, Arrays(even, even, odd), left.value, passes.value)
     key = even[rank - lower.value]
     ends = (lower.value + search(k, even, left.value, key, side) for side in ("left", "right"))
     run = _Run(key, *ends)

@@ -8,13 +8,14 @@ in registers, without scratch.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Number, Pointer, kernel
 from tensmith.lowering.codegen.rules import kernel_rule
+from tensmith.lowering.kernels.linalg.stacks import one_thread
 from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
 from tensmith.lowering.kernels.sorting.keys import (
     denormals_kept,
@@ -24,7 +25,13 @@ from tensmith.lowering.kernels.sorting.keys import (
     key_type,
     vector_key,
 )
-from tensmith.lowering.kernels.sorting.quicksort import bit_length, sort_keys, split_levels
+from tensmith.lowering.kernels.sorting.quicksort import (
+    Arrays,
+    bit_length,
+    is_worth_sharing,
+    sort_keys,
+    split_levels,
+)
 from tensmith.lowering.kernels.sorting.search import search
 
 _SHORT_ROW = 16
@@ -95,31 +102,40 @@ def _restore_ties(k: Builder, x: Pointer, out: Pointer, count: Number, zeros_end
                 out[end.value] = item
 
 
+def _has_unlike_ties(k: Builder, row: _Row) -> Any:
+    """Tell whether a row has a NaN or a negative zero."""
+    if row.x.dtype.kind != "f":
+        return False
+    found, signed = k.local(np.bool_).pointer, np.dtype(f"i{row.x.dtype.itemsize}")
+    found[0] = False
+    for i, lanes in _shared_sweep(k, row.length, 2 * k.target.lanes(signed)):
+        items = row.x.load(i, lanes)
+        is_negative_zero = items.view(signed) == extremes(signed)[0]
+        with k.when((is_negative_zero | (items != items)).any(), rare=True):
+            found[0] = True
+    return found[0]
+
+
 def _sort_by_comparing(k: Builder, row: _Row, out: Pointer) -> None:
     x, count, size, descending = row
     dtype, is_float = key_type(x.dtype), x.dtype.kind == "f"
     fits = dtype.itemsize == x.dtype.itemsize
     keys = out.cast(dtype) if fits else k.scratch(dtype, size).pointer
-    has_unlike_ties = k.local(np.bool_).pointer
-    has_unlike_ties[0] = False
-    for i, lanes in _shared_sweep(k, count, k.target.lanes(dtype)):
-        items = x.load(i, lanes)
-        keys.store(vector_key(items, descending), i)
-        if is_float:
-            bits = items.view(f"i{dtype.itemsize}")
-            is_negative_zero = bits == extremes(bits.dtype)[0]
-            with k.when((is_negative_zero | (items != items)).any(), rare=True):
-                has_unlike_ties[0] = True
-    sort_keys(k, keys, k.scratch(dtype, size).pointer, count, size)
+    has_unlike_ties, is_coded = _has_unlike_ties(k, row), descending or dtype != x.dtype
+    with k.when(must_copy := is_coded or has_unlike_ties):
+        for i, lanes in _shared_sweep(k, count, k.target.lanes(dtype)):
+            keys.store(vector_key(x.load(i, lanes), descending), i)
+    arrays = Arrays(k.select(must_copy, keys, x), keys, k.scratch(dtype, size).pointer)
+    sort_keys(k, arrays, count, size)
     zeros_end = k.variable(0)
     if is_float:
-        with k.when(has_unlike_ties[0]):
+        with k.when(has_unlike_ties):
             zeros_end.value = search(k, keys, count, k.constant(0, dtype), "right")
-    if descending or dtype != x.dtype:
+    if is_coded:
         for i, lanes in _shared_sweep(k, count, k.target.lanes(dtype)):
             out.store(from_vector_key(keys.load(i, lanes), x.dtype, descending), i)
     if is_float:
-        with k.when(has_unlike_ties[0]):
+        with k.when(has_unlike_ties):
             _restore_ties(k, x, out, count, zeros_end.value)
 
 
@@ -170,7 +186,7 @@ class _Ordering:
 
     def sort_words(self, start: Index, count: Number) -> None:
         words, spare = (self.words + start).cast(np.float64), self.spare.cast(np.float64)
-        sort_keys(self.k, words, spare, count, self.row.size)
+        sort_keys(self.k, Arrays(words, words, spare), count, self.row.size)
 
     def by_counting(self, low: Number, span: Number) -> None:
         k, places, total = self.k, self.spare, self.k.variable(0)
@@ -201,6 +217,10 @@ class _Ordering:
                 self.words.load(i, lanes) ^ self.words.load(j, lanes)
             ) >> self.position_bits == 0
 
+        def bits(i: Number) -> Number:
+            items = self.row.x.cast(f"u{self.row.x.dtype.itemsize}")
+            return items[self.position(self.words[i])]
+
         with k.forever():
             with k.forever():
                 k.leave(start.value + self.lanes >= self.count)
@@ -208,12 +228,14 @@ class _Ordering:
                 start.value += self.lanes
             first, stop = start.value, k.variable(start.value + 1)
             k.leave(stop.value >= self.count)
+            leader, differs = bits(first), k.variable(False)
             with k.forever():
                 k.leave(stop.value >= self.count)
                 k.leave(~agree(first, stop.value))
+                differs.value |= bits(stop.value) != leader
                 stop.value += 1
             start.value = stop.value
-            with k.when(stop.value > first + 1):
+            with k.when(differs.value):
                 # If bits are lost again, the run has shorter runs in it.
                 start.value = k.select(self.sort_run(first, stop.value) > 0, first, stop.value)
 
@@ -278,7 +300,8 @@ def _sort_rows(k: Builder, x: Buffer, out: Buffer, descending: bool, positions: 
             sort_row(k, _Row(x.at(row), k.value(count), x.sizes[1], descending), out.at(row))
 
     if isinstance(rows, int) and rows == 1 or isinstance(count, int) and count >= _LONG_ROW:
-        sort_range(0, rows)
+        with one_thread(k, not is_worth_sharing(x.sizes[1])):
+            sort_range(0, rows)
         return
     for share in in_tasks(k, rows, _GRAIN // (count + 1) + 1):
         sort_range(share.start, share.stop)
