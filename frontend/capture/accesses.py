@@ -26,6 +26,7 @@ from tensmith.frontend.capture.flat import Flat
 from tensmith.frontend.capture.flow import facts, failures, joins, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
 from tensmith.frontend.capture.flow.regions import Place
+from tensmith.frontend.graph import Var
 from tensmith.frontend.ops import subscripts
 from tensmith.frontend.ops.promotion import is_symbolic, is_weak
 from tensmith.frontend.primitives import elementwise as e
@@ -34,6 +35,7 @@ from tensmith.frontend.tracing import Tracer
 
 _IN_PLACE = {name: getattr(operator, f"i{name}") for name in special_methods.ARITHMETIC}
 _PLAIN = purity.SIMPLE_TYPES - {list}
+_ROUNDING = ("int", "math.ceil", "math.floor", "math.trunc")
 _UNCHECKED = contextlib.nullcontext()
 _INDEXED_PLAINLY = (Array, tuple)
 # Assigning to these attributes of an array writes to its elements.
@@ -115,14 +117,25 @@ def _is_under_traced_control() -> bool:
     return any(not x.is_optional and (has_branch or x.loop is not None) for x in regions.outwards())
 
 
+def _is_rounded(var: Var, depth: int = 6) -> bool:
+    """Tell an integer that stems from Python's `int` of a traced value, or from its kin."""
+    node = var.node
+    if node is None or not depth:
+        return False
+    is_own = node.source.operation in _ROUNDING
+    return is_own or any(_is_rounded(operand, depth - 1) for operand in node.operands)
+
+
 def _checks_range(array: Any, index: Any) -> contextlib.AbstractContextManager[None]:
     """Have a traced index raise if it is out of range, but where plain tracing clamps it."""
     traced = [item for item in indexed.items_of(index) if isinstance(item, Tracer)]
     if not traced:
         return _UNCHECKED
-    is_pythons = recording.journal is not None and any(x.weak or facts.is_plain(x) for x in traced)
-    has_memory = getattr(array, "has_memory", False)
-    is_numpys = has_memory and type(shadows.array_of(array.memory)) is np.ndarray
+    is_counted = recording.journal is not None and any(map(facts.is_plain, traced))
+    is_pythons = is_counted or any(x.weak and _is_rounded(x.read()) for x in traced)
+    memory = array.memory if getattr(array, "has_memory", False) else None
+    is_numpys = memory is not None and type(shadows.array_of(memory)) is np.ndarray
+    is_numpys = is_numpys and memory not in regions.state.session.adopted
     if is_pythons or is_numpys or _is_under_traced_control() or failures.is_caught(IndexError):
         return subscripts.raising()
     return _UNCHECKED

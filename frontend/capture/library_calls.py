@@ -331,6 +331,7 @@ def _ours(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     regions.state.session.own_calls += 1
     if getattr(function, "__name__", "") == "asarray" and args and joins.is_mutable(args[0]):
         args = shadows.traced(args[0]), *args[1:]
+        regions.state.session.adopted.add(args[0].memory)
     if "out" in kwargs:
         kwargs["out"] = _shadowed(kwargs["out"], True)
     _note_lists([*args, *kwargs.values()])

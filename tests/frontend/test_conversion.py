@@ -178,6 +178,7 @@ def test_a_comprehension_of_symbolic_length():
         ("for i in range(12): x = x + 1 / (i - 5)\nreturn x", ZeroDivisionError, "zero"),
         ("return np.ones(3)[x.argmax() + 3]", IndexError, "out of range"),
         ("while x[0] < 99: x = x + x[x.argmax() + 12]", IndexError, "out of range"),
+        ("return x[int(abs(x[0])) + 12]", IndexError, "out of range"),
         ("return {0: 1.0}[x.argmax() + 1]", KeyError, "1"),
         ("return max(v for v in x if v > 99)", ValueError, "no items"),
         ("n = 1\nfor k in range(30 + x.argmax()): n *= 9\nreturn n", OverflowError, "64 bits"),
@@ -254,6 +255,16 @@ def test_raise_assert_and_print_happen_at_run_time(check, capsys):
     ]:
         with pytest.raises(error, match=message):
             jitted(*arguments)
+
+
+def test_an_index_that_plain_tracing_clamps_is_still_clamped():
+    def function(x, i):
+        total = ts.where(i < 4, ts.asarray(X[1, :4])[i], 0)
+        for k in range(20):
+            total += ts.where(i + k < 12, x[i + k], 0)
+        return total
+
+    assert_agree(ts.jit(function)(X[0], 7), X[0, 7:].sum())
 
 
 def test_an_index_out_of_range_in_a_long_loop_still_raises():

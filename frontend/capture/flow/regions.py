@@ -113,6 +113,8 @@ class Session:
     list_uses: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     # How often our own functions were called, or asked what a traced value stands for.
     own_calls: int = 0
+    # The shadows that `ts.asarray` has handed out, which are indexed as any traced array is.
+    adopted: set[Memory] = dataclasses.field(default_factory=set)
     # How many copies of the present line the short loops around it have made.
     copies: int = 1
 
