@@ -39,7 +39,7 @@ class Steps(NamedTuple):
     `doubts` counts the branches around the body that may or may not be taken.
     """
 
-    count: int
+    size: int
     times: tuple[Array, ...] = ()
     doubts: int = 0
 
@@ -98,13 +98,13 @@ class Log:
 
     def new_store(self, steps: Steps, size: int) -> Stored:
         """Return a store that has `size` empty cells for each of the runs."""
-        store, starts = Store(steps.doubts), self._cell_count + size * np.arange(steps.count)
-        self._cell_count += size * steps.count
+        store, starts = Store(steps.doubts), self._cell_count + size * np.arange(steps.size)
+        self._cell_count += size * steps.size
         afford(self._cell_count)
         return Stored(store, store.version, starts)
 
     def _cells(self, steps: Steps, array: Stored, places: Array) -> Array:
-        self._access_count += steps.count * math.prod(places.shape[1:])
+        self._access_count += steps.size * math.prod(places.shape[1:])
         afford(self._access_count)
         starts = array.starts.reshape(-1, *[1] * (places.ndim - 1))
         return np.where(places < 0, -1, starts + places)

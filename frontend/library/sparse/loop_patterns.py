@@ -127,7 +127,7 @@ class _Walk(NamedTuple):
     def spread(self, x: Any) -> Array:
         """Return a value that is neither None nor `Stored` with an axis for the runs."""
         is_shared = not isinstance(x, Each)
-        return np.broadcast_to(x, (self.steps.count, *x.shape)) if is_shared else x.values
+        return np.broadcast_to(x, (self.steps.size, *x.shape)) if is_shared else x.values
 
     def loaded(self, x: Any, var: Var) -> Any:
         """Return a value that is not `Stored`."""
@@ -145,9 +145,9 @@ class _Walk(NamedTuple):
             return self.rule(node, operands)
         if not any(map(_varies, operands)) and any(x is None for x in operands):
             return [None] * len(node.results)
-        afford(self.steps.count * max(map(_size, node.results), default=0))
+        afford(self.steps.size * max(map(_size, node.results), default=0))
         alone = trace_closed(lambda *xs: replay(node, xs), [var.type for var in node.operands])
-        graph, differ = vectorise(alone, self.steps.count, flags)
+        graph, differ = vectorise(alone, self.steps.size, flags)
         arrays = [x.values if isinstance(x, Each) else x for x in operands]
         results = zip(interpret(graph, arrays, self.rule), differ, strict=True)
         return [Each(x) if flag and x is not None else x for x, flag in results]
@@ -169,7 +169,7 @@ class _Walk(NamedTuple):
         """Run each branch for the runs that take it, or for all if that is not known."""
         (index, *arguments), bodies = operands, list(node.bodies())
         if index is None:
-            ways = [(body, np.arange(self.steps.count)) for body in bodies]
+            ways = [(body, np.arange(self.steps.size)) for body in bodies]
         elif node.primitive.name == "cond":
             chosen = np.clip(self.spread(index), 0, len(bodies) - 1)
             ways = [(bodies[i], np.flatnonzero(chosen == i)) for i in np.unique(chosen)]
@@ -208,8 +208,8 @@ class _Walk(NamedTuple):
         varies = any(map(_varies, values))
         if not varies and (is_doubtful or any(x is None for x in values)):
             return None
-        afford(self.steps.count * _size(var))
-        shape: Any = (self.steps.count, *var.type.shape)
+        afford(self.steps.size * _size(var))
+        shape: Any = (self.steps.size, *var.type.shape)
         result = sets.filled(shape).copy() if varies else np.zeros(shape, var.type.dtype)
         for walk, runs, x in outcomes:
             now = x._replace(version=x.store.version) if isinstance(x, Stored) else x
@@ -221,7 +221,7 @@ class _Walk(NamedTuple):
     def inner(self, counts: Array) -> tuple[_Walk, Array, Array]:
         """Return the walk of a loop's steps, the run that each belongs to, and its number there."""
         afford(int(counts.sum()))
-        parents = np.repeat(np.arange(self.steps.count), counts)
+        parents = np.repeat(np.arange(self.steps.size), counts)
         numbers = np.arange(len(parents)) - (np.cumsum(counts) - counts)[parents]
         times = np.full(len(parents), next(self.log.clock)), numbers
         return self._replace(steps=self.steps.within(parents, *times)), parents, numbers
@@ -269,14 +269,14 @@ class _Walk(NamedTuple):
         """Try ever more steps, until a known part of the condition has failed in each run."""
         limit, tests = 2, _conjuncts(node.params["cond"])
         while True:
-            counts = np.full(self.steps.count, limit)
+            counts = np.full(self.steps.size, limit)
             now, _ = self.counters(node.params["body"], counts, consts, carry, [])
             walk, parents, _ = self._replace(log=Log()).inner(counts)
             fixed = [None if _varies(x) else _taken(x, parents) for x in consts]
             known = [walk.spread(x) for x in walk.run(tests, [*fixed, *now]) if x is not None]
             if not known:
                 return None
-            goes_on = np.all(known, 0).reshape(self.steps.count, limit)
+            goes_on = np.all(known, 0).reshape(self.steps.size, limit)
             if not goes_on.all(1).any():
                 return _Counts(goes_on.argmin(1), len(known) == len(tests.outputs))
             limit *= 4
@@ -285,7 +285,7 @@ class _Walk(NamedTuple):
         is_exact = all(count is not None for count in control)
         if control and is_exact:
             return _Counts(np.clip(self.spread(control[0]), 0, length), True)
-        return _Counts(np.full(self.steps.count, length), is_exact)
+        return _Counts(np.full(self.steps.size, length), is_exact)
 
     def loop(self, node: Node, operands: list[Any]) -> list[Any] | None:
         """Return the results of a loop, or None if nothing bounds the number of its steps."""
@@ -354,8 +354,8 @@ class _Walk(NamedTuple):
     def stacked(self, walk: _Walk, y: Any, var: Var, places: tuple[Array, Array]) -> Any:
         if y is None:
             return None
-        afford(self.steps.count * _size(var))
-        shape: Any = (self.steps.count, *var.type.shape)
+        afford(self.steps.size * _size(var))
+        shape: Any = (self.steps.size, *var.type.shape)
         result = sets.filled(shape).copy() if _varies(y) else np.zeros(shape, var.type.dtype)
         result[places] = walk.spread(y)
         return Each(result)
@@ -374,7 +374,7 @@ def at_once(node: Node, operands: list[Any], rule: Rule) -> list[Any] | None:
 
     def finished(x: Any, var: Var) -> Any:
         if isinstance(x, Stored):
-            return contents[x.starts[0] :][: _size(var)].reshape(var.type.shape)  # type: ignore[arg-type]
+            return contents[x.starts[0] :][: _size(var)].reshape(var.type.shape)
         x = x.values[0, ...] if isinstance(x, Each) else x
         return np.asarray(_resolved(x), object) if is_pattern(x) else x
 

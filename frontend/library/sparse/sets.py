@@ -110,7 +110,8 @@ def _positions(members: Iterable[Any], opened: Mapping[Bundle, Array]) -> Array:
             else:
                 pending += itertools.chain(*member.parts)
     ordered = np.sort(np.concatenate([np.array(plain, np.int64), *arrays]), kind="stable")
-    return ordered[np.diff(ordered, prepend=-1) != 0]
+    distinct: Array = ordered[np.diff(ordered, prepend=-1) != 0]
+    return distinct
 
 
 def compressed_rows(rows: Sequence[Members]) -> tuple[Array, Array]:
