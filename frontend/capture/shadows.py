@@ -239,7 +239,7 @@ def writable(array: Any) -> Any:
 
 def traced(value: Any) -> Any:
     """Do what `writable` does for an array that is only to be read for now."""
-    if not isinstance(value, np.ndarray) or not value.ndim and not has_shadow(value):
+    if not isinstance(value, np.ndarray):
         return value
     return (
         writable(value) if _is_in_step(value, root_of(value)) else stage(as_value(present(value)))

@@ -12,6 +12,7 @@ from collections import abc
 
 import numpy as np
 
+import tensmith as ts
 from tests.support.python_cases import CASES, case
 
 __all__ = ["CASES"]
@@ -193,7 +194,7 @@ def parts_of_an_array(x):
     np.putmask(z, x > 1, [7, 8])
     for i in np.arange(1, 12):
         z[i] += z[:i].mean()
-    return alias, z, i
+    return alias, z, i, ts.asarray(np.array(2.0))
 
 
 @np.errstate(all="ignore")
