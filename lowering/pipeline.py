@@ -115,9 +115,9 @@ def _check_type(type: Type) -> None:
     for size in type.shape:
         sizes.require(0, size, lambda: f"the size {size} is negative")
     message = f"an array {type} is past the limit of 2**47 elements; slice the work"
-    if not sizes.known(MAX_ELEMENTS + 1, type.size):
-        return sizes.require(type.size, MAX_ELEMENTS, lambda: message)
-    raise LimitError(message)
+    if sizes.known(MAX_ELEMENTS + 1, type.size):
+        raise LimitError(message)
+    sizes.require(type.size, MAX_ELEMENTS, lambda: message)
 
 
 def requirements_of(graph: Graph, *, symbolic: bool) -> list[Requirement]:

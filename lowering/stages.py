@@ -100,10 +100,8 @@ def _verify(stage: Stage, before: Graph, after: Graph) -> None:
         # What the type rules cannot decide about symbolic sizes is checked at each call.
         with sizes.collect_requirements():
             after.verify()
-        keeps_types = (after.input_types, after.output_types) == (
-            before.input_types,
-            before.output_types,
-        )
+        keeps_inputs = after.input_types == before.input_types
+        keeps_types = keeps_inputs and after.output_types == before.output_types
         assert keeps_types or stage.name == "split_complex", "its inputs or results changed type"
     except AssertionError as error:
         raise CompileError(f"the stage {stage.name!r} made a faulty graph: {error}") from error

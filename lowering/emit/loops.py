@@ -88,9 +88,8 @@ class Loops:
         axis, *rest = axes
 
         def inner(i: Index, width: int) -> None:
-            self._nested(
-                rest, {**counters, axis: i}, width if axis == self.tiling.vector else lanes, visit
-            )
+            own_lanes = width if axis == self.tiling.vector else lanes
+            self._nested(rest, {**counters, axis: i}, own_lanes, visit)
 
         self._loop(axis, *self._range(axis, counters), inner)
 
@@ -106,7 +105,7 @@ class Loops:
                 # A vector can be shorter. Several rows overlap those before instead.
                 start = first if axis == self.tiling.vector else min(first, high - step)
                 inner(start, min(step, high - first))
-        elif step == 1 or isinstance(extent, int) and extent % step == 0:
+        elif step == 1 or (isinstance(extent, int) and extent % step == 0):
             with steps(high) as i:
                 inner(i, step)
         elif not isinstance(extent, int) and self.nest.tail_lanes:

@@ -147,8 +147,8 @@ class _Emitter:
         writes = writes_of(step)
         for var in writes:
             self._home(var)
-        is_idle = all(var.type.size == 0 for var in writes)
-        if isinstance(step, TakeOver) or is_idle and not _has_effect(step):
+        is_idle = all(var.type.size == 0 for var in writes) and not _has_effect(step)
+        if isinstance(step, TakeOver) or is_idle:
             return
         with k.frame():
             match step:

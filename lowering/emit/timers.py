@@ -16,7 +16,9 @@ from tensmith.lowering.codegen.values import INDEX
 from tensmith.lowering.schedule.ir import Step
 from tensmith.lowering.schedule.timing import Timer
 
-TICKS, RUNS, ROW = range(3)
+# The columns of the table, and the length of a row.
+TICKS, RUNS = 0, 1
+ROW = 2
 
 
 def table_type(timers: Sequence[Timer]) -> Type:

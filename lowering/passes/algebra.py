@@ -28,6 +28,8 @@ from tensmith.lowering.passes.rewrites import (
 
 # Repeated multiplication is as accurate as `pow` must be only up to this exponent.
 MAX_FLOAT_EXPONENT = 4
+# Integer powers are exact. Past this exponent they overflow, unless the base is -1, 0 or 1.
+MAX_INTEGER_EXPONENT = 63
 
 
 def _add_part(b: Builder, name: str, x: Var, part: Var) -> Var | None:
@@ -113,6 +115,7 @@ def _scale(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
 
 @rewrite_rule("div")
 def _div(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
+    """Multiply by the reciprocal of a power of two, which is exact if both are normal numbers."""
     value = splat(y) if result.dtype.kind == "f" else None
     if value is None or abs(math.frexp(value)[0]) != 0.5:
         return None
@@ -123,7 +126,8 @@ def _div(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
 @rewrite_rule("pow")
 def _pow(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
     value = splat(y)
-    exponents = range(-1, MAX_FLOAT_EXPONENT + 1) if result.dtype.kind in "fc" else range(64)
+    is_inexact = result.dtype.kind in "fc"
+    exponents = range(-1, MAX_FLOAT_EXPONENT + 1) if is_inexact else range(MAX_INTEGER_EXPONENT + 1)
     if value is None or value.item() not in exponents:
         return None
     return b.emit("integer_pow", x, exponent=int(value.real))
@@ -133,7 +137,9 @@ def _pow(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
 def _integer_pow(b: Builder, result: Type, x: Var, *, exponent: int) -> Var | None:
     if exponent == 2:
         return b.emit("mul", x, x)
-    return x if exponent == 1 else full(b, result, 1) if exponent == 0 else None
+    if exponent == 1:
+        return x
+    return full(b, result, 1) if exponent == 0 else None
 
 
 def _involution(name: str) -> Rule:
@@ -144,7 +150,9 @@ def _plane(index: int) -> Rule:
     return lambda b, result, x: node.operands[index] if (node := made_by(x, "complex")) else None
 
 
-def _logic(absorbing: bool) -> Rule:
+def _logic(*, absorbing: bool) -> Rule:
+    """Make the rule of `and` or `or`. An `absorbing` operand is the result, whatever the other."""
+
     def rule(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
         for first, second in ((x, y), (y, x)) if result.dtype.kind == "b" else ():
             if (value := splat(second)) is not None:
@@ -154,11 +162,13 @@ def _logic(absorbing: bool) -> Rule:
     return rule
 
 
-for _name, _rule in {
-    **{name: _involution(name) for name in ("neg", "not", "conj")},
-    **{"real": _plane(0), "imag": _plane(1), "and": _logic(False), "or": _logic(True)},
-}.items():
-    rewrite_rule(_name)(_rule)
+rewrite_rule("neg")(_involution("neg"))
+rewrite_rule("not")(_involution("not"))
+rewrite_rule("conj")(_involution("conj"))
+rewrite_rule("real")(_plane(0))
+rewrite_rule("imag")(_plane(1))
+rewrite_rule("and")(_logic(absorbing=False))
+rewrite_rule("or")(_logic(absorbing=True))
 
 
 @rewrite_rule("select")
@@ -181,6 +191,7 @@ def _extreme(b: Builder, result: Type, pred: Var, on_true: Var, on_false: Var) -
 
 @rewrite_rule("lt")
 def _flag_as_index(b: Builder, result: Type, x: Var, y: Var) -> Var | None:
+    """`0 < int(flag)` is the flag. A branch that becomes a select tests its index so."""
     node = made_by(y, "convert")
     is_flag = node is not None and node.operands[0].type == result
     return node.operands[0] if node and is_flag and splat(x) == 0 else None

@@ -6,8 +6,8 @@ Liveness is one worklist over every graph at once, so nested loops need no repea
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tensmith.frontend.graph import Graph, Node, Var, map_bodies
 from tensmith.frontend.transforms.bodies import layout_of, resized
@@ -59,27 +59,37 @@ def _link(node: Node, needs: dict[Var | Node, list[Var | Node]]) -> None:
 def _rebuild(
     graph: Graph, inputs: Iterable[Var], outputs: Iterable[Var], live: set[Var | Node]
 ) -> Graph:
+    """Copy the live part of a graph, with only these inputs and outputs."""
     new = {var: Var(var.type) for var in inputs}
     arguments, nodes = list(new.values()), []
     for node in graph.nodes:
         if node in live:
-            operands, params, results = node.operands, node.params, node.results
-            if node.primitive.layout:
-                operands, params, results = _narrowed(node, live)
-            elif node.primitive.narrow:
-                if cheaper := node.primitive.narrow([var in live for var in results], **params):
-                    places, changed = cheaper
-                    params, results = {**params, **changed}, tuple(results[i] for i in places)
-            types = [var.type for var in results]
-            nodes.append(
-                Node(node.primitive, [new[v] for v in operands], params, types, node.source)
-            )
+            operands, params, results = _live_part(node, live)
+            operands, types = [new[var] for var in operands], [var.type for var in results]
+            nodes.append(Node(node.primitive, operands, params, types, node.source))
             new.update(zip(results, nodes[-1].results, strict=True))
     return Graph(arguments, nodes, [new[var] for var in outputs])
 
 
-def _narrowed(node: Node, live: set[Var | Node]) -> tuple[Any, Any, Any]:
-    """Return the live operands, the parameters and the live results of a control-flow node."""
+class _Part(NamedTuple):
+    """The operands and results that a node still needs and gives, and its parameters for that."""
+
+    operands: Sequence[Var]
+    params: Mapping[str, Any]
+    results: Sequence[Var]
+
+
+def _live_part(node: Node, live: set[Var | Node]) -> _Part:
+    if node.primitive.layout:
+        return _live_part_of_control(node, live)
+    narrow = node.primitive.narrow
+    if narrow and (cheaper := narrow([var in live for var in node.results], **node.params)):
+        places, changed = cheaper
+        return _Part(node.operands, {**node.params, **changed}, [node.results[i] for i in places])
+    return _Part(node.operands, node.params, node.results)
+
+
+def _live_part_of_control(node: Node, live: set[Var | Node]) -> _Part:
     layout, test = layout_of(node), node.params.get("cond")
     used = [var in live for var in next(node.bodies()).inputs]
     wanted = [var in live for var in node.results]
@@ -91,4 +101,4 @@ def _narrowed(node: Node, live: set[Var | Node]) -> tuple[Any, Any, Any]:
     consts, carry, _ = layout.inputs(used)
     params = resized(map_bodies(node.params, narrow), sum(consts), sum(carry))
     operands = chosen(node.operands, [True] * layout.num_control + used)
-    return operands, params, chosen(node.results, wanted)
+    return _Part(operands, params, chosen(node.results, wanted))

@@ -43,9 +43,11 @@ def _first_bases(graph: Graph) -> dict[Node, Var]:
         if not (_sets_window(node) or is_update(node) and _adds_to_cleared(node)):
             continue
         old = node.operands[0]
-        is_covered = old.node in bases and place_of(old.node) == place_of(node) and uses[old] == 1
-        if is_covered or _sets_window(node):
-            bases[node] = bases[old.node] if is_covered else old
+        earlier = old.node if uses[old] == 1 else None
+        if earlier is not None and earlier in bases and place_of(earlier) == place_of(node):
+            bases[node] = bases[earlier]
+        elif _sets_window(node):
+            bases[node] = old
     return bases
 
 

@@ -39,27 +39,41 @@ _MOST_LABELS = 5
 # The best layout is searched for only where a product has at least this effort, and at least one
 # part in `_MOST_SEARCHES` of the whole program's.
 _WORTH_SEARCHING, _MOST_SEARCHES = 100_000, 200
+# Reading or writing an element takes the effort of about so many multiply-adds.
+_EFFORT_PER_ELEMENT = 8
+# An axis must be this long to be worth the SIMD lanes: a batch axis, and any other.
+_LEAST_BATCH_IN_LANES, _LEAST_IN_LANES = 8, 4
+# What the next product does with a label, and the orders in which those roles are tried.
+_BATCH, _KEPT, _SUMMED = range(3)
+_ROLE_ORDERS = (_BATCH, _KEPT, _SUMMED), (_BATCH, _SUMMED, _KEPT)
+
+
+class _Found(NamedTuple):
+    """A product of the program, inside so many `loops`."""
+
+    node: Node
+    loops: int
 
 
 def choose_layouts(graph: Graph, target: Target = TARGETS["x86-64-v3"]) -> Graph:
     """Return a graph with the same inputs and results, whose products suit `target`."""
-    products = list(_with_depth(graph, 0))
-    fusible = [item for item in products if _is_better_fused(item[0])]
+    products = list(_products(graph, loops=0))
+    fusible = [found for found in products if _is_better_fused(found.node)]
     if len(fusible) > _MOST_FUSED:
         # Keep those that gain most: large ones, and those in loops, which repeat a call.
-        fusible = [item for item in fusible if item[1] or _work(item[0]) > _WORTH_SEARCHING]
-        fusible.sort(key=lambda item: (-item[1], -_work(item[0])))
+        fusible = [own for own in fusible if own.loops or _work(own.node) > _WORTH_SEARCHING]
+        fusible.sort(key=lambda own: (-own.loops, -_work(own.node)))
     total = sum(_effort(node) for node, _ in products)
     fused = {node for node, _ in fusible[:_MOST_FUSED]}
     return _Pass(target, fused, max(total // _MOST_SEARCHES, _WORTH_SEARCHING)).run(graph)
 
 
-def _with_depth(graph: Graph, depth: int) -> Iterator[tuple[Node, int]]:
+def _products(graph: Graph, loops: int) -> Iterator[_Found]:
     for node in graph.nodes:
         if node.primitive is dot_p:
-            yield node, depth
+            yield _Found(node, loops)
         for body in node.bodies():
-            yield from _with_depth(body, depth + (node.primitive in (scan_p, while_p)))
+            yield from _products(body, loops + (node.primitive in (scan_p, while_p)))
 
 
 def _axes(node: Node) -> tuple[Labels, Labels, Labels]:
@@ -78,7 +92,8 @@ def _work(node: Node) -> int:
 
 def _effort(node: Node) -> int:
     """Count the multiply-adds, and several more for each element that is read or written."""
-    return _work(node) + 8 * sum(sizes.estimate(x.type.size) for x in node.operands + node.results)
+    moved = sum(sizes.estimate(var.type.size) for var in node.operands + node.results)
+    return _work(node) + _EFFORT_PER_ELEMENT * moved
 
 
 def _is_better_fused(node: Node) -> bool:
@@ -94,9 +109,9 @@ def _is_better_fused(node: Node) -> bool:
         return len(extent) <= MAX_RANK
     is_small = each <= (_SMALL_BY_VECTOR if few == 1 else _SMALL)
     reuses_little = many == 1 or summed == 1 or few * summed <= _THIN or is_small
-    return (reuses_little and len(extent) <= _MOST_LABELS) or (
-        not known and _has_run_time_rows(node)
-    )
+    if reuses_little and len(extent) <= _MOST_LABELS:
+        return True
+    return not known and _has_run_time_rows(node)
 
 
 def _has_run_time_rows(node: Node) -> bool:
@@ -171,14 +186,18 @@ class _Product(NamedTuple):
             for own, other in ((small, large), (large, small))
         )
         orders = [batch + first + second, batch + second + first]
-        if large[-1:] == batch[-1:] != () and self.size(batch[-1:]) >= 8:
-            return [first + second + batch, *orders]
         # SIMD lanes run along the result's last axis, and load fastest if an operand ends with it.
-        along_large = (large[-1:] == second[-1:] and self.size(second) > 1) or self.size(first) < 4
+        ends_with_batch = bool(batch) and large[-1] == batch[-1]
+        if ends_with_batch and self.extent[batch[-1]] >= _LEAST_BATCH_IN_LANES:
+            return [first + second + batch, *orders]
+        ends_with_its_own = large[-1:] == second[-1:] and self.size(second) > 1
+        along_large = ends_with_its_own or self.size(first) < _LEAST_IN_LANES
         return orders if along_large else orders[::-1]
 
 
 class _Pass:
+    """Rewrites a program's products. Orders are searched for from an effort of `threshold`."""
+
     def __init__(self, target: Target, fused: set[Node], threshold: int) -> None:
         self.target, self.fused, self.threshold = target, fused, threshold
         # Which candidate won, for each pattern of labels and rough sizes that was searched.
@@ -222,6 +241,7 @@ class _Pass:
         readers: Mapping[Var, Sequence[Node | None]],
         orders: Mapping[Var, Labels],
     ) -> _Stored:
+        """Apply a product, in an order that some reader needs or else suits the largest one."""
         *axes, out = _axes(node)
         a, b = (tuple(own[i] for i in x.order) for own, x in zip(axes, operands, strict=True))
         uses = list(_uses(node.results[0], out, readers))
@@ -254,6 +274,7 @@ class _Pass:
         other, extent = tuple(axes[1 - side][i] for i in order), _extents(reader)
         following = _Product(axes[side], other, out, extent)
         candidates = _candidates(product, following, theirs, LINE_BYTES // dtype.itemsize)
+        # Sizes within a factor of about 8 count as the same, so that like products share a search.
         rough = [size.bit_length() // 3 for size in (*product.extent.values(), *extent.values())]
         pattern = tuple(candidates), product.a, product.b, following[:3], tuple(rough)
 
@@ -298,12 +319,14 @@ def _candidates(
     found = product.natural_orders()
 
     def role(label: int) -> int:
-        return 1 if theirs[label] not in following.b else 0 if theirs[label] in following.out else 2
+        if theirs[label] not in following.b:
+            return _KEPT
+        return _BATCH if theirs[label] in following.out else _SUMMED
 
-    for natural, ranks in itertools.product(found[:], ((0, 1, 2), (0, 2, 1))):
-        kept = next(
-            (n for n in range(len(natural)) if product.size(natural[len(natural) - n :]) >= line), 0
-        )
-        for cut in (len(natural) - kept, len(natural)):
-            found.append((*sorted(natural[:cut], key=lambda x: ranks[role(x)]), *natural[cut:]))
+    for natural, role_order in itertools.product(found[:], _ROLE_ORDERS):
+        rank = len(natural)
+        fills_line = (cut for cut in range(rank, 0, -1) if product.size(natural[cut:]) >= line)
+        for cut in next(fills_line, rank), rank:
+            regrouped = sorted(natural[:cut], key=lambda label: role_order.index(role(label)))
+            found.append((*regrouped, *natural[cut:]))
     return list(dict.fromkeys(found))

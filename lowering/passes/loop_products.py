@@ -25,6 +25,7 @@ from tensmith.lowering.passes.loop_analysis import (
     without,
 )
 
+# Fewer rows than this do not fill the tiles of a matrix product.
 _LEAST_STEPS = 8
 # A product moves if it costs this many times the elements that it makes us stack.
 _LEAST_GAIN = 4
@@ -36,26 +37,30 @@ def _choose(loop: Loop) -> tuple[list[Node], list[tuple[int, Node]]]:
     consts, _, xs = loop.groups(body.inputs)
     uses = count_uses(body)
 
-    def pays(product: Node, stacked: Sequence[Var]) -> bool:
+    def takes_room(product: Node, stacked: Sequence[Var]) -> bool:
+        """Set room aside for what a product would stack, if there is any and moving it pays."""
         nonlocal left
         size = sum(elements(var) for var in stacked if var not in xs)
-        fits = size <= left and node_cost(product) >= _LEAST_GAIN * sum(map(elements, stacked))
-        left -= size * fits
-        return fits
+        if size > left or node_cost(product) < _LEAST_GAIN * sum(map(elements, stacked)):
+            return False
+        left -= size
+        return True
+
+    def is_row_by_const(product: Node) -> bool:
+        a, b = product.operands
+        return (a in xs and b in consts) or (a in consts and b in xs)
 
     late = [
         (i, node)
         for i, parts in summands(loop).items()
         for var in parts.terms
         if (node := var.node) and node.primitive is dot_p and uses[var] == 1
-        if not any(v in consts for v in node.operands) and pays(node, node.operands)
+        if not any(v in consts for v in node.operands) and takes_room(node, node.operands)
     ]
     early = [
         node
         for node in body.nodes
-        if node.primitive is dot_p
-        and sorted((v in consts, v in xs) for v in node.operands) == [(False, True), (True, False)]
-        and pays(node, node.results)
+        if node.primitive is dot_p and is_row_by_const(node) and takes_room(node, node.results)
     ]
     return early, late
 
@@ -64,7 +69,9 @@ def _over_steps(product: Node, operands: Sequence[Value], stacked: Sequence[bool
     """Apply a product to stacked rows. If both operands are stacked, sum over the steps."""
     a, b, out = (product.params[name] for name in ("a_axes", "b_axes", "out_axes"))
     step = (max((*a, *b), default=0) + 1,)
-    a, b, out = step * stacked[0] + a, step * stacked[1] + b, step * (not all(stacked)) + out
+    a = step + a if stacked[0] else a
+    b = step + b if stacked[1] else b
+    out = out if all(stacked) else step + out
     return dot(operands[0], operands[1], a, b, out)
 
 

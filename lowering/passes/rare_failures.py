@@ -52,12 +52,11 @@ def check_in_branches(graph: Graph) -> Graph:
                 values.update(zip(node.results, results, strict=True))
                 return results
             part = _with_its_operands(node)
-            ways = lambda *_: [], lambda *xs: call(part, xs)
-            branches = [trace_closed(way, part.input_types) for way in ways]
+            idle = trace_closed(lambda *_: [], part.input_types)
+            checking = trace_closed(lambda *xs: call(part, xs), part.input_types)
             fails = reduce(operands[0], "max", tuple(range(node.operands[0].type.ndim)))
-            return cond(
-                e.convert(fails, np.int64), *map(values.get, part.inputs), branches=branches
-            )
+            index = e.convert(fails, np.int64)
+            return cond(index, *map(values.get, part.inputs), branches=[idle, checking])
 
         return interpret(graph, arguments, step)
 

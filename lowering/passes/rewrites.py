@@ -17,8 +17,6 @@ from tensmith.frontend.graph import Graph, Node, Type, Var, map_params
 from tensmith.frontend.primitives.shape import broadcast_p, iota_p
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Primitive, constant_p
-from tensmith.frontend.transforms.windows import UPDATES as UPDATES
-from tensmith.frontend.transforms.windows import is_update as is_update
 
 # Folding makes no constant of more elements than this, and reads none of more than that.
 FOLD_LIMIT = 256
@@ -72,6 +70,7 @@ def rewrite(
         # After complex values are split, this is how a kernel finds its two planes.
         return None
     if all(0 in type.shape for type in types):
+        # Every empty array becomes a broadcast of 0, so that one is left as it is.
         if name == "broadcast" and not operands[0].type.shape and splat(operands[0]) == 0:
             return None
         return [full(b, type, 0) for type in types]
@@ -161,6 +160,7 @@ def _folded(
     params: Mapping[str, Any],
     types: Sequence[Type],
 ) -> list[Var] | None:
+    """Compute a node now, if its operands are known and its results are small."""
     if primitive in _LITERALS:
         return None
     arrays = []
@@ -168,6 +168,7 @@ def _folded(
         arrays.append(_known(operand))
         if arrays[-1] is None:
             return None
+    # A node with a symbolic size or a body among its parameters is not folded.
     open_ended: list[Size | Graph] = []
     map_params(params, open_ended.append)
     if open_ended or not all(sizes.known(type.size, FOLD_LIMIT) for type in types):

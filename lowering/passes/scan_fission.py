@@ -22,6 +22,7 @@ from tensmith.frontend.transforms.residuals import cheapest_cut
 from tensmith.frontend.transforms.subgraphs import dependents, extract, frontier
 from tensmith.lowering.passes.loop_analysis import Rewrite, rewrite_scans, room, summands, without
 
+# A shorter loop does not make up for the passes before and after it.
 _LEAST_STEPS = 64
 # A value with more elements than this fills SIMD registers inside the loop already.
 _NARROW = 7
@@ -105,7 +106,8 @@ def _before(loop: Loop) -> Rewrite | None:
             steps = slice_axis(steps, 0, loop.length - 1, loop.length, -1)
         counters = [e.add(broadcast(x, (loop.length,), ()), steps) for x in chosen(start, counts)]
         stacked = _over_steps(loop, extract(body, consts + rows, made), fixed, given + counters)
-        return sum(loop.run(rest, [], fixed, start, given + stacked), [])
+        final, ys = loop.run(rest, [], fixed, start, given + stacked)
+        return final + ys
 
     return rewrite
 

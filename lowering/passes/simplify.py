@@ -26,6 +26,8 @@ from tensmith.frontend.primitives.shape import broadcast_p, iota_p, reshape_p
 from tensmith.frontend.tracing import Primitive, constant_p, find_primitive, size_p
 from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.bodies import layout_of, resized
+
+# Importing `algebra` and `view_rewrites` puts their rules in the table of `rewrites`.
 from tensmith.lowering.passes import algebra, rewrites, view_rewrites  # noqa: F401
 from tensmith.lowering.passes.dead_code import remove_dead_code
 
@@ -61,6 +63,7 @@ class _Block:
 
 
 def _key(primitive: Primitive, operands: Sequence[Var], params: Mapping[str, Any]) -> Hashable:
+    """Return a key that is equal for two nodes only if they compute the same."""
     if not params:
         return primitive, frozenset(operands) if primitive in _COMMUTATIVE else tuple(operands)
     named = [(key, _parameter_key(params[key])) for key in sorted(params)]
@@ -190,6 +193,7 @@ class _Simplifier:
         return node.results
 
     def open(self, *, conditional: bool = False) -> None:
+        """Begin a block. No work leaves a `conditional` one, which may not run."""
         self.blocks.append(_Block(len(self.blocks) if conditional else self.blocks[-1].floor))
 
     def finish(self, inputs: Iterable[Var], outputs: Iterable[Var]) -> Graph:

@@ -54,6 +54,7 @@ def _period(moves: dict[int, int]) -> int:
 
 
 def _scan_in_rounds(loop: Loop, period: int, operands: list[Value]) -> list[Value]:
+    """Apply a scan as one over rounds of `period` steps, and one over the steps that remain."""
     count, consts, carry, _ = loop.operands(operands)
 
     def one_round(*arguments: Value) -> list[Value]:
@@ -68,16 +69,20 @@ def _scan_in_rounds(loop: Loop, period: int, operands: list[Value]) -> list[Valu
     body = trace_closed(one_round, loop.body.input_types)
     rounds = loop._replace(body=body, length=loop.length // period)
     rest = loop._replace(length=period - 1 if count else loop.length % period)
-    whole, left = ([op(n, np.int64(period)) for n in count] for op in (e.floor_divide, e.remainder))
-    return scan(
-        *left, *consts, *scan(*whole, *consts, *carry, **rounds._asdict()), **rest._asdict()
-    )
+    whole = [e.floor_divide(n, np.int64(period)) for n in count]
+    left = [e.remainder(n, np.int64(period)) for n in count]
+    carry = scan(*whole, *consts, *carry, **rounds._asdict())
+    return scan(*left, *consts, *carry, **rest._asdict())
 
 
 def _while_in_rounds(
     params: Params, moves: dict[int, int], period: int, operands: list[Value]
 ) -> list[Value]:
-    """The arrays stay where they are, and a `phase` counts the steps of the last round."""
+    """Apply a `while` in rounds of `period` steps, any of which may be the last.
+
+    The arrays stay where they are. Two more carries say whether the loop goes on, and the `phase`:
+    how many steps of its round are done. `places[phase]` tells which array holds each carry then.
+    """
     test, body, num_consts = params["cond"], params["body"], params["num_consts"]
     places = [list(range(len(body.outputs)))]
     for _ in range(period):

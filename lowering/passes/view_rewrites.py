@@ -103,50 +103,67 @@ def _slice_of_view(
     if _is_whole(x.type.shape, shape, starts, steps):
         return x
     if node := made_by(x, "slice"):
-        inner = list(zip(node.params["starts"], node.params["steps"], starts, steps, strict=True))
-        starts = tuple(first + start * stride for first, stride, start, _ in inner)
-        return _slice(b, node.operands[0], starts, shape, [row[1] * row[3] for row in inner])
+        firsts, strides = node.params["starts"], node.params["steps"]
+        moves = zip(firsts, strides, starts, strict=True)
+        starts = tuple(first + start * stride for first, stride, start in moves)
+        steps = [stride * step for stride, step in zip(strides, steps, strict=True)]
+        return _slice(b, node.operands[0], starts, shape, steps)
     if node := made_by(x, "broadcast"):
         small, axes = node.operands[0], node.params["axes"]
-        window: Any = [tuple(part[axis] for axis in axes) for part in (starts, shape, steps)]
+        own_starts = tuple(starts[axis] for axis in axes)
+        own_shape = tuple(shape[axis] for axis in axes)
+        own_steps = tuple(steps[axis] for axis in axes)
         # A slice may be out of range if it is empty, and the smaller one might not be empty.
-        whole = _is_whole(small.type.shape, window[1], window[0], window[2])
+        whole = _is_whole(small.type.shape, own_shape, own_starts, own_steps)
         if whole or all(sizes.known(1, size) for size in shape):
-            return broadcast(b, _slice(b, small, *window), shape, axes)
+            return broadcast(b, _slice(b, small, own_starts, own_shape, own_steps), shape, axes)
     return None
 
 
 @rewrite_rule("slice")
-def _slice_of_parts(
+def _slice_of_update(
     b: Builder, result: Type, x: Var, *, starts: Shape, shape: Shape, steps: Any
 ) -> Var | None:
-    if node := made_by(x, "update_slice"):
-        base, update = node.operands
-        written = (node.params["starts"], update.type.shape, node.params["steps"])
-        if written == (starts, shape, steps):
-            return update
-        for (low, high), (first, last) in zip(
-            map(_span, starts, shape, steps), map(_span, *written), strict=True
-        ):
-            if sizes.known(high + 1, first) or sizes.known(last + 1, low):
-                # Reading the older array would keep it from being updated in place.
-                if is_concrete(x.type.shape) and x.type.size <= FOLD_LIMIT:
-                    return _slice(b, base, starts, shape, steps)
-    if node := made_by(x, "concatenate"):
-        axis = node.params["axis"]
-        low, high = _span(starts[axis], shape[axis], steps[axis])
-        if not is_concrete([low, high]):
-            return None
-        if node not in b.offsets:
-            # Lengths may be symbolic even if their sum is not. The offsets end at the first such.
-            lengths: Any = (part.type.shape[axis] for part in node.operands)
-            known = itertools.takewhile(lambda length: isinstance(length, int), lengths)
-            b.offsets[node] = list(itertools.accumulate(known, initial=0))
-        offsets = b.offsets[node]
-        i = bisect.bisect_right(offsets, low) - 1
-        if 0 <= i < len(offsets) - 1 and high < offsets[i + 1]:
-            moved = (*starts[:axis], starts[axis] - offsets[i], *starts[axis + 1 :])
-            return _slice(b, node.operands[i], moved, shape, steps)
+    """A slice of just what was written is the update, and one clear of it reads the older array."""
+    node = made_by(x, "update_slice")
+    if node is None:
+        return None
+    base, update = node.operands
+    written = (node.params["starts"], update.type.shape, node.params["steps"])
+    if written == (starts, shape, steps):
+        return update
+    # Reading the older array keeps it from being updated in place, so it must be small.
+    is_small = is_concrete(x.type.shape) and x.type.size <= FOLD_LIMIT
+    spans = zip(map(_span, starts, shape, steps), map(_span, *written), strict=True)
+    is_clear = any(
+        sizes.known(high + 1, first) or sizes.known(last + 1, low)
+        for (low, high), (first, last) in spans
+    )
+    return _slice(b, base, starts, shape, steps) if is_small and is_clear else None
+
+
+@rewrite_rule("slice")
+def _slice_of_concatenation(
+    b: Builder, result: Type, x: Var, *, starts: Shape, shape: Shape, steps: Any
+) -> Var | None:
+    """A slice that lies within one part is a slice of that part."""
+    node = made_by(x, "concatenate")
+    if node is None:
+        return None
+    axis = node.params["axis"]
+    low, high = _span(starts[axis], shape[axis], steps[axis])
+    if not is_concrete([low, high]):
+        return None
+    if node not in b.offsets:
+        # Lengths may be symbolic even if their sum is not. The offsets end at the first such.
+        lengths: Any = (part.type.shape[axis] for part in node.operands)
+        known = itertools.takewhile(lambda length: isinstance(length, int), lengths)
+        b.offsets[node] = list(itertools.accumulate(known, initial=0))
+    offsets = b.offsets[node]
+    i = bisect.bisect_right(offsets, low) - 1
+    if 0 <= i < len(offsets) - 1 and high < offsets[i + 1]:
+        moved = (*starts[:axis], starts[axis] - offsets[i], *starts[axis + 1 :])
+        return _slice(b, node.operands[i], moved, shape, steps)
     return None
 
 

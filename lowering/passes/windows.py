@@ -28,11 +28,13 @@ _AFFINE = frozenset(["broadcast", "transpose", "reshape", "slice", "add", "sub",
 _MOST_NODES = 32
 # The product is one loop nest, with a loop for each label. A deeper one is left to the kernel.
 _MOST_LABELS = 10
+# Positions are added and multiplied exactly. Below this, that agrees with int64, which wraps.
+MODEST_INDEX = 1 << 30
 
 
 def affine_table(table: np.ndarray[Any, Any]) -> tuple[int, list[int]] | None:
-    """Return the first entry and the step along each axis, if a table of indices is all so."""
-    if table.dtype != np.int64 or table.size == 0 or np.abs(table).max() >= 1 << 30:
+    """Return the first entry and the step along each axis, if those give all of a table."""
+    if table.dtype != np.int64 or table.size == 0 or np.abs(table).max() >= MODEST_INDEX:
         return None
     first = int(table.flat[0])
     neighbours = [table.take([min(1, size - 1)], axis) for axis, size in enumerate(table.shape)]
@@ -67,9 +69,10 @@ def is_affine(index: Var) -> bool:
         if (node := waiting.pop().node) is None:
             return False
         name = node.primitive.name
-        if name == "constant" and affine_table(node.params["value"]) or name in ("iota", "size"):
+        if name in ("iota", "size") or (name == "constant" and affine_table(node.params["value"])):
             continue
-        if name not in _AFFINE or name == "mul" and not any(map(_is_number, node.operands)):
+        multiplies_positions = name == "mul" and not any(map(_is_number, node.operands))
+        if name not in _AFFINE or multiplies_positions:
             return False
         waiting += node.operands
     return False

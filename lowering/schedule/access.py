@@ -10,13 +10,7 @@ from tensmith.frontend.sizes import Size
 from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.schedule import heuristics
-from tensmith.lowering.schedule.expressions import (
-    Apply,
-    Body,
-    Load,
-    Reduce,
-    Store,
-)
+from tensmith.lowering.schedule.expressions import Apply, Body, Expression, Load, Reduce, Store
 from tensmith.lowering.schedule.indices import Affine
 
 
@@ -84,14 +78,12 @@ class Access:
         terms = max(estimated_size(sizes.product(body.extents[own] for own in inner)), 1)
         innermost = body.varying_with(inner) if inner else set()
         for number, item in body.expressions.items():
-            cost = 0.0
-            if isinstance(item, Load):
-                cost = self._load_cycles(item.offset, lanes, load_bundle.get(number))
-            elif isinstance(item, Apply):
-                overlap = 1 if item.name == "div" else heuristics.OVERLAP
-                cost = elementwise.cost(item.name) * overlap
+            cost = self._expression_cycles(item, lanes, load_bundle.get(number))
             if inner:
-                each += cost if number in innermost else cost / terms * (number in self.varying)
+                if number in innermost:
+                    each += cost
+                elif number in self.varying:
+                    each += cost / terms
             elif number in self.varying or axis is None:
                 each += cost
             elif number in changing:
@@ -104,6 +96,14 @@ class Access:
                 cost = self._load_cycles(out.offset, lanes, store_bundle.get(number))
                 each += heuristics.STORE_FACTOR * cost
         return each, once
+
+    def _expression_cycles(self, item: Expression, lanes: int, bundle: int | None) -> float:
+        if isinstance(item, Load):
+            return self._load_cycles(item.offset, lanes, bundle)
+        if isinstance(item, Apply):
+            overlap = 1 if item.name == "div" else heuristics.OVERLAP
+            return elementwise.cost(item.name) * overlap
+        return 0.0
 
     def _load_cycles(self, offset: Affine, lanes: int, bundle: int | None) -> float:
         """Price a vector that is loaded alone, or as one of a `bundle` of so many."""

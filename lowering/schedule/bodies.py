@@ -11,7 +11,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Node, Var
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.values import BOOL, INDEX
-from tensmith.lowering.passes.windows import affine_table
+from tensmith.lowering.passes.windows import MODEST_INDEX, affine_table
 from tensmith.lowering.schedule import indices
 from tensmith.lowering.schedule.expressions import (
     Apply,
@@ -31,9 +31,8 @@ from tensmith.lowering.schedule.groups import Group, Region, Root
 from tensmith.lowering.schedule.indices import PIECEWISE, VIEWS, Affine, Point
 
 _COMBINE = {"sum": "add", "prod": "mul"}
+# A chain of nodes is followed this deep at a time: see `_TooDeep`.
 _MOST_RECURSION = 32
-# Positions are added and multiplied exactly. Below this, that agrees with int64, which wraps.
-_MODEST = 1 << 30
 
 
 class Straddles(Exception):
@@ -49,7 +48,7 @@ class _TooDeep(Exception):
 
 def _is_modest(index: Affine) -> bool:
     numbers = [index.constant, *(scale for _, scale in (*index.terms, *index.indirect))]
-    return all(abs(sizes.estimate(number)) < _MODEST for number in numbers)
+    return all(abs(sizes.estimate(number)) < MODEST_INDEX for number in numbers)
 
 
 class _Expressions:
@@ -198,6 +197,7 @@ class _Follower:
         return expressions.apply(name, var.type.dtype, *operands, **node.params)
 
     def _reread(self, point: Point) -> int:
+        """Load an element from the result, where this iteration is about to overwrite it."""
         if point not in self.points:
             raise Straddles
         [root] = self.group.roots

@@ -73,16 +73,19 @@ def check_loops(nest: Nest) -> None:
         require(split.unit % tiling.step(split.axis) == 0, "threads", "a task ends in mid vector")
 
 
+def _is_same_place(out: Output, load: Load) -> bool:
+    if isinstance(out, Scatter):
+        # A scatter that is out of range stores nothing, so its index is not clamped as a load's is.
+        return out.offset._replace(indirect=()) == load.offset._replace(indirect=())
+    return out.offset == load.offset
+
+
 def check_rereads(nest: Nest) -> None:
     """Check that a nest loads from its results only what the same iteration overwrites, once."""
     body = nest.tiling.body
     for load in body.loads().values():
         stores = [out for out in body.outputs if out.array is load.array]
-        # A scatter that is out of range stores nothing, so its index is not clamped as a load's is.
-        is_own = any(
-            out.offset[:2] == load.offset[:2] if isinstance(out, Scatter) else out[:2] == load
-            for out in stores
-        )
+        is_own = any(_is_same_place(out, load) for out in stores)
         require(not stores or is_own, "fusion", "a nest loads what another iteration writes")
     overlaps = nest.tiling.rows > 1 or not nest.tail_lanes
     require(body.may_repeat or not overlaps, "tiling", "an update is done twice")

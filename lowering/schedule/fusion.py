@@ -17,11 +17,11 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.transforms.costs import estimated_size
+from tensmith.frontend.transforms.windows import UPDATES
 from tensmith.lowering.codegen.memory import row_major
 from tensmith.lowering.codegen.rules import kernel_rules
 from tensmith.lowering.kernels import elementwise
 from tensmith.lowering.passes.overwrites import overwritten
-from tensmith.lowering.passes.rewrites import UPDATES
 from tensmith.lowering.passes.windows import is_windows
 from tensmith.lowering.schedule import heuristics, indices
 from tensmith.lowering.schedule.groups import Group, Root, Single, Unit
@@ -226,6 +226,7 @@ class Fusion:
             self._place_single(position, node)
 
     def _want(self, var: Var, group: Group, point: Point, count: float) -> None:
+        """Note that a group asks `count` times for the element of `var` at `point`."""
         uses = self._uses[var]
         uses[group, point] = max(uses.get((group, point), 0), count)
         if self._survey.is_most_of_base(var):
@@ -246,10 +247,9 @@ class Fusion:
             points = group.own_points()
             if root.target.node:
                 group.sources.add(root.target.node.source)
+            elements = estimated_size(root.source.type.size)
             for point in points:
-                self._want(
-                    root.source, group, point, estimated_size(root.source.type.size) / len(points)
-                )
+                self._want(root.source, group, point, elements / len(points))
         return group
 
     def _load(self, var: Var) -> None:
@@ -258,11 +258,13 @@ class Fusion:
             group.reads[var] = group.reads.get(var, True) and _is_aligned(group, var, point)
 
     def _keep(self, var: Var) -> None:
+        """Give a value memory, and leave it to the caller to say what writes that."""
         self.stored.add(var)
         self._load(var)
         self._depth[var] = 0
 
     def _store(self, position: int, var: Var) -> None:
+        """Give a value memory, and a group that computes it."""
         self._keep(var)
         self._new_group(position, Root(var, var)).computes.add(var)
 
@@ -368,11 +370,8 @@ class Fusion:
             return False
         reads = sum(self._uses[var].values()) / max(estimated_size(var.type.size), 1)
         is_sliced = node.primitive.name == "dynamic_slice"
-        return (
-            is_sliced
-            and row_major(var.type.shape)[axis] != 1
-            and reads > heuristics.TURNED_COPY_READS
-        )
+        rows_lie_apart = row_major(var.type.shape)[axis] != 1
+        return is_sliced and rows_lie_apart and reads > heuristics.TURNED_COPY_READS
 
     def _place_update(self, position: int, node: Node) -> None:
         _, update, *places = node.operands
@@ -437,7 +436,8 @@ class Fusion:
             left -= share
             if covers is not False and piece.var.type.size != 0:
                 self._depth[piece.var] = max(self._depth[piece.var], self._depth[var] + 1)
-                self._want(piece.var, group, piece.local(point), count * (covers or share / size))
+                chance = 1 if covers else share / size
+                self._want(piece.var, group, piece.local(point), count * chance)
             if covers:
                 break
 

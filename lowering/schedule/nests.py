@@ -123,9 +123,11 @@ def _is_straight(tiling: Tiling, setting: Setting) -> bool:
     if _places(tiling, tiling.order) > heuristics.MOST_STRAIGHT_ELEMENTS:
         return False
     size = _code_size(Access(tiling.body, tiling.vector, tiling.lanes))
+    budget = heuristics.STRAIGHT_INSTRUCTIONS
     if setting.in_loop:
+        # Here even a longer body stays in place, if it runs only once.
         budget = heuristics.STRAIGHT_INSTRUCTIONS_IN_LOOP
-    elif size > (budget := heuristics.STRAIGHT_INSTRUCTIONS):
+    elif size > budget:
         return False
     return _unrollable(tiling, size, budget, heuristics.MOST_STRAIGHT_TRIPS) == tiling.order
 
@@ -166,13 +168,14 @@ def _look_periods(tiling: Tiling, chunks: Chunks | None) -> dict[int, int]:
     periods: dict[int, int] = {}
     if _walks_one_array(body):
         return periods
+    # The cycles of the loops so far: at the estimated sizes, and at the largest possible.
     usual = most = tiling.cycles
     for axis in reversed(tiling.order):
         extent = chunks.length if chunks and axis == chunks.axis else body.extents[axis]
         step_cycles = usual * tiling.step(axis)
         usual *= estimated_size(extent)
         most *= bound if isinstance(bound := ceiling(extent), int) else math.inf
-        if usual > limit or axis == tiling.order[0] and most > limit:
+        if usual > limit or (axis == tiling.order[0] and most > limit):
             periods[axis] = steps_between_looks(step_cycles)
     return periods
 
@@ -181,6 +184,7 @@ def _look_periods(tiling: Tiling, chunks: Chunks | None) -> dict[int, int]:
 
 
 def _run_length(tiling: Tiling, chunks: Chunks | None) -> int:
+    """Return after how many terms a sum carries its rounding error along, or 0 for never."""
     most = {axis: ceiling(extent) for axis, extent in tiling.body.extents.items()}
     longest = tiling._replace(body=dataclasses.replace(tiling.body, extents=most))
     trips = {axis: longest.trips(axis) for axis in _reduced_axes(tiling)}
@@ -206,12 +210,14 @@ def _chunk_length(tiling: Tiling, setting: Setting) -> int:
     misses_cache = _walked_bytes(tiling, reduced) > heuristics.CACHE_SHARE * setting.target.l2_bytes
     shared_results = heuristics.LEAST_SHARED_RESULTS * (tiling.lanes if down_columns else 1)
     if down_columns and misses_cache and not reuses_loads(body):
-        length = -(-max(RUN, heuristics.CHUNK_ELEMENTS // max(results, 1)) // inner)
+        # A chunk stays in the cache while all of its columns are summed.
+        terms = max(RUN, heuristics.CHUNK_ELEMENTS // max(results, 1))
+        length = -(-terms // inner)
     elif setting.threaded and results < shared_results:
+        # A chunk is a task: long enough to pay, and one of not too many.
         row_cycles = tiling.cycles * max(results, 1) * inner
-        length = math.ceil(
-            max(GRAIN / row_cycles, rows / MOST_TASKS if isinstance(rows, int) else 0)
-        )
+        even_share = rows / MOST_TASKS if isinstance(rows, int) else 0
+        length = math.ceil(max(GRAIN / row_cycles, even_share))
     else:
         return 0
     if reduced[0] == tiling.vector:
@@ -232,6 +238,7 @@ def _walked_bytes(tiling: Tiling, reduced: Sequence[int]) -> int:
 
 
 def _in_two_stages(tiling: Tiling, setting: Setting, length: int) -> TwoStages:
+    """Reduce each chunk of `length` to a row of partial results, and then reduce those rows."""
     body, axis = tiling.body, _reduced_axes(tiling)[0]
     kept = {own: body.extents[own] for own in tiling.order if own not in body.reduced}
     extents = {_CHUNK_AXIS: (body.extents[axis] + length - 1) // length, **kept}

@@ -22,6 +22,7 @@ from tensmith.lowering.schedule.ir import (
     Branch,
     ByLength,
     Carry,
+    Home,
     Kernel,
     Memory,
     Nest,
@@ -93,6 +94,13 @@ def _index(index: Affine, numbers: dict[int, int]) -> str:
     return " + ".join(terms).replace("+ -", "- ")
 
 
+def _place(home: Home) -> str:
+    if home.memory is Memory.FRAME:
+        return f"frame + {home.at}"
+    is_numbered = home.memory in (Memory.INPUT, Memory.OUTPUT, Memory.SLOT)
+    return f"{home.memory.value} {home.at}" if is_numbered else home.memory.value
+
+
 def _tasks(count: int | None) -> str:
     return "" if count == 1 else f" in {count or 'some'} tasks"
 
@@ -147,10 +155,7 @@ class _Printer:
         for var in arrays:
             if var not in self.declared:
                 self.declared.add(var)
-                home = self.schedule.homes[var]
-                is_numbered = home.memory in (Memory.INPUT, Memory.OUTPUT, Memory.SLOT)
-                at = f" + {home.at}" if home.memory is Memory.FRAME else f" {home.at}" * is_numbered
-                yield f"{self.name(var)}: {var.type} in {home.memory.value}{at}"
+                yield f"{self.name(var)}: {var.type} in {_place(self.schedule.homes[var])}"
 
     def lines(self) -> Iterator[str]:
         schedule = self.schedule
@@ -221,7 +226,9 @@ class _Printer:
     def carries(self, carries: Sequence[Carry]) -> Iterator[str]:
         for carry in carries:
             yield from self.declarations([carry.current, carry.following])
-            result, current, following = map(self.name, carry[:3])
+            result, current, following = map(
+                self.name, (carry.result, carry.current, carry.following)
+            )
             if carry.current is carry.following:
                 yield f"carries {result} in {current}, in place"
             else:

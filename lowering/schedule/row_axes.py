@@ -32,9 +32,8 @@ class RowAxis(NamedTuple):
 def row_axes(node: Node) -> list[RowAxis]:
     """List the ways to cut a node into rows."""
     name = node.primitive.name
-    if len(node.results) != 1 or any(
-        x.type.dtype.kind == "c" for x in node.operands + node.results
-    ):
+    has_complex = any(var.type.dtype.kind == "c" for var in node.operands + node.results)
+    if len(node.results) != 1 or has_complex:
         return []
     if name in _RULES:
         return list(_RULES[name](node))

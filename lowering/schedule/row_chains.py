@@ -15,7 +15,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.graph import Graph, Node, Var
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.transforms.costs import estimated_size
-from tensmith.lowering.passes.rewrites import UPDATES
+from tensmith.frontend.transforms.windows import UPDATES
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.merging import merge_groups
@@ -159,24 +159,25 @@ class ChainFinder:
             exported = [var for var in results if not self.stays_inside(var, members)]
             yield Chain(_length(*next(iter(members.items()))), members, exported)
 
-    def _families(self) -> list[Members]:
-        """From each large array, largest first, gather all that can share rows with it.
+    def _large_values(self) -> list[Var]:
+        """List the stored results that are worth a search for their chain, largest first.
 
-        A small result counts as large if it is made of the rows of an array past the caches.
+        A small one counts as large if it reads an array past the caches, and another does too.
         """
         values = [var for node in self.graph.nodes for var in node.results if var in self.written]
-        weights = {var: _bytes(var) for var in values}
+        weights, least = {var: _bytes(var) for var in values}, heuristics.LEAST_TILED_BYTES
         for array in filter(is_uncached, self.stored):
-            readers = [node for node in self.readers[array] if node and node.results]
-            for var in (node.results[0] for node in readers) if len(readers) > 1 else ():
-                if var in weights:
-                    weights[var] = max(weights[var], heuristics.LEAST_TILED_BYTES)
+            results = [node.results[0] for node in self.readers[array] if node and node.results]
+            if len(results) > 1:
+                weights.update({x: max(weights[x], least) for x in results if x in weights})
+        return sorted((x for x in values if weights[x] >= least), key=lambda x: -weights[x])
+
+    def _families(self) -> list[Members]:
+        """From each large array, gather all that can share rows with it."""
         families: list[Members] = []
         taken: set[Node] = set()
         tried: set[Node] = set()
-        for var in sorted(values, key=lambda var: -weights[var]):
-            if weights[var] < heuristics.LEAST_TILED_BYTES:
-                break
+        for var in self._large_values():
             if var.node is None or var.node in tried:
                 continue
             axes = [axis for axis in self.axes(var.node) if self._is_worth_cutting(var.node, axis)]
@@ -207,7 +208,8 @@ class ChainFinder:
     def _grow(self, seed: Node, axis: RowAxis, taken: set[Node]) -> Members:
         members, waiting = {seed: axis}, [seed]
         while waiting:
-            for node, own in self._neighbours(waiting[-1], members[waiting.pop()]):
+            member = waiting.pop()
+            for node, own in self._neighbours(member, members[member]):
                 if node not in members and node not in taken and self._may_join(node, own):
                     members[node] = own
                     waiting.append(node)
@@ -243,9 +245,8 @@ class ChainFinder:
             return True
         # Each tile leaves a result of its own, which must be small beside the tile.
         read = self.footprint(node, axis).rows
-        row = sum(estimated_size(var.type.size) for var in read) / estimated_size(
-            _length(node, axis)
-        )
+        rows = estimated_size(_length(node, axis))
+        row = sum(estimated_size(var.type.size) for var in read) / rows
         return estimated_size(node.results[0].type.size) <= heuristics.MOST_PARTIAL_ROWS * row
 
 
@@ -269,7 +270,8 @@ def _split_by_level(finder: ChainFinder, families: list[Members]) -> list[Member
         if members := family_of.get(node):
             rows, whole = finder.footprint(node, members[node])
             waits = [
-                depends[x] + (not finder.passes_rows(x, node, members)) for x in (*rows, *whole)
+                depends[var] if finder.passes_rows(var, node, members) else depends[var] + 1
+                for var in (*rows, *whole)
             ]
             highest = level[node] = max(waits, default=0)
         else:

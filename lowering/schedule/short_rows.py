@@ -65,9 +65,8 @@ def _row_cycles(tiling: Tiling, width: int, length: int) -> float:
     each, once = Access(tiling.body, tiling.vector, width).prices()
     whole, rest = divmod(length, tiling.lanes)
     is_scalar = length < heuristics.TAIL_LANES
-    steps = whole * tiling.lanes // width + (
-        rest if is_scalar else -(-rest // heuristics.TAIL_LANES)
-    )
+    tail_steps = rest if is_scalar else -(-rest // heuristics.TAIL_LANES)
+    steps = whole * tiling.lanes // width + tail_steps
     if tiling.vector in tiling.body.reduced:
         totals = [out for out in tiling.body.outputs if isinstance(out, Reduce)]
         folds = sum(1 if out.position is None else heuristics.FOLD_PLACES_FACTOR for out in totals)

@@ -215,9 +215,8 @@ class Storage:
         """Go through the births and deaths in order, giving out memory and taking it back."""
 
         def is_local(lifetime: Lifetime) -> bool:
-            first, last = (
-                bisect.bisect(section_starts, t) for t in (lifetime.first, lifetime.last)
-            )
+            first = bisect.bisect(section_starts, lifetime.first)
+            last = bisect.bisect(section_starts, lifetime.last)
             return first == last and is_at_most(byte_size(lifetime.type), heuristics.LOCAL_BYTES)
 
         lifetimes = dict.fromkeys(self.lifetimes.values())
@@ -245,6 +244,7 @@ class _Frame:
 
     def __init__(self) -> None:
         self.size = 0
+        # The start and end of each, in order. The last is endless, as far as any array can tell.
         self._gaps = [(0, 1 << 200)]
 
     @staticmethod

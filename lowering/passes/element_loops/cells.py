@@ -49,6 +49,7 @@ class _Geometry:
     def __init__(self, loop: Stepping) -> None:
         self.loop, self.step = loop, loop.step
         now = Sum(0, ((self.step, 1),))
+        # How far from this step any step of the loop is, and any that has begun.
         self.any_other = between(self.step.lows, self.step.highs) - now
         self.no_later = between([0], [now]) - now
 

@@ -44,11 +44,9 @@ def _decided(node: Node, facts: Facts) -> Replacement | None:
         params = map_bodies(node.params, lambda body: _simpler(body, facts.inside(node, body)))
         if node.primitive is cond_p and _is_trifling(params["branches"]):
             return functools.partial(_as_select, params["branches"])
-        return (
-            None
-            if params == node.params
-            else functools.partial(node.primitive.apply, params=params)
-        )
+        if params == node.params:
+            return None
+        return functools.partial(node.primitive.apply, params=params)
     if node.primitive.name not in _DECIDABLE or node.results[0] not in facts.sums:
         return None
     total = facts.sums[node.results[0]]

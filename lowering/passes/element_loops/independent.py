@@ -63,8 +63,11 @@ def _is_total(loop: Loop, carry: int) -> bool:
 
 @dataclasses.dataclass(slots=True)
 class Independent:
-    """`step` maps the `fixed` operands, its number, rows of the xs and the `moving` cells to the
-    factors of the `terms`, rows of the ys, and the moving cells that are written."""
+    """A scan whose steps are free of each other.
+
+    `step` takes the fixed operands, the step's number, rows of the xs and the `moving` cells. It
+    gives the factors of the `terms`, rows of the ys, and the moving cells that are written.
+    """
 
     loop: Loop
     stepping: Stepping

@@ -55,13 +55,12 @@ def _in_cell(node: Node, cell: Cell, old: Value, rest: Sequence[Value]) -> Value
     """Apply a node to the contents of its cell. On an axis with a side, it covers the cell."""
     window, shape = window_of(node), type_of(old).shape
     assert window is not None
-    starts = node.params.get("starts", rest[is_update(node) :])
+    starts = node.params.get("starts", rest[1:] if is_update(node) else rest)
+    # None stands for an axis with a side, on which the node starts where the cell does.
     starts = [x if side is None else None for x, side in zip(starts, cell.box, strict=False)]
     if not is_update(node):
         if "starts" in node.params:
-            starts = [
-                size_value(x or 0) if isinstance(x, int | None) else size_value(x) for x in starts
-            ]
+            starts = [size_value(0 if x is None else x) for x in starts]
         starts = [np.int64(0) if x is None else x for x in starts]
         starts += [np.int64(0)] * (len(shape) - len(starts))
         return reshape(dynamic_slice(old, *starts, shape=window), node.results[0].type.shape)

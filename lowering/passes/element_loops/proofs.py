@@ -1,7 +1,9 @@
 """Mark the scalar indices that are proved to be in range, so that they are not clamped.
 
 A clamp is two more operations on each access, and hides from LLVM how an address moves. Memory
-safety rests on these marks, so this is the last pass, and it trusts no mark that it did not make.
+safety rests on these marks, so this runs after the passes that rewrite loops, and trusts no mark
+that it did not make.
+
 In a loop, the index of a single element that has no proof is wrapped and clamped behind a branch.
 """
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tensmith.frontend.primitives.shape import broadcast, full, reshape
 from tensmith.frontend.tracing import Value, size_value, type_of
 from tensmith.frontend.transforms.facts import Facts
 from tensmith.frontend.transforms.flow import Entangled, follow_carry
+from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.passes.loop_analysis import replaced
 from tensmith.lowering.passes.rewrites import made_by, splat
 
@@ -31,9 +32,12 @@ def reduction_of(graph: Graph, source: int, target: int) -> str:
 
     def visit(node: Node, own: list[bool], _: Facts) -> bool:
         name = node.primitive.name
-        if name in table and (own == [True, False] or own == [False, True] and name != "sub"):
+        # `own` flags the operands that are versions of the total. It must not be subtracted.
+        takes_it_once = own == [True, False] or (own == [False, True] and name != "sub")
+        passes_it_on = name == "reshape" or (name == "select" and own == [False, True, True])
+        if name in table and takes_it_once:
             found.add(table[name])
-        elif name != "reshape" and (name, own) != ("select", [False, True, True]):
+        elif not passes_it_on:
             raise Entangled
         return True
 
@@ -68,12 +72,10 @@ def with_extremes(loop: Loop) -> Graph:
 
 def neutral(op: str, type: Type) -> Value:
     """Return the total that leaves any term as it is. A step run on it gives its term."""
-    kind = type.dtype.kind
-    value: Any = -0.0 if kind in "fc" else 0
-    if op != "sum":
-        limits = np.iinfo(type.dtype) if kind in "iu" else None
-        ends = (limits.min, limits.max) if limits else (0, 1) if kind == "b" else (-np.inf, np.inf)
-        value = ends[op == "min"]
+    value = identity(op, type.dtype)
+    if op == "sum" and type.dtype.kind in "fc":
+        # Adding 0.0 would turn a term of -0.0 into 0.0, so `simplify` could not drop it.
+        value = -0.0
     return full(type.shape, value, type.dtype)
 
 

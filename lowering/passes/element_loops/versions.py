@@ -126,18 +126,21 @@ def _as_scan(loop: Node, body: Graph, facts: Facts, operands: list[Value]) -> li
     counting = counting_of(loop)
     if counting is None:
         return None
-    ends = (counting.limit, counting.place)[:: counting.stride]
-    bound = (facts.sums[loop.operands[ends[0]]] - facts.sums[loop.operands[ends[1]]]).high
+    # The places, among the operands, of the upper and the lower end of the count.
+    upper, lower = counting.limit, counting.place
+    if counting.stride < 0:
+        upper, lower = lower, upper
+    bound = (facts.sums[loop.operands[upper]] - facts.sums[loop.operands[lower]]).high
     if bound is None:
         return None
-    count = e.max_(e.sub(operands[ends[0]], operands[ends[1]]), np.int64(0))
+    count = e.max_(e.sub(operands[upper], operands[lower]), np.int64(0))
     counts = {"num_consts": loop.params["num_consts"], "num_carry": len(loop.results)}
     return scan(count, *operands, body=body, length=sizes.maximum(bound, 0), counted=True, **counts)
 
 
 def _is_open(node: Node) -> bool:
     """Tell whether a node is a loop whose number of steps is traced."""
-    return node.primitive is while_p or node.primitive is scan_p and node.params["counted"]
+    return node.primitive is while_p or (node.primitive is scan_p and node.params["counted"])
 
 
 def _owners(loop: Node, facts: Facts) -> dict[Unknown, Var]:
