@@ -218,6 +218,20 @@ def test_a_traced_range_is_right_in_both_of_its_versions():
             compiled(X, *ends)
 
 
+def test_a_lookup_in_lanes_raises_for_the_index_at_fault():
+    def looked_up(x, places):
+        y = np.zeros(len(places))
+        for i in range(len(places)):
+            if places[i] != 0:
+                y[i] = x[places[i]]
+        return y
+
+    compiled, places = ts.jit(looked_up), RNG.integers(-12, 11, 99)
+    np.testing.assert_array_equal(compiled(X, places), looked_up(X, places))
+    with pytest.raises(IndexError, match="index 13 is out of range"):
+        compiled(X, np.where(np.arange(99) == 51, 13, places))
+
+
 def test_a_long_sum_stores_no_array_of_its_length():
     def series(x):
         total = 0.0
