@@ -12,9 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
+# A larger constant is shared between graphs, and reaches compiled code as an input.
 LARGE_BYTES = 8192
 # Arrays are compared so many bytes at a time, since a comparison makes an array of its own.
 _COMPARED_BYTES = 1 << 20
+# The large arrays, by shape, dtype and checksum. An entry lives as long as its array.
 _in_use: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 

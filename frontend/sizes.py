@@ -45,6 +45,12 @@ class Atom(NamedTuple):
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
+# Enough for any power of a size that fits an int64. A larger exponent gives a traced number.
+_LARGEST_EXPONENT = 64
+# `bounds` tries both operands of each lone min or max, so each one doubles its work.
+_MOST_CASE_SPLITS = 4
+
+
 def _as_number(name: str, *, reflected: bool = False) -> Callable[[Dim, Any], Any]:
     """Make an operator that treats the size as a weak traced integer."""
 
@@ -104,6 +110,7 @@ def terms_of(size: Size) -> Iterable[tuple[Monomial, int]]:
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """Return a sum of terms in normal form: like terms added, and the highest degree first."""
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
@@ -155,7 +162,10 @@ def _divide(a: Size, b: Size) -> tuple[Size, Size]:
 
 
 def _is_reduced(r: Size, b: Size) -> bool:
-    return r == 0 or isinstance(r, int) and isinstance(b, int) or known(0, r) and known(r + 1, b)
+    """Tell whether the `r` that `_divide` left is certain to be the remainder modulo `b`."""
+    if r == 0 or (isinstance(r, int) and isinstance(b, int)):
+        return True
+    return known(0, r) and known(r + 1, b)
 
 
 def _floordiv(a: Size, b: Size) -> Size:
@@ -220,7 +230,7 @@ class Dim:
     __ge__ = _comparison("ge", lambda a, b: a - b)
 
     def __pow__(self, exponent: Any) -> Any:
-        if isinstance(exponent, int) and 0 <= exponent <= 64:
+        if isinstance(exponent, int) and 0 <= exponent <= _LARGEST_EXPONENT:
             return math.prod([self] * exponent)
         return _as_number("pow")(self, exponent)
 
@@ -312,6 +322,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def _times(a: float, b: float) -> float:
+    """Multiply two bounds. Unlike for floats, 0 times infinity is 0."""
     return 0 if a == 0 or b == 0 else a * b
 
 
@@ -345,7 +356,7 @@ def bounds(size: Size) -> tuple[float, float]:
         low, high = low + min(ends), high + max(ends)
     # A lone min or max equals one of its operands. Trying both sees that n - min(n, 3) >= 0.
     lone = [(m[0], c) for m, c in size.terms if len(m) == 1 and m[0].name in ("min", "max")]
-    if 0 < len(lone) <= 4 and lone[0][0].operands:
+    if 0 < len(lone) <= _MOST_CASE_SPLITS and lone[0][0].operands:
         atom, coefficient = lone[0]
         rest = size - coefficient * _atom(atom.name, *atom.operands)
         cases = [bounds(rest + coefficient * operand) for operand in atom.operands]
@@ -362,20 +373,31 @@ def known(small: Size, large: Size) -> bool:
     return bounds(_subtract(plain(large), plain(small)))[0] >= 0
 
 
+def _nested_extremes(name: str, size: Size) -> Iterator[tuple[Size, Size]]:
+    """Yield `(p, q)` for each way to write `size` as the "min" or "max" of the two."""
+    for monomial, coefficient in terms_of(size):
+        if coefficient == 1 and len(monomial) == 1:
+            (atom,) = monomial
+            if atom.name == name and atom.operands:
+                rest = size - _atom(name, *atom.operands)
+                p, q = (operand + rest for operand in atom.operands)
+                yield p, q
+                yield q, p
+
+
 def _extreme(name: str, a: Size, b: Size) -> Size:
+    """Return the "min" or the "max" of two sizes, in the simplest form that is certain."""
     a, b = plain(a), plain(b)
     if known(a, b):
         return a if name == "min" else b
     if known(b, a):
         return b if name == "min" else a
-    # max(x, max(p, q) + rest) needs no p if p + rest <= x. That keeps repeated slices flat.
+    # max(x, max(p, q)) needs no p if p <= x. That keeps repeated slices flat.
     for x, y in (a, b), (b, a):
-        for monomial, coefficient in terms_of(y):
-            if coefficient == 1 and [atom.name for atom in monomial if atom.operands] == [name]:
-                rest, pair = y - Dim(((monomial, 1),)), monomial[0].operands
-                for p, q in (pair, pair[::-1]) if len(monomial) == 1 else ():
-                    if known(p + rest, x) if name == "max" else known(x, p + rest):
-                        return _extreme(name, x, q + rest)
+        for p, q in _nested_extremes(name, y):
+            is_needless = known(p, x) if name == "max" else known(x, p)
+            if is_needless:
+                return _extreme(name, x, q)
     return _atom(name, *sorted((a, b), key=str))
 
 

@@ -28,10 +28,11 @@ LIBRARIES = frozenset(
     "contextlib functools".split()
 )
 
+# How NumPy's message starts when it is given a traced value for a shape.
 _HIDDEN_SIZE = re.compile(r"expected a sequence of integers or a single integer, got 'Array\(")
 
 
-# For a loop and whether it stayed one: why not.
+# Maps (the line of a Python loop, whether it stayed a loop) to the reason why it was unrolled.
 LoopNotes = dict[tuple[Source, bool], str]
 
 
@@ -60,6 +61,7 @@ def is_library(frame: FrameType) -> bool:
 def caller(operation: str = "") -> Source:
     """Return the innermost line on the call stack that is not in a library."""
     frame: FrameType | None = sys._getframe(1)
+    # This is `is_library`, written out because every traced operation comes through here.
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
         frame = frame.f_back
     if frame is None:

@@ -225,6 +225,7 @@ def _escaped() -> TraceError:
 
 
 def _unscoped(value: Value) -> Var:
+    """Return the variable for an operand of a node that stems from placeholders."""
     if not isinstance(value, Tracer):
         return _new_node(constant_p, (), {"value": frozen(value)}).results[0]
     if value.scope is not None:
@@ -305,9 +306,10 @@ class Scope:
 
 class _Open(threading.local):
     scope: Scope | None = None
-    # With no scope open: what stands for the call that `interpret` is part of, for the call that
-    # made the last node, and the nodes with an effect that this last one made.
+    # The rest serve `_add_companions`, while no scope is open.
+    # What stands for the public call that the running `interpret` is part of.
     interpreting: object = None
+    # The same for the call that made the last node, and the nodes with an effect that it has made.
     last_call: object = None
     effects: list[Node]
 
@@ -316,6 +318,7 @@ _open = _Open()
 
 
 def _add_companions(node: Node) -> None:
+    """Tie a node that is in no scope to the effects of the public call that made it; see `Node`."""
     call = _open.interpreting or source.current.source
     if call is None or call is not _open.last_call:
         _open.last_call, _open.effects = call, []
@@ -451,34 +454,48 @@ def evaluate(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
     return interpret(graph, arrays, lambda node, xs: node.primitive.compute(xs, node.params))
 
 
+def _specialised_type(type: Type, values: Mapping[str, Size]) -> Type:
+    return Type([sizes.substitute(size, values) for size in type.shape], type.dtype)
+
+
+def _results_of_no_steps(
+    node: Node, operands: Sequence[Value], values: Mapping[str, Size]
+) -> list[Value] | None:
+    """Return the results of a scan that has no steps at these sizes, or None for any other node."""
+    layout, length = node.primitive.layout, node.params.get("length")
+    if layout is None or length is None or sizes.substitute(length, values) != 0:
+        return None
+    _, _, carry, _ = layout(**node.params).operands(operands)
+    ys: list[Any] = [_specialised_type(var.type, values) for var in node.results[len(carry) :]]
+    if not all(isinstance(size, int) and size >= 0 for y in ys for size in y.shape):
+        return None
+    return [*carry, *(stage(np.zeros(y.shape, y.dtype)) for y in ys)]
+
+
 def specialise(graph: Graph, values: Mapping[str, Size]) -> Graph:
-    """Replace named sizes throughout. The type rules run again, and check what they deferred."""
+    """Replace named sizes throughout. The type rules run again, and check what they deferred.
+
+    A body that never runs need not fit the sizes. That is a loop of no steps, which may index an
+    empty array, or a branch that these sizes rule out, as `if len(x) > 1` does.
+    """
 
     def bind(item: Size | Graph) -> Size | Graph:
-        return (
-            specialise(item, values) if isinstance(item, Graph) else sizes.substitute(item, values)
-        )
+        if isinstance(item, Graph):
+            return specialise(item, values)
+        return sizes.substitute(item, values)
 
     def step(node: Node, operands: list[Value]) -> list[Value]:
-        params = node.params
-        if node.primitive.layout and "length" in params and bind(params["length"]) == 0:
-            # A body that never runs need not fit the sizes: it may index an empty array.
-            _, _, carry, _ = node.primitive.layout(**params).operands(operands)
-            ys: list[Any] = [bound(var.type) for var in node.results[len(carry) :]]
-            if all(isinstance(size, int) and size >= 0 for y in ys for size in y.shape):
-                return [*carry, *(stage(np.zeros(y.shape, y.dtype)) for y in ys)]
+        if (results := _results_of_no_steps(node, operands, values)) is not None:
+            return results
         try:
-            return node.primitive.apply(operands, map_params(params, bind))
+            return node.primitive.apply(operands, map_params(node.params, bind))
         except TensmithError:
-            # Nor need a branch that these sizes rule out, as `if len(x) > 1` does.
             index = concrete(operands[0]) if node.primitive.name == "cond" else None
             if index is None:
                 raise
-        taken = params["branches"][np.clip(index, 0, len(params["branches"]) - 1)]
+        branches = node.params["branches"]
+        taken = branches[np.clip(index, 0, len(branches) - 1)]
         return interpret(specialise(taken, values), operands[1:])
 
-    def bound(type: Type) -> Type:
-        return Type([sizes.substitute(size, values) for size in type.shape], type.dtype)
-
-    types = map(bound, graph.input_types)
+    types = [_specialised_type(type, values) for type in graph.input_types]
     return trace(lambda *xs: interpret(graph, xs, step), types, during="binding sizes").graph

@@ -32,7 +32,7 @@ from tensmith.frontend.source import call_user, operation
 from tensmith.frontend.tracing import Closure, Value, trace, trace_closed, type_of
 from tensmith.frontend.transforms.subgraphs import call
 
-_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 def scalar(x: Any, what: str, kinds: str) -> Value:
@@ -61,7 +61,8 @@ def _common_types(results: dict[str, Flat]) -> list[Type]:
     types = []
     for i in range(len(first.values)):
         rows = [(name, type_of(flat.values[i]), flat.weak[i]) for name, flat in results.items()]
-        leader, common, _ = max(rows, key=lambda row: (not row[2], _KINDS[row[1].dtype.kind]))
+        # A strong value decides before a weak one, and then the widest kind does.
+        leader, common, _ = max(rows, key=lambda row: (not row[2], _KIND_RANKS[row[1].dtype.kind]))
         for name, type, weak in rows:
 
             def message() -> str:
@@ -70,7 +71,7 @@ def _common_types(results: dict[str, Flat]) -> list[Type]:
                     f"{common} from {leader} and {type} from {name}"
                 )
 
-            fits = weak and _KINDS[type.dtype.kind] <= _KINDS[common.dtype.kind]
+            fits = weak and _KIND_RANKS[type.dtype.kind] <= _KIND_RANKS[common.dtype.kind]
             if type.dtype != common.dtype and not fits:
                 raise DTypeError(f"{message()}; convert one with astype")
             sizes.agree_shapes(common.shape, type.shape, message)

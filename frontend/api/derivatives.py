@@ -147,12 +147,9 @@ def matching(tree: Tree, flat: Flat, what: str, *, optional: bool = False) -> li
             return None
         # A list of numbers stands for an array, and has the dtype of its primal as a number does.
         if isinstance(part, list) and not any(isinstance(x, Tracer) for x in part):
-            array = np.asarray(part)
-            part = (
-                array.astype(type.dtype)
-                if np.can_cast(array.dtype, type.dtype, "same_kind")
-                else array
-            )
+            part = np.asarray(part)
+            if np.can_cast(part.dtype, type.dtype, "same_kind"):
+                part = part.astype(type.dtype)
         return conformed(
             part,
             type,
@@ -180,10 +177,12 @@ def _in_entries(
 
 
 @operation("value_and_grad")
-def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, *given: Any) -> tuple[Tree, Tree]:
-    if holds_sparse([given[0][i] for i in positions(argnums, len(given[0]))]):
-        return _in_entries(f, argnums, has_aux, *given)
-    traced = _trace_at(f, argnums, has_aux, *given)
+def _value_and_grad(
+    f: Function, argnums: Argnums, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Tree, Tree]:
+    if holds_sparse([args[i] for i in positions(argnums, len(args))]):
+        return _in_entries(f, argnums, has_aux, args, kwargs)
+    traced = _trace_at(f, argnums, has_aux, args, kwargs)
     if traced.outputs.treedef != trees.structure(0):
         raise ShapeError(
             f"the function must return one real scalar, and returned {traced.outputs.treedef}; "
@@ -251,7 +250,8 @@ def jvp(
     traced = _trace(lambda args: call_user(f, *args), inputs, has_aux)
     results, outs = traced.forward(given)
     output, aux = traced.finish(results)
-    return (output, traced.outputs.result(outs), aux)[: 2 + bool(has_aux)]
+    tangent = traced.outputs.result(outs)
+    return (output, tangent, aux) if has_aux else (output, tangent)
 
 
 @operation("vjp")
@@ -277,7 +277,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
         return inputs.result(backward(matching(cotangent, traced.outputs, "cotangent")))
 
     output, aux = traced.finish(results)
-    return (output, pullback, aux)[: 2 + bool(has_aux)]
+    return (output, pullback, aux) if has_aux else (output, pullback)
 
 
 def _basis(types: Sequence[Type]) -> list[Value]:
@@ -340,6 +340,7 @@ def _nan_with(value: Value, block: Value) -> Value:
 def _jacobian(
     f: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, reverse: bool, *given: Any
 ) -> Tree:
+    """Return the Jacobian at `given`, which is the call's `args` and `kwargs`, and any aux."""
     traced = _trace_at(f, argnums, has_aux, *given)
     _check_jacobian(traced, holomorphic, reverse)
     inputs, outputs = traced.inputs, traced.outputs

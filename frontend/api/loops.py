@@ -218,6 +218,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree, max_steps: Any 
 
 
 def _static(bound: Any, value: Value) -> Size | None:
+    """Return an end of a `fori_loop` as a size, or None if only a call decides it."""
     if isinstance(bound, Dim):
         return sizes.plain(bound)
     known = concrete(value)
@@ -246,9 +247,8 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
     def step(tree: Tree, counter: Value) -> tuple[Tree, list[Value]]:
         if isinstance(counter, Tracer):
             declare_counter(counter, low, high)
-        return call_repeated(
-            "step", body_fn, as_argument(e.convert(counter, dtype), weak), tree
-        ), []
+        i = as_argument(e.convert(counter, dtype), weak)
+        return call_repeated("step", body_fn, i, tree), []
 
     carry = Carry(init)
     if is_uncompiled([first, last, *carry.values]):
@@ -262,6 +262,7 @@ def fori_loop(lower: Any, upper: Any, body_fn: Function, init: Tree) -> Tree:
     try:
         body = carry.trace(step, [COUNTER])
     except IndexingError:
+        # The body of a loop that is certain to make no step may index an empty array.
         if start is None or stop is None or not sizes.known(stop, start):
             raise
         return carry.result(carry.values)

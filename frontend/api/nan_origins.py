@@ -23,9 +23,14 @@ Array: TypeAlias = np.ndarray[Any, Any]
 # What is free in a quiet float32 NaN. A conversion keeps the leading bits, so float64 uses those.
 _TAG_BITS = 22
 _TAG_MASK = (1 << _TAG_BITS) - 1
-# A loop may discard NaN without end, and each has a record. So a birth tells only so many of its
-# elements apart, and after so many tags only its first. The latest births keep just their line.
-_ELEMENTS_APART, _TAGS_APART, _FULL_BIRTHS = 4096, 1 << 20, 200_000
+# A loop may make and discard NaN without end, so the records are bounded in three ways.
+# One birth gives tags of their own to this many elements.
+_ELEMENTS_APART = 4096
+# Once this many tags are in use, a birth tells only its first element apart.
+_TAGS_APART = 1 << 20
+# After this many births, the later ones of a line share one record, which has only that line.
+_FULL_BIRTHS = 200_000
+# A message lists the values of an operand that is no larger.
 _ELEMENTS_SHOWN = 16
 
 

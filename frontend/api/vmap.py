@@ -33,6 +33,7 @@ _SMALL_PRODUCT = 1024
 
 
 def _is_small_loop(graph: Graph) -> bool:
+    """Tell whether a graph has a loop, and no product that is better done for the whole batch."""
     nodes = list(graph.walk())
     return any(node.primitive.name in ("scan", "while") for node in nodes) and all(
         node_cost(node) <= _SMALL_PRODUCT for node in nodes if node.primitive.name == "dot"
@@ -139,7 +140,9 @@ def _vmap(
         results = add_batch(some, have, present(places), size)
     for i, axis in enumerate(places):
         if axis is not None:
-            if not -(ndim := type_of(results[i]).ndim) <= axis < ndim:
+            ndim = type_of(results[i]).ndim
+            # A leaf's name takes long to find, so that is done only for the message.
+            if not -ndim <= axis < ndim:
                 _check_axis(axis, ndim, f"the batch of {outputs.leaf_name(i)}")
             results[i] = moveaxis(results[i], 0, axis)
     return outputs.result(results)

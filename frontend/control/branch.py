@@ -54,7 +54,7 @@ from tensmith.frontend.transforms.reverse import (
 from tensmith.frontend.transforms.subgraphs import call, extract
 
 Branches = tuple[Graph, ...]
-# About eight elementary functions.
+# The most that a branch may cost and still be `is_light`: about eight elementary functions.
 _LIGHT_COST = 250
 
 # The identity on values that only fill idle items. Unlike `stop_gradient` it can be transposed, to
@@ -125,6 +125,25 @@ def _transpose(cotangents: Operands, index: Value, *operands: Value, branches: B
     return [None, *spread(cond(index, *given, branches=graphs), flags)]
 
 
+def _shared_slots(saved: Sequence[Sequence[Var]]) -> tuple[list[Type], list[dict[int, Var]]]:
+    """Give the residuals that the branches compute slots, which they share, as only one runs.
+
+    Return the type of each slot, and for each branch what it puts in which.
+    """
+    slots: list[Type] = []
+    filled: list[dict[int, Var]] = []
+    for residuals in saved:
+        own: dict[int, Var] = {}
+        for var in (var for var in residuals if var.node is not None):
+            free = (i for i, type in enumerate(slots) if type == var.type and i not in own)
+            slot = next(free, len(slots))
+            if slot == len(slots):
+                slots.append(var.type)
+            own[slot] = var
+        filled.append(own)
+    return slots, filled
+
+
 def _split(
     operands: Operands, unknown: list[bool], prices: list[float], *, branches: Branches
 ) -> tuple[list[Value], list[bool]]:
@@ -140,16 +159,7 @@ def _split(
     rows = list(zip(graphs, saved, strict=True))
     passed = either(hidden, *[[var in kept for var in g.inputs] for g, kept in rows])
 
-    # The branches share slots for their residuals, since only one branch fills them.
-    slots: list[Type] = []
-    filled: list[dict[int, Var]] = []
-    for kept in saved:
-        own: dict[int, Var] = {}
-        for var in (var for var in kept if var.node is not None):
-            free = (i for i, type in enumerate(slots) if type == var.type and i not in own)
-            own[slot := next(free, len(slots))] = var
-            slots[slot : slot + 1] = [var.type]
-        filled.append(own)
+    slots, filled = _shared_slots(saved)
 
     def known_branch(graph: Graph, own: dict[int, Var]) -> Graph:
         outputs = others(graph.outputs, flags)
@@ -221,6 +231,8 @@ def _run_items(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
         return add_batch(results, have, [True] * len(have), size)
 
     def guarded(mask: Value, arguments: Operands, donor: Value | None) -> list[Value]:
+        """Run with no derivative for the idle items, which take the operands of any `donor`."""
+
         def guard(x: Value) -> Value:
             shape, filler = type_of(x).shape, x
             if donor is not None:
@@ -230,7 +242,7 @@ def _run_items(branch: Graph, mask: Value, operands: Operands, batched: Flags) -
         pairs = zip(arguments, batched, strict=True)
         return run(mask, *[guard(x) if has else x for x, has in pairs])
 
-    if keeps_zeros(branch) or not may_be_reversed.get() and is_light(branch):
+    if keeps_zeros(branch) or (not may_be_reversed.get() and is_light(branch)):
         return run(mask, *operands)
     read = {var for node in branch.nodes for var in node.operands}
     shared = [var for var in others(branch.inputs, batched) if var in read]

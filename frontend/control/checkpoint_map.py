@@ -30,7 +30,7 @@ from tensmith.frontend.transforms.subgraphs import call, dependents, extract, ne
 # bind(body, places, saved): apply a body to the operands at these places, then to saved results.
 Bind = Callable[[Graph, list[bool], list[Value]], list[Value]]
 # The most elements of a shared operand for which each item gets a cotangent of its own.
-_PER_LANE = 256
+_MOST_PER_ITEM = 256
 
 # The identity, which keeps what is computed from it apart from what is computed from its operand.
 barrier_p = define(
@@ -148,7 +148,7 @@ def _map_transpose(
 ) -> list[Value | None]:
     linear, seeded = is_linear(operands), present(cotangents)
     shared = others(chosen(body.input_types, linear), chosen(batched, linear))
-    if sum(sizes.estimate(type.size) for type in shared) > _PER_LANE:
+    if sum(sizes.estimate(type.size) for type in shared) > _MOST_PER_ITEM:
         return pull_back(whole_batch(body, batched, size), operands, cotangents)
     graph, flags = transpose_graph(body, linear, seeded)
     arguments = others(operands, linear) + chosen(cotangents, seeded)

@@ -38,6 +38,7 @@ from tensmith.frontend.transforms.reverse import (
 )
 from tensmith.frontend.transforms.subgraphs import call, expand
 
+# Rules may call each other without end, so a pickle holds them only up to this order of derivative.
 PICKLED_ORDERS = 4
 
 
@@ -168,6 +169,7 @@ def _without_masks(node: Node) -> Graph | None:
 
 
 def _forward(backward: Graph, num_residuals: int) -> Graph:
+    """Return the linear map whose transpose is `backward`."""
     linear = [i >= num_residuals for i in range(len(backward.inputs))]
     # A rule that calls `vjp` tests its cotangents for zeros, but only to report NaN.
     backward = expand(backward, _without_masks)

@@ -76,6 +76,7 @@ from tensmith.runtime import memory
 
 T = TypeVar("T")
 COUNTER = Type((), np.int64)
+# Uncompiled, ys of this many bytes or more are only reserved, since a counted scan may fill few.
 _RESERVED_FROM = 1 << 28
 
 
@@ -197,8 +198,29 @@ def _jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[Any, Any
     return carry + ys, spread(d_carry + d_ys, in_carry + in_ys)
 
 
+def _separated(
+    loop: Loop, unknown: Sequence[list[bool]], prices: list[float] | None = None
+) -> tuple[Graph, list[bool], list[bool]]:
+    """`separate` the body, given the flags of the unknown consts, initial carry and xs.
+
+    Return the body, the carries that are unknown in any step, and the unknown ys.
+    """
+    in_consts, at_start, in_xs = unknown
+
+    def attempt(in_carry: list[bool]) -> tuple[tuple[Graph, list[bool]], list[bool]]:
+        body, out = separate(loop.body, in_consts + in_carry + in_xs, prices)
+        after, in_ys = loop.results(out)
+        return (body, in_ys), after
+
+    (body, in_ys), in_carry = fixpoint(at_start, attempt)
+    return body, in_carry, in_ys
+
+
 def _numbered(loop: Loop, strides: dict[int, int]) -> Loop:
-    """Return a loop that works counters out from their starts, as first consts, and a last row."""
+    """Return a loop that computes each counter as `start + number * stride`.
+
+    It takes the starts as its first consts, and the number of each step as its last xs.
+    """
     types = loop.body.input_types
 
     def step(*arguments: Value) -> list[Value]:
@@ -238,12 +260,7 @@ def _split_recalling(
     reads = settled_reads(loop._asdict(), loop.layout, operands, in_carry)
     if not reads:
         return None
-
-    def attempt(own: list[bool]) -> tuple[tuple[Graph, list[bool]], list[bool]]:
-        body, out = separate(loop.body, in_consts + own + in_xs)
-        return (body, out[loop.num_carry :]), out[: loop.num_carry]
-
-    (body, in_ys), in_carry = fixpoint(in_carry, attempt)
+    body, in_carry, in_ys = _separated(loop, [in_consts, in_carry, in_xs])
     reads = {i: nodes for i, nodes in reads.items() if not in_carry[i]}
     if not reads:
         return None
@@ -303,16 +320,12 @@ def _split(
     share = 1 / estimated_size(sizes.maximum(loop.length, 1))
     prices = [price * share if price == TAPED else INVARIANT for price in const_prices]
     prices += [TAPED] * loop.num_carry + [price or share for price in x_prices]
-
-    def attempt(flags: list[bool]) -> tuple[tuple[Graph, list[bool]], list[bool]]:
-        body, out = separate(loop.body, in_consts + flags + in_xs, prices)
-        return (body, out[loop.num_carry :]), out[: loop.num_carry]
-
-    (body, in_ys), in_carry = fixpoint(in_carry, attempt)
+    body, in_carry, in_ys = _separated(loop, [in_consts, in_carry, in_xs], prices)
     flags, hidden = in_carry + in_ys, in_consts + in_carry + in_xs
     if all(flags):
         return None
     const_vars, carry_vars, x_vars = loop.groups(body.inputs)
+    # Each residual is computed before the loop (hoisted), read from the xs again, or taped.
     saved = choose_residuals(body, hidden, chosen(body.outputs, flags), prices, hoists=True)
     changing = varying(body, [i >= loop.num_consts for i in range(len(hidden))])
     hoisted = [var for var in saved if var not in changing]
@@ -355,10 +368,9 @@ def _lifting(loop: Loop, lifted: list[Var], operands: Operands) -> Graph:
     def function(*arguments: Value) -> list[Value]:
         count, consts, carry, xs = loop.operands(arguments)
         consts += _hoisted(loop, count, extract(body, inputs, lifted), consts)
-        return sum(
-            loop.run(extract(body, inputs + lifted + rest, body.outputs), count, consts, carry, xs),
-            [],
-        )
+        step = extract(body, inputs + lifted + rest, body.outputs)
+        last, ys = loop.run(step, count, consts, carry, xs)
+        return last + ys
 
     return trace_closed(function, map(operand_type, operands))
 
@@ -378,6 +390,7 @@ def _transpose(cotangents: Operands, *operands: Value, **params: Any) -> list[Va
         needed, after, _ = loop.groups(needed_inputs(loop.body, flags + in_ys))
         return [a and b for a, b in zip(needed, in_consts, strict=True)], after
 
+    # The cotangent of a linear const is a sum over the steps, so it joins the backward carry.
     summed, in_carry = fixpoint(present(carry_seeds), attempt)
     summed = either(summed, present(running_totals(consts)))
     with_rows: list[bool] = []

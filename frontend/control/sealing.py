@@ -41,6 +41,7 @@ def check_when_called(margin: Size, message: str, error: type[ShapeError]) -> No
         shown.append(lengths[found[0]])
         return "{}"
 
+    # An extent's name means nothing to the user, so the message shows its value in that call.
     text = message.replace("{", "{{").replace("}", "}}")
     if lengths:
         text = re.sub("|".join(map(re.escape, sorted(lengths, key=len, reverse=True))), field, text)
@@ -68,6 +69,9 @@ class _Sealer:
     """The nodes of a graph, in which `sized` nodes replace others one extent after another.
 
     A `sized` node takes over the very variables that its nodes made, so no later node changes.
+
+    `nodes` has what now stands at each place of the graph. `readers` has None for an output.
+    `speaking` lists the nodes that mention each extent, and the `enclosed` ones are in a body.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -115,8 +119,9 @@ class _Sealer:
             for place in range(first, last + 1):
                 outside = []
                 for node in self.nodes[place]:
-                    follows = not made.isdisjoint(node.operands) or acts and node.has_effect
-                    if node in speaking or follows:
+                    reads_inside = not made.isdisjoint(node.operands)
+                    follows_effect = acts and node.has_effect
+                    if node in speaking or reads_inside or follows_effect:
                         inside.append(node)
                         made.update(node.results)
                         acts |= node.has_effect
@@ -128,6 +133,7 @@ class _Sealer:
             self._register(self.nodes[last][-1], last)
 
     def _enclose(self, inside: Sequence[Node], name: str, length: Var) -> Node:
+        """Return the `sized` node that runs these nodes, and gives what is read outside them."""
         results = [
             var
             for node in inside
@@ -155,7 +161,8 @@ def _views_read(nodes: Sequence[Node]) -> list[Node]:
         node = stack.pop().node
         if node is not None and node not in own and node not in found:
             name, is_single = node.primitive.name, node.results[0].type.size == 1
-            if name == "constant" if is_single else name in _VIEWS:
+            is_free = name == "constant" if is_single else name in _VIEWS
+            if is_free:
                 found.add(node)
                 stack += node.operands
     return sorted(found, key=lambda node: node.serial)

@@ -45,7 +45,7 @@ def _numpy(length: Any, *operands: Any, extent: str, branches: Branches) -> list
 
 
 def _returning(body: Graph, types: Sequence[Type]) -> Graph:
-    """Respell the shapes of a body's outputs, which a check makes equal to those of `types`."""
+    """Give a body's outputs `types`. A check makes the sizes equal, however they are spelt."""
     if body.output_types == list(types):
         return body
 

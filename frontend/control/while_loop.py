@@ -154,6 +154,50 @@ def _transpose(
     return transpose_steps(body, num_consts, counted.count, operands, cotangents)
 
 
+def _batch_diverging(
+    consts: list[Value],
+    carry: list[Value],
+    in_consts: list[bool],
+    size: Size,
+    *,
+    cond: Graph,
+    body: Graph,
+    max_steps: Bound,
+) -> list[Value]:
+    """Run a batch until its last item is done. Every carry is batched.
+
+    One more carry, the last, says which items are still active.
+    """
+    num_consts, num_carry = len(consts), len(carry)
+    everywhere = [True] * num_carry
+    flags = in_consts + everywhere
+    idle = extract(body, body.inputs, body.inputs[num_consts:], effects=False)
+    either_way = trace_closed(
+        lambda go, *xs: branch.cond(e.convert(go, np.int64), *xs, branches=(idle, body)),
+        [*cond.output_types, *body.input_types],
+    )
+    has_inner_loop = any(node.primitive is while_p for node in body.walk())
+    idle_items_may_harm = branch.may_be_reversed.get() or has_inner_loop or body.has_effect
+
+    def advance(*arguments: Value) -> list[Value]:
+        consts, carry, (active,) = cut(arguments, num_consts, num_carry)
+        if idle_items_may_harm:
+            carry = list(run_batched(either_way, [active, *consts, *carry], [True, *flags])[0])
+        else:
+            after = add_batch(*run_batched(body, consts + carry, flags), everywhere, size)
+            carry = [select_items(active, *pair) for pair in zip(after, carry, strict=True)]
+        if cond.has_effect:
+            (going,), _ = run_batched(switchable(cond), [active, *consts, *carry], [True, *flags])
+            return [*carry, e.and_(active, going)]
+        return [*carry, *run_batched(cond, consts + carry, flags).results]
+
+    start = [*consts, *carry, *run_batched(cond, consts + carry, flags).results]
+    types = [type_of(x) for x in start]
+    test = trace_closed(lambda *xs: [reduce(xs[-1], "max", (0,))], types)
+    step = trace_closed(advance, types).pruned()
+    return while_(*start, cond=test, body=step, num_consts=num_consts, max_steps=max_steps)[:-1]
+
+
 def _batch(
     operands: Operands,
     batched: Flags,
@@ -167,39 +211,18 @@ def _batch(
     (consts, carry), (in_consts, have) = cut(operands, num_consts), cut(batched, num_consts)
     step, flags = fixpoint(have, lambda own: vectorise(body, size, in_consts + own, own))
     test, (diverges,) = vectorise(cond, size, in_consts + flags)
-    params: dict[str, Any] = {"num_consts": num_consts, "max_steps": max_steps}
-    if not diverges:
-        carry = add_batch(carry, have, flags, size)
-        return Batched(while_(*consts, *carry, cond=test, body=step, **params), flags)
-
-    # The loop runs until its last item is done, and carries which items are not.
-    everywhere = [True] * len(carry)
-    flags, carry = in_consts + everywhere, add_batch(carry, have, everywhere, size)
-    idle = extract(body, body.inputs, body.inputs[num_consts:], effects=False)
-    either_way = trace_closed(
-        lambda go, *xs: branch.cond(e.convert(go, np.int64), *xs, branches=(idle, body)),
-        [*cond.output_types, *body.input_types],
-    )
-    exposed = branch.may_be_reversed.get() or any(node.primitive is while_p for node in body.walk())
-
-    def advance(*arguments: Value) -> list[Value]:
-        consts, carry, (active,) = cut(arguments, num_consts, len(have))
-        if exposed or body.has_effect:
-            carry = list(run_batched(either_way, [active, *consts, *carry], [True, *flags])[0])
-        else:
-            # Without reverse mode or an inner loop, what idle items compute can do no harm.
-            after = add_batch(*run_batched(body, consts + carry, flags), everywhere, size)
-            carry = [select_items(active, *pair) for pair in zip(after, carry, strict=True)]
-        if cond.has_effect:
-            (going,), _ = run_batched(switchable(cond), [active, *consts, *carry], [True, *flags])
-            return [*carry, e.and_(active, going)]
-        return [*carry, *run_batched(cond, consts + carry, flags).results]
-
-    start = [*consts, *carry, *run_batched(cond, consts + carry, flags).results]
-    types = [type_of(x) for x in start]
-    test = trace_closed(lambda *xs: [reduce(xs[-1], "max", (0,))], types)
-    results = while_(*start, cond=test, body=trace_closed(advance, types).pruned(), **params)
-    return Batched(results[:-1], everywhere)
+    if diverges:
+        flags = [True] * len(carry)
+    carry = add_batch(carry, have, flags, size)
+    if diverges:
+        results = _batch_diverging(
+            consts, carry, in_consts, size, cond=cond, body=body, max_steps=max_steps
+        )
+    else:
+        results = while_(
+            *consts, *carry, cond=test, body=step, num_consts=num_consts, max_steps=max_steps
+        )
+    return Batched(results, flags)
 
 
 while_p = Primitive(

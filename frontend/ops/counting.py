@@ -42,6 +42,7 @@ def declare_counter(counter: Tracer, start: Any, stop: Any, step: Any = 1) -> No
     elif stride.at_least(1):
         span, size = last - first, _constant_step(step)
         if size is not None and not span.terms:
+            # With a step above 1, the last counter may be less than `stop - 1`.
             last = first + Sum((span.constant - 1) // size * size + 1)
         ranges.declare(counter, first, last - Sum(1))
 
@@ -54,6 +55,7 @@ def _steps(start: Value, stop: Value, step: Value) -> Value:
 
 
 def _may_be_huge(end: Value) -> bool:
+    """Tell whether an end of a range may be so far out that a difference with it overflows."""
     node = end.read().node if isinstance(end, Tracer) else None
     is_widened = node is not None and node.primitive is e.convert_p
     if node and is_widened and np.can_cast(node.operands[0].type.dtype, np.int32):
@@ -96,7 +98,9 @@ def _steps_until_error(body: Closure) -> Size | None:
     for node in graph.nodes:
         if checked := checked_index(node):
             index, size = (sums[var] for var in checked)
-            if index.factor(counter) and steady.issuperset(dict(index.terms)) and not size.terms:
+            moves_evenly = index.factor(counter) and steady.issuperset(dict(index.terms))
+            if moves_evenly and not size.terms:
+                # An index is in range from -size to size - 1, and the step after those raises.
                 return 2 * size.constant + 1
         for var in filter(is_integer, node.results):
             sums[var] = derive(node, sums) or of_dtype(var.type.dtype)

@@ -134,7 +134,7 @@ class NamespaceInfo:
     """What the Array API's inspection functions report."""
 
     def capabilities(self) -> dict[str, Any]:
-        """Shapes that depend on values work uncompiled only, so they are reported as missing."""
+        """A shape that depends on values cannot leave a traced function, so it does not count."""
         return {
             "boolean indexing": False,
             "data-dependent shapes": False,

@@ -53,6 +53,9 @@ Unary = Callable[[ArrayLike], Value]
 Binary = Callable[[ArrayLike, ArrayLike], Value]
 # Repeated multiplication loses up to an ulp for each factor, so it stops at these exponents.
 _SMALL_POWERS = range(-4, 7)
+# NumPy multiplies out these powers of a complex number, and every power of an integer.
+_COMPLEX_POWERS = range(-99, 100)
+_INTEGER_POWERS = range(2**63)
 
 
 def _same(dtype: DType) -> DType:
@@ -60,6 +63,7 @@ def _same(dtype: DType) -> DType:
 
 
 def _counting(dtype: DType) -> DType:
+    """Return the dtype of arithmetic that NumPy lacks for booleans, and does in int8."""
     return np.dtype(np.int8) if dtype.kind == "b" else dtype
 
 
@@ -161,7 +165,7 @@ def _whole_exponent(exponent: Any, dtype: DType) -> int | None:
     number = np.asarray(exponent).item()
     if isinstance(number, complex) or isinstance(number, float) and not number.is_integer():
         return None
-    allowed = {"f": _SMALL_POWERS, "c": range(-99, 100)}.get(dtype.kind, range(2**63))
+    allowed = {"f": _SMALL_POWERS, "c": _COMPLEX_POWERS}.get(dtype.kind, _INTEGER_POWERS)
     return int(number) if int(number) in allowed else None
 
 
@@ -198,6 +202,7 @@ def _comparison(rule: Binary, *, swap: bool = False, ordered: bool = True) -> Bi
     """Make a comparison that is exact for any two integers, as NumPy's are."""
 
     def widened(x: Any, other: Any) -> Any:
+        """Return `x`, but a weak integer in a form that need not fit the integers `other`."""
         if not is_weak(x) or common_dtype(x).kind != "i" or common_dtype(other).kind not in "biu":
             return x
         if not is_number(x):

@@ -35,9 +35,8 @@ def warn_if_meaning_changes(value: Any) -> None:
     if type(value) in (np.ndarray, float, int, list, tuple) or not hasattr(value, "__array__"):
         return
     running = source.current.source
-    if (running is None or running.operation not in _CONVERSIONS) and (
-        lost := _what_is_lost(value)
-    ):
+    is_meant = running is not None and running.operation in _CONVERSIONS
+    if not is_meant and (lost := _what_is_lost(value)):
         difference, way_out = lost
         source.warn(
             f"this {type(value).__name__} is read as a plain array, so {difference}; pass {way_out}"

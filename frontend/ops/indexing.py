@@ -346,10 +346,10 @@ def ix_(*vectors: ArrayLike) -> tuple[Value, ...]:
 
 def _mixes_elements(result: Value, x: Tracer) -> bool:
     """Tell whether an element of `result` may depend on other elements of `x` than its own."""
+    if not isinstance(result, Tracer):
+        return False
     dependent = {x.read()}
-    for node in (
-        ancestors([result.read()], dependent.__contains__) if isinstance(result, Tracer) else ()
-    ):
+    for node in ancestors([result.read()], dependent.__contains__):
         if not dependent.isdisjoint(node.operands):
             if not node.primitive.elementwise:
                 return True

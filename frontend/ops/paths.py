@@ -28,6 +28,10 @@ _EXACT = 7
 # many steps: a compiled contraction runs many times.
 _WORK_PER_STEP = 100
 _MOST_STEPS = 1_000_000
+# Greedy trials get this share of the steps, and there are at most so many. Refining gets the rest.
+_GREEDY_SHARE, _MOST_TRIALS = 0.25, 128
+# The steps that one greedy trial takes for each operand.
+_GREEDY_STEPS = 80
 
 
 class Network(NamedTuple):
@@ -146,6 +150,7 @@ def _named(network: Network, name: str, limit: int | None) -> Path:
 
 
 def _bits(mask: int) -> Iterator[int]:
+    """Yield the place of each bit that is set, lowest first."""
     while mask:
         yield (mask & -mask).bit_length() - 1
         mask &= mask - 1
@@ -179,6 +184,7 @@ class _Search:
         return self.sizes[labels]
 
     def cost(self, left: int, right: int) -> int:
+        """Return the cost of one product, and note the labels that its result keeps."""
         a, b, joined = self.labels[left], self.labels[right], left | right
         if joined not in self.labels:
             done = sum(1 << i for i in _bits(a & b) if not self.holders[i] & ~joined)
@@ -189,7 +195,11 @@ class _Search:
         return sum(self.cost(*tree[tensor]) for tensor in sorted(tree))
 
     def exact(self, leaves: Sequence[int]) -> tuple[int, dict[int, tuple[int, int]]]:
-        """Return the cheapest tree over `leaves`, and its cost."""
+        """Return the cost of the cheapest tree over `leaves`, and that tree.
+
+        The lists have an entry for each subset of the leaves, as a bit mask: its tensor, the cost
+        of making that, and one of the two subsets that it is best made from.
+        """
         tensor, best, split = [0], [0], [0]
         for subset in range(1, 1 << len(leaves)):
             rest = subset & (subset - 1)
@@ -214,9 +224,14 @@ class _Search:
         return best[-1], tree
 
     def greedy(self, weight: float, temperature: float) -> dict[int, tuple[int, int]]:
+        """Always multiply the pair whose result outgrows `weight` times its factors the least.
+
+        `temperature` scales the noise that makes one trial differ from the next.
+        """
         from opt_einsum.paths import ssa_greedy_optimize
 
         def score(result: int, left: int, right: int, *_: Any) -> float:
+            # The weight is taken in 64ths, since the sizes may be too large for a float.
             growth = result * 64 - round(weight * 64) * (left + right)
             noise = temperature * math.log(self.random.expovariate(1) + 1e-300)
             return math.log(abs(growth) + 1) * (1 if growth > 0 else -1) + noise
@@ -229,7 +244,7 @@ class _Search:
         for left, right in pairs:
             tensors.append(tensors[left] | tensors[right])
             tree[tensors[-1]] = tensors[left], tensors[right]
-        self.spent += 80 * len(inputs)
+        self.spent += _GREEDY_STEPS * len(inputs)
         return tree
 
     def budget(self, cost: int) -> int:
@@ -264,7 +279,7 @@ class _Search:
             return self.path(self.exact(list(self.labels))[1])
         trials = [self.greedy(1, 0)]
         least = self.total(trials[0])
-        while self.spent < 0.25 * self.budget(least) and len(trials) < 128:
+        while self.spent < _GREEDY_SHARE * self.budget(least) and len(trials) < _MOST_TRIALS:
             trials.append(self.greedy(self.random.uniform(0, 3), 10 ** self.random.uniform(-2, 0)))
             least = min(least, self.total(trials[-1]))
         distinct = {self.total(tree): tree for tree in trials}

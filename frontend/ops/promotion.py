@@ -29,6 +29,8 @@ ArrayLike: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 Axes: TypeAlias = int | Sequence[int] | None
 
+# An index that no axis reaches, and to which a size can be added without overflowing int64.
+PAST_EVERY_END = 2**62
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _WEAK_EXAMPLES = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 
@@ -316,7 +318,7 @@ def as_index(x: Any) -> Value:
     """Return an integer as an int64. One that is too large for that stays past every end."""
     value = as_value(x)
     if dtype_of(value) == np.uint64:
-        value = strict.min_(value, shapes.full_like(value, 2**62))
+        value = strict.min_(value, shapes.full_like(value, PAST_EVERY_END))
     return cast(value, np.int64)
 
 

@@ -14,7 +14,7 @@ from tensmith.frontend.ops.value_checks import refuse_where
 from tensmith.frontend.primitives import elementwise as strict
 from tensmith.frontend.tracing import Tracer, Value, make_tracer
 
-# These ask for the low bits.
+# These operations ask for an integer's low bits, so one that does not fit is no mistake.
 WRAPPING_OPERATIONS = ("astype", "random.")
 # A power is looked for behind this many of Python's own operators.
 _POWER_DEPTH = 6
@@ -63,15 +63,13 @@ def _powers(x: Tracer, depth: int = _POWER_DEPTH) -> Iterator[list[Tracer]]:
 
 
 def _surely_fits(base: Tracer, exponent: Tracer) -> bool:
+    """Tell whether the ranges of its operands keep a power whole, and within int64."""
     (least, most), (low, high) = range_of(base), range_of(exponent)
-    if (
-        isinstance(least, int)
-        and isinstance(most, int)
-        and isinstance(high, int)
-        and low is not None
-    ):
-        return sizes.known(0, low) and bool(max(-least, most) ** min(high, 64) < 2**63)
-    return False
+    if low is None or not sizes.known(0, low):
+        return False
+    if not (isinstance(least, int) and isinstance(most, int) and isinstance(high, int)):
+        return False
+    return bool(max(-least, most) ** min(high, 64) < 2**63)
 
 
 def check_whole(x: Tracer) -> None:

@@ -25,6 +25,7 @@ from tensmith.frontend.transforms.sums import (
 
 # Values count as the same if the same operations, this many deep, make them from the same values.
 _COMPARED_DEPTH = 5
+# Constants of up to this many elements are compared by their bits, and larger ones by identity.
 _COMPARED_ELEMENTS = 16
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from typing import Any
 
 import numpy as np
@@ -204,6 +203,11 @@ def _count(value: Value, axis: Axes, keepdims: bool, where: Any) -> Any:
     return cast(count, np.finfo(inexact_dtype(dtype_of(value))).dtype)
 
 
+def _is_given(option: Any) -> bool:
+    """Tell whether an option, which may be traced, is other than its default of 0."""
+    return not isinstance(option, (int, float)) or option != 0
+
+
 def _averaged(x: ArrayLike, dtype: Any) -> Value:
     value = as_value(x)
     return as_value(value, inexact_dtype(dtype_of(value)) if dtype is None else dtype)
@@ -247,7 +251,7 @@ def var(
     >>> ts.var([1, 2, 6], ddof=1)
     array(7.)
     """
-    if builtins.all(not isinstance(c, (int, float)) or c != 0 for c in (correction, ddof)):
+    if _is_given(correction) and _is_given(ddof):
         raise ArgumentError("correction and ddof mean the same; give only one")
     value = _averaged(x, dtype)
     deviations = e.subtract(value, mean(value, axis, keepdims=True, where=where))

@@ -1,6 +1,6 @@
 """Sorting, searching and counting. Sorts are stable, and put NaN last in either direction.
 
-What has a shape that depends on values works only where the values are known.
+`nonzero` and its kin give traced values a run-time length. `unique` and its kin need known values.
 """
 
 from __future__ import annotations

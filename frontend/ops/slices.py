@@ -13,7 +13,13 @@ import numpy as np
 from tensmith.errors import IndexingError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops.lengths import as_length
-from tensmith.frontend.ops.promotion import as_index, as_int, as_size, is_traced_integer
+from tensmith.frontend.ops.promotion import (
+    PAST_EVERY_END,
+    as_index,
+    as_int,
+    as_size,
+    is_traced_integer,
+)
 from tensmith.frontend.ops.ranges import sum_of
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.sizes import Size
@@ -29,6 +35,7 @@ class Window(NamedTuple):
 
 
 def _from_start(place: Size, size: Size) -> Size:
+    """Add `size` to a negative `place`. If the sign is open, a factor of 0 or 1 decides."""
     if sizes.known(0, place):
         return place
     return place + size * sizes.minimum(sizes.maximum(-place, 0), 1)
@@ -44,7 +51,8 @@ def _end(end: Any, size: Size, step: int) -> Size | None:
         return None
     found = as_size(end, "the end of a slice")
     # These select the same elements as -1 and -2 do at every size, and have a certain sign.
-    return found - size if found == size - 1 or found == size - 2 and step > 0 else found
+    counts_from_end = found == size - 1 or (found == size - 2 and step > 0)
+    return found - size if counts_from_end else found
 
 
 def _step(index: slice) -> int:
@@ -112,7 +120,9 @@ def resolve_traced_slice(index: slice, size: Size) -> Span:
         if end is None or is_traced_integer(end):
             return None if end is None else as_index(end)
         found = as_size(end, "the end of a slice")
-        return as_index(max(min(found, 2**62), -(2**62)) if isinstance(found, int) else found)
+        if isinstance(found, int):
+            found = max(min(found, PAST_EVERY_END), -PAST_EVERY_END)
+        return as_index(found)
 
     low, high = map(read, (index.start, index.stop) if step > 0 else (index.stop, index.start))
     first = np.int64(0) if low is None else _gap(low, size, after=step < 0)

@@ -310,17 +310,22 @@ class _Selection:
         return range(count), range(self.place, self.place + count)
 
 
+def _is_advanced(item: Any) -> bool:
+    """Tell an array or an integer, which NumPy broadcasts against each other as indices."""
+    return _is_array(item) or isinstance(item, (int, Dim))
+
+
 def _is_adjacent(items: list[Any]) -> bool:
-    advanced = [
-        i for i, item in enumerate(items) if _is_array(item) or isinstance(item, (int, Dim))
-    ]
+    """Tell whether the advanced indices are neighbours. Otherwise NumPy puts their axes first."""
+    advanced = [i for i, item in enumerate(items) if _is_advanced(item)]
     return not advanced or advanced[-1] - advanced[0] < len(advanced)
 
 
 def _select(items: list[Any], shape: Shape, *, checked: bool = True) -> _Selection:
+    """Turn a subscript into steps. Unless it is `checked`, an index may be out of range."""
     selection, axis, place = _Selection(), 0, None
     for item in items:
-        if place is None and (_is_array(item) or isinstance(item, (int, Dim))):
+        if place is None and _is_advanced(item):
             place = len(selection.sliced)
         if item is None:
             selection.sliced.append(selection.add(1, Window(0, 1)))
@@ -329,7 +334,7 @@ def _select(items: list[Any], shape: Shape, *, checked: bool = True) -> _Selecti
         elif _is_mask(item):
             covered = shape[axis : axis + item.ndim] or (1,)
             selection.add_mask(item, covered, axis, checked)
-        elif _is_array(item) or item is not Ellipsis and not checked:
+        elif _is_array(item) or (item is not Ellipsis and not checked):
             selection.add_array(as_indices(item), shape[axis], axis, checked)
         elif item is not Ellipsis:
             if sizes.known(shape[axis], item) or sizes.known(item + shape[axis], -1):
@@ -432,7 +437,7 @@ def _without_leading_ones(value: Value, ndim: int) -> Value:
 
 def _write_masked(x: Value, items: list[Any], value: Value, mode: str) -> Value | None:
     """Write through a traced mask by selecting, if `value` does not run along the mask."""
-    arrays = [i for i, item in enumerate(items) if _is_array(item) and item.ndim or _is_mask(item)]
+    arrays = [i for i, x in enumerate(items) if _is_mask(x) or (_is_array(x) and x.ndim)]
     if len(arrays) != 1 or not _is_mask(mask := items[arrays[0]]) or not isinstance(mask, Tracer):
         return None
     before, after = items[: arrays[0]], items[arrays[0] + 1 :]

@@ -47,6 +47,7 @@ def _numbers(shape: Shape) -> list[int]:
 
 
 def _strided(shape: Sequence[int], strides: Sequence[int]) -> Strided:
+    """Return an array with no memory behind it, on which NumPy can work out strides."""
     return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
 
 
@@ -65,9 +66,8 @@ def _may_be_transposed(value: Tracer) -> bool:
     """Tell whether NumPy might lay out `value`, a result, in another order than C's."""
 
     def is_settled(var: Var) -> bool:
-        return (
-            var.type.ndim < 2 or var.node is not None and var.node.source.operation in _IN_C_ORDER
-        )
+        is_product = var.node is not None and var.node.source.operation in _IN_C_ORDER
+        return var.type.ndim < 2 or is_product
 
     nodes, scope = ancestors([value.variable], is_settled), value.scope
     if any(node.primitive.name == "transpose" for node in nodes):
@@ -75,7 +75,8 @@ def _may_be_transposed(value: Tracer) -> bool:
     read = {value.variable, *(var for node in nodes for var in node.operands)}
     inputs = [var for var in read if var.node is None and not is_settled(var)]
     # Even a vector that the caller passes may have gaps.
-    if scope is None or not inputs and value.variable.node is not None:
+    is_input = value.variable.node is None
+    if scope is None or not (inputs or is_input):
         return False
     _relied_on_c_order.setdefault([*scope.outwards()][-1], source.caller())
     return any(
@@ -176,7 +177,9 @@ def mark_rearranged(name: str, view: Any, base: Any, get: Callable[[Value], Valu
     """Record that `view` is `get(base)`, for which NumPy's function `name` does not copy."""
     if not isinstance(base, Writable) or not isinstance(view, Writable) or base.is_scalar:
         return
-    if name == "unstack" and not view.type.shape or name == "imag" and base.type.dtype.kind != "c":
+    is_element = name == "unstack" and not view.type.shape
+    is_new_zeros = name == "imag" and base.type.dtype.kind != "c"
+    if is_element or is_new_zeros:
         return
     lens = _Rearranged(name, get, base.read(), view.variable)
     if name in _RESHAPES:

@@ -137,6 +137,7 @@ class _Wide(NamedTuple):
 
 
 def _halves(x: Plane) -> tuple[Plane, Plane]:
+    """Split a float64 into two of 26 bits each, whose products are exact (Veltkamp's method)."""
     spread = x * 2.0**27 + x
     high = spread - (spread - x)
     return high, x - high
@@ -155,9 +156,22 @@ def _multiple(x: Plane, constant: tuple[float, float]) -> _Wide:
 
 
 def _wide_polar(modulus: Plane, angle: _Wide) -> Pair:
+    """Do what `_polar` does, and then turn the result by the angle's rounding error."""
     z = _polar(modulus, angle.high)
     turned = multiply(z, Pair(angle.low.even("cos"), angle.low.odd("sin")))
     return _choose(angle.low.equals(0.0) | modulus.equals(0.0) | ~modulus.is_finite(), z, turned)
+
+
+def _multiplied_out(z: Pair, count: Plane) -> Pair:
+    """Return `z**count` by squaring, where `count` is whole and below `_WHOLE_POWER_LIMIT`."""
+    # The first factor replaces the 1, since multiplying an infinite one by 1 + 0j would give NaN.
+    product, square, started = z.constant(1.0), z, count < 0.0
+    for _ in range(_WHOLE_POWER_LIMIT.bit_length()):
+        half = (count * 0.5).apply("floor")
+        odd = half * 2.0 < count
+        product = _choose(odd, _choose(started, multiply(product, square), square), product)
+        count, square, started = half, multiply(square, square), started | odd
+    return product
 
 
 def _wide_log(z: Pair, modulus: Plane) -> tuple[_Wide, _Wide, Plane]:
@@ -166,6 +180,7 @@ def _wide_log(z: Pair, modulus: Plane) -> tuple[_Wide, _Wide, Plane]:
     Powers of 2 and of 1j are taken out exactly, so only a logarithm below 1 is rounded.
     """
     twos = (modulus.apply("log2") + 0.5).apply("floor")
+    # 2**-1022 is the least normal float64. A smaller factor could be flushed to 0.
     twos = where(twos > 1022.0, 1022.0, twos)
     factor = (-twos).apply("exp2")
     x, y, r = z.re * factor, z.im * factor, modulus * factor
@@ -186,6 +201,7 @@ def exp2(z: Pair) -> Pair:
 
 @_in_double
 def power(z: Pair, w: Pair) -> Pair:
+    """Return `exp(w * log(z))`, with that exponent in two floats, or a whole power's product."""
     (c, d), (size, angle), radius = w, log(z), absolute(z)
     real, count = d.equals(0.0), abs(c)
     wide_size, wide_angle, error = _wide_log(z, radius)
@@ -199,12 +215,7 @@ def power(z: Pair, w: Pair) -> Pair:
     general = _wide_polar(modulus * correction.apply("exp"), phase)
 
     whole = real & c.equals(c.apply("floor")) & (count < _WHOLE_POWER_LIMIT)
-    product, square, started = z.constant(1.0), z, count < 0.0
-    for _ in range(_WHOLE_POWER_LIMIT.bit_length()):
-        half = (count * 0.5).apply("floor")
-        odd = half * 2.0 < count
-        product = _choose(odd, _choose(started, multiply(product, square), square), product)
-        count, square, started = half, multiply(square, square), started | odd
+    product = _multiplied_out(z, count)
     product = _choose(c < 0.0, divide(z.constant(1.0), product), product)
 
     at_zero = where(c > 0.0, c.like(0.0), math.nan)
@@ -271,6 +282,7 @@ def tanh(z: Pair) -> Pair:
     x, y = z
     sinh, cosh, sin, cos = x.odd("sinh"), x.even("cosh"), y.odd("sin"), y.even("cos")
     divisor = sinh * sinh + cos * cos
+    # From here on exp(-2|x|) is below eps, so the real part is 1 or -1, and sinh may overflow.
     far = (abs(x) > -0.6 * math.log(x.limits.eps)) & (y.is_finite() | x.is_infinite())
     decayed = sin * cos * 4.0 * (abs(x) * -2.0).apply("exp")
     re = where(far, x.like(1.0).with_sign(x), where(x.equals(0.0), x, sinh * cosh / divisor))

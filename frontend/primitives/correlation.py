@@ -66,8 +66,8 @@ def by_windows(x: Value, taps: Value, *, rank: int) -> Value:
 
 
 def _jvp(primals: Operands, tangents: Operands, *, rank: int) -> tuple[Value, Value]:
-    (x, taps), (move, change) = primals, tangents
-    pairs = [(a, b) for a, b in ((move, taps), (x, change)) if a is not None and b is not None]
+    (x, taps), (dx, d_taps) = primals, tangents
+    pairs = [(a, b) for a, b in ((dx, taps), (x, d_taps)) if a is not None and b is not None]
     return correlation(x, taps, rank), e.add_tangents(*(correlation(*pair, rank) for pair in pairs))
 
 
@@ -99,7 +99,7 @@ correlation_p = Primitive(
     _jvp,
     _transpose,
     _batch,
-    is_linear=lambda linear, **_: not all(linear),
+    is_linear=e.in_one_factor,
     cost=_cost,
 )
 

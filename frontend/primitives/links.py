@@ -21,14 +21,17 @@ from tensmith.frontend.primitives.definition import (
 from tensmith.frontend.primitives.shape import full_like
 from tensmith.frontend.tracing import Linear, Primitive, Value, find_primitive
 
-# The kinds of link that rules make. Each has a third operand, its witness.
+# A link is `tangent * slope`. Its third operand, the witness, is a value that tells more about the
+# slope's zeros or infinities. What it tells depends on the kind of link, and rules make these:
+
 # The slope is not finite only where the result is not. It is 0 where the witness is.
 FACTOR = "factor"
 # The slope is a cotangent, whose zeros hold nearby too where the witness is 0.
 COTANGENT = "cotangent"
 # The slope is any function of the operands. There is no use for the witness.
 SLOPE = "slope"
-# The slope is infinite at some points, where the result, its witness, is finite or is infinite.
+# The slope is infinite at some points. The witness is the result of the operation, which there is
+# finite for a ROOT, as `sqrt(0)` is, and infinite for a POLE, as `log(0)` is.
 ROOT, POLE = "root", "pole"
 # The kinds that survive transposition. Behind a WEAK link, a zero cotangent may be one half of
 # `0 * inf`, unless the witness is 0. A STEEP link is where the infinity would be.

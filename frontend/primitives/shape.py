@@ -72,13 +72,16 @@ def same_dtype(*types: Type) -> np.dtype[Any]:
     return dtype
 
 
-def linear_jvp(name: Callable[[], Primitive], count: int | None = None) -> Callable[..., Any]:
-    """Make the jvp rule of a primitive that is linear in its first `count` operands together."""
+def linear_jvp(primitive: Callable[[], Primitive], count: int | None = None) -> Callable[..., Any]:
+    """Make the jvp rule of a primitive that is linear in its first `count` operands together.
+
+    `primitive` is a function that returns it, since the rule is needed to define it.
+    """
 
     def jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[Value, Value]:
-        n = len(primals) if count is None else count
+        bind, n = primitive().bind, len(primals) if count is None else count
         filled = [or_zeros(t, x) for t, x in zip(tangents[:n], primals[:n], strict=True)]
-        return name().bind(*primals, **params), name().bind(*filled, *primals[n:], **params)
+        return bind(*primals, **params), bind(*filled, *primals[n:], **params)
 
     return jvp
 

@@ -107,10 +107,10 @@ def by_entries(
 
 
 def _jvp(primals: Operands, tangents: Operands, **params: Any) -> tuple[Value, Value]:
-    (data, indices, indptr, x), (change, _, _, move) = primals, tangents
+    (data, indices, indptr, x), (d_data, _, _, dx) = primals, tangents
     terms = [
         sparse_product_p.bind(a, indices, indptr, b, **params)
-        for a, b in ((change, x), (data, move))
+        for a, b in ((d_data, x), (data, dx))
         if a is not None and b is not None
     ]
     return sparse_product_p.bind(*primals, **params), e.add_tangents(*terms)

@@ -36,7 +36,7 @@ def node_cost(node: Node) -> float:
     if callable(cost):
         return cost(node)
     if cost is not None:
-        return cost and cost * max(map(elements, node.results), default=1)
+        return cost * max(map(elements, node.results), default=1) if cost else 0
     if bodies := list(node.bodies()):
         return max(map(graph_cost, bodies))
     return ELEMENTARY * one_pass(node)

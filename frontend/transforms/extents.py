@@ -26,10 +26,12 @@ def bounded(name: str, bound: Size) -> Size:
 
 
 def _both(function: Any, a: Size | None, b: Size | None) -> Any:
+    """Combine two limits, of which the result needs both."""
     return None if a is None or b is None else function(a, b)
 
 
 def _either(function: Any, a: Size | None, b: Size | None) -> Any:
+    """Combine two limits, of which one is enough."""
     return b if a is None else a if b is None else function(a, b)
 
 
@@ -38,6 +40,7 @@ def _is_natural(limits: Limits) -> bool:
 
 
 def _magnitude(limits: Limits) -> Any:
+    """Return a limit on the absolute value, or None."""
     return _both(lambda low, high: sizes.maximum(-low, high), *limits)
 
 
@@ -73,11 +76,14 @@ def _atom_limits(atom: Atom, free: Container[str]) -> Limits:
 
 
 def _limits(size: Size, free: Container[str]) -> Limits:
+    """Return the limits of a size for all values of the `free` names, in terms of the others."""
     low: Any = 0
     high: Any = 0
     for monomial, coefficient in sizes.terms_of(size):
         factors = [_atom_limits(atom, free) for atom in monomial] or [(1, 1)]
-        ends = functools.reduce(_product, factors)[:: 1 if coefficient > 0 else -1]
+        ends = functools.reduce(_product, factors)
+        if coefficient < 0:
+            ends = ends[1], ends[0]
         low = _both(lambda total, end: total + coefficient * end, low, ends[0])
         high = _both(lambda total, end: total + coefficient * end, high, ends[1])
     return low, high

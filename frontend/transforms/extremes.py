@@ -37,8 +37,9 @@ _LONG_AXIS, _LARGE = 10, 2048
 # How many operations back from the reduction the formula may go.
 _DEEPEST = 24
 
-# For each axis of an array, the axis of a sample that it runs along, or else `~i` if the sample
-# has the position there of the winner along reduced axis `i`.
+# A sample of an array is those of its elements that the winners were computed from. Its places say
+# what became of each axis of the array. A number from 0 up is the axis of the sample that it runs
+# along. The negative `~i` says that it was indexed with the winners' positions on reduced axis `i`.
 Places = tuple[int, ...]
 
 
@@ -85,6 +86,7 @@ class _Sampler:
         return self.known[key]
 
     def _read(self, x: Value, places: Places, shape: Shape) -> Value:
+        """Sample one of the arrays that the formula starts from."""
         if any(place < 0 for place in places):
             kept = type_of(self.winners[0]).shape
             indexed = [axis for axis, place in enumerate(places) if place < len(kept)]
@@ -99,6 +101,7 @@ class _Sampler:
         return shapes.broadcast(x, shape, sorted(places))
 
     def _compute(self, node: Node, places: Places, shape: Shape) -> Value:
+        """Sample a node's result, from samples of its operands."""
         primitive, params, first = node.primitive, node.params, node.operands[0]
         if primitive.elementwise:
             return replay(node, [self.sample(var, places, shape) for var in node.operands])[0]

@@ -32,24 +32,32 @@ def _made_by(var: Var, name: str) -> Node | None:
     return var.node if var.node is not None and var.node.primitive.name == name else None
 
 
+def _increment(old: Var, new: Var) -> int | None:
+    """Return the constant that is added to `old` to make `new`, if that is how it is made."""
+    addition = _made_by(new, "add")
+    if addition is None:
+        return None
+    added = [var for var in addition.operands if var is not old]
+    constant = _made_by(added[0], "constant") if len(added) == 1 else None
+    return None if constant is None else int(constant.params["value"])
+
+
 def counters(body: Graph, layout: Layout) -> dict[int, int]:
     """Find the int64 carries to which each step adds a constant. Map each to that constant."""
+    _, carry, _ = layout.inputs(body.inputs)
     found = {}
-    for i, (old, new) in enumerate(zip(layout.inputs(body.inputs)[1], body.outputs, strict=False)):
-        node = _made_by(new, "add") if is_integer(old) and old.type.dtype == np.int64 else None
-        added = (
-            [_made_by(var, "constant") for var in node.operands if var is not old] if node else []
-        )
-        if len(added) == 1 and added[0] is not None:
-            found[i] = int(added[0].params["value"])
+    for i, (old, new) in enumerate(zip(carry, body.outputs, strict=False)):
+        is_int64 = is_integer(old) and old.type.dtype == np.int64
+        if is_int64 and (stride := _increment(old, new)) is not None:
+            found[i] = stride
     return found
 
 
 class Facts:
     """The `sums` of a graph's integers, and the value of each extent that is defined around it.
 
-    Each sum is the very value: one that `may_wrap` in int64 is replaced by a new unknown. Without
-    that the facts are only good for guesses.
+    With `may_wrap`, a sum that could overflow int64 is replaced by a new unknown, so that each sum
+    is the very value that the code computes. Without it, the facts are only good for guesses.
     """
 
     def __init__(
@@ -74,6 +82,7 @@ class Facts:
             self._fill_in(node.results)
 
     def _is_exact(self, total: Sum) -> bool:
+        """Tell whether a sum is certain not to overflow."""
         if not self.may_wrap or total.is_unknown:
             return True
         ends = total.low, total.high
@@ -119,8 +128,9 @@ class Facts:
         inputs = [self.sums.get(var) for var in consts] + [None] * len(carry)
         if body is node.params.get("body") and (counting := counting_of(node)) is not None:
             first, limit = (self.sums[node.operands[i]] for i in (counting.place, counting.limit))
-            ends = ([first], [limit - Sum(counting.stride)])[:: counting.stride]
-            inputs[counting.place] = between(*ends)
+            last = limit - Sum(counting.stride)
+            low, high = (first, last) if counting.stride > 0 else (last, first)
+            inputs[counting.place] = between([low], [high])
         return Facts(body, inputs, lengths, may_wrap=self.may_wrap)
 
 
@@ -181,6 +191,7 @@ def stepping(
     given: dict[Unknown, int] = {}
 
     def at_hand(position: int, lows: Sequence[Sum], highs: Sequence[Sum]) -> Sum:
+        """Return an integer that is known before the loop: a size, or a new unknown of `given`."""
         if len(lows) == 1 and not lows[0].terms:
             return lows[0]
         total = between(lows, highs)

@@ -1,4 +1,7 @@
-"""Following the versions of one value through a loop's body, and through the bodies inside it."""
+"""Following the versions of one value through a loop's body, and through the bodies inside it.
+
+A version of an array is the array itself, or what an update makes of an earlier version.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +21,21 @@ class Entangled(Exception):
 
 
 def _through(node: Node, flags: list[bool], facts: Facts, visit: Visit) -> list[bool]:
+    """Follow the flagged operands of a loop or a branch, and flag the results that are versions.
+
+    A version must leave a loop's step in the carry by which it came, and all branches must agree.
+    """
     control, consts, carry, xs = layout_of(node).operands(flags)
     if any(control + xs):
         raise Entangled
-    results = (
-        None if "branches" in node.params else carry + [False] * len(node.results[len(carry) :])
-    )
+    results: list[bool] | None = None
+    if "branches" not in node.params:
+        results = carry + [False] * (len(node.results) - len(carry))
     for body in node.bodies():
         found = follow(body, consts + carry + xs, facts.inside(node, body), visit)
         results = found if results is None else results
-        if found != ([False] if body is node.params.get("cond") else results):
+        is_condition = body is node.params.get("cond")
+        if found != ([False] if is_condition else results):
             raise Entangled
     assert results is not None
     return results

@@ -49,11 +49,13 @@ def replay_noted(node: Node, operands: Sequence[Noted], bits: int = 0) -> list[N
 
 
 def _regrouped(values: Iterable[Value], states: Iterable[_State]) -> list[Noted]:
+    """Undo `Rewriter._flattened`."""
     rest = iter(values)
     return [Noted(next(rest), bits, next(rest) if has else None) for bits, has in states]
 
 
 def _width(states: Iterable[_State]) -> int:
+    """Count the values and their companions."""
     return sum(1 + state.accompanied for state in states)
 
 
@@ -122,6 +124,11 @@ class Rewriter:
         return trace_closed(function, types).pruned(), states
 
     def _enter(self, node: Node, operands: list[Noted]) -> list[Noted]:
+        """Rewrite the bodies of a loop, a branch or a call, and apply it.
+
+        Notes only grow. So the bodies are rewritten until the carry's notes stay as they are, and
+        all bodies give companions to the same results.
+        """
         layout, test = layout_of(node), node.params.get("cond")
         control, consts, carry, xs = layout.operands([self._state(x) for x in operands])
         results = carry + [_State()] * (len(node.results) - len(carry))
@@ -132,8 +139,8 @@ class Rewriter:
                 results = list(map(_State.union, results, states))
             passed = [state._replace(bits=self.carried(state.bits)) for state in results]
             carry, before = list(map(_State.union, carry, passed)), carry
-            shapes = {tuple(state.accompanied for state in own) for _, own in made.values()}
-            if carry == before and len(shapes) == 1:
+            accompanied = {tuple(state.accompanied for state in own) for _, own in made.values()}
+            if carry == before and len(accompanied) == 1:
                 break
         if test is not None:
             made[test] = self._body(test, given, [_State()])

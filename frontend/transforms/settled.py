@@ -95,7 +95,8 @@ def _last_version(graph: Graph, current: Var) -> Var:
     stale: set[Var] = set()
     for node in graph.nodes:
         places = [i for i, var in enumerate(node.operands) if var is current]
-        if not stale.isdisjoint(node.operands) or node.primitive.layout and len(places) > 1:
+        enters_body_twice = node.primitive.layout is not None and len(places) > 1
+        if enters_body_twice or not stale.isdisjoint(node.operands):
             raise Entangled
         result = 0 if is_update(node) and 0 in places else None
         if node.primitive.layout and places:
@@ -121,6 +122,7 @@ def _handed_on(node: Node, place: int) -> int | None:
 
 
 def _is_clear(a: Box, b: Box) -> bool:
+    """Tell whether two boxes are certain not to overlap, because they lie apart on some axis."""
     return any(x and y and x.is_clear_of(y) for x, y in zip(a, b, strict=False))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensmith.frontend.graph import Node, Var
 
+# How many operations back from a value are looked at.
 _DEEPEST = 10
 # Each element of the result has the sign of some element of the first operand.
 _SIGN_KEEPING = frozenset(
@@ -44,7 +45,8 @@ def _sign(var: Var, depth: int = _DEEPEST) -> _Sign:
     if name in ("exp", "exp2", "cosh"):
         return _Sign.POSITIVE
     is_square = name == "mul" and node.operands[0] is node.operands[1]
-    if is_square or name == "abs" or name == "integer_pow" and node.params["exponent"] % 2 == 0:
+    is_even_power = name == "integer_pow" and node.params["exponent"] % 2 == 0
+    if is_square or is_even_power or name == "abs":
         return max(operand(0), _Sign.NOT_NEGATIVE)
     if name in _SIGN_KEEPING or name in ("pow", "integer_pow"):
         return operand(0)

@@ -35,6 +35,8 @@ from tensmith.frontend.transforms.forward import is_inexact
 from tensmith.frontend.transforms.notes import Noted, Rewriter, all_bits, replay_noted
 from tensmith.frontend.transforms.signs import has_no_pole, has_positive_divisor
 
+# The bits of a value's note in a jvp graph; see `notes`.
+
 # A tangent that has passed a slope which may be infinite.
 _STEEP = 1
 # A steep tangent whose slope may be a root's, and so infinite beside a finite primal.
@@ -46,7 +48,7 @@ _UNBOUNDED = 4
 _SUMMED = 8
 # A primal that may be finite where its derivative is not.
 _ROUGH = 16
-# A cotangent that may be nonzero where its mask is not set.
+# The one bit of a note in a backward pass: the cotangent may be nonzero where its mask is not set.
 _UNMASKED = 1
 
 
@@ -116,7 +118,9 @@ class _Links(Rewriter):
             bits = bits & ~_UNBOUNDED | _SUMMED
         if primitive is e.stop_gradient_p:
             bits = 0
-        return replay_noted(node, operands, bits & (_STEEP | _ROOTED) or bits)
+        # What reads a steep tangent is a tangent too, and takes none of the primals' bits.
+        tangent_bits = bits & (_STEEP | _ROOTED)
+        return replay_noted(node, operands, tangent_bits or bits)
 
 
 def _may_be_infinite(factor: Noted, witness: Noted) -> bool:
@@ -129,6 +133,7 @@ def _may_be_infinite(factor: Noted, witness: Noted) -> bool:
 
 
 def _harmless(t: Noted) -> Value:
+    """Return where a tangent has met no singular point; see `_ForwardLinks`."""
     return _is_finite(t.value) if t.companion is None else t.companion
 
 
@@ -195,6 +200,7 @@ class _ForwardLinks(_Links):
 
 
 def _weak(t: Value, slope: Value | None = None) -> Value:
+    """Multiply a tangent by a slope, or else by 1, all of whose zeros count as weak."""
     ones = full_like(t, 1)
     return link(t, ones if slope is None else slope, links.WEAK, ones)
 
@@ -204,7 +210,8 @@ class _ReverseLinks(_Links):
 
     def product(self, t: Noted, slope: Noted, witness: Noted, kind: str) -> Noted:
         a, b = t.value, slope.value
-        may_be_weak = t.bits & _ROOTED or t.bits and all_bits([slope, witness]) & _ROUGH
+        has_rough_slope = all_bits([slope, witness]) & _ROUGH
+        may_be_weak = t.bits & _ROOTED or (t.bits and has_rough_slope)
         if kind in (links.ROOT, links.POLE):
             steep = link(a, b, links.STEEP)
             return Noted(_weak(steep) if may_be_weak else steep)
@@ -250,6 +257,7 @@ class _Masks(Rewriter):
         return results
 
     def _link(self, c: Noted, slope: Noted, witness: Noted, *, kind: str) -> Noted:
+        """Apply a transposed link. A weak one sets the mask, and a steep one reads it."""
         value, mask = c.value, c.companion
         if kind == links.WEAK:
             if c.bits or mask is None:

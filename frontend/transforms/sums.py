@@ -144,7 +144,7 @@ def is_integer(var: Var) -> bool:
 
 
 def of_dtype(dtype: np.dtype[Any]) -> Sum:
-    """Return any integer of a dtype. Limits that are too far out to reserve memory by are left."""
+    """Return any integer of a dtype. Limits past 16 bits are too far out to reserve memory by."""
     if dtype.kind == "b":
         return between([0], [1])
     if dtype.itemsize <= 2:
@@ -208,7 +208,7 @@ def _count_or_position(node: Node) -> Sum | None:
     name, shape = node.primitive.name, node.operands[0].type.shape
     if name == "argreduce":
         return between([0], [extents.ceiling(sizes.product(shape)) - 1])
-    if name == "searchsorted" or name == "reduce" and _counts_booleans(node):
+    if name == "searchsorted" or (name == "reduce" and _counts_booleans(node)):
         return between([0], [extents.ceiling(sizes.product(shape))])
     return None
 

@@ -21,6 +21,7 @@ from tensmith.frontend.tracing import Value, constant_p, current_scope, make_tra
 from tensmith.frontend.transforms.extremes import at_the_winners, is_long_extreme
 from tensmith.frontend.transforms.notes import Noted, Rewriter, all_bits, replay_noted
 
+# The one bit of a note: the value depends on an input that is being differentiated.
 _DIFFERENTIATED = 1
 
 
@@ -52,24 +53,30 @@ def _as_power(node: Node | None) -> tuple[Var, float] | None:
     return None if exponent is None else (node.operands[0], exponent)
 
 
+def _power_of_root(x: Value, root: Value, degree: int, exponent: int) -> Value:
+    """Return `root**exponent`, where `root**degree` is `x`, with as many factors `x` as it has."""
+    whole, left = divmod(exponent, degree)
+    # Where the root is NaN, so is the derivative.
+    one_or_nan = e.select(e.eq(root, root), full_like(root, 1), full_like(root, math.nan))
+    return e.mul(e.integer_pow(x, whole), e.integer_pow(root, left) if left else one_or_nan)
+
+
 def _nested_powers(node: Node) -> Value | None:
-    """Differentiate `(x ** inner) ** outer` as one power, if just one of the two is a root."""
+    """Differentiate `(x**q) ** p` as one power, if just one of the two is a root."""
     outer = _as_power(node)
     inner = _as_power(outer[0].node) if outer else None
     if outer is None or inner is None:
         return None
     (middle, p), (base, q) = outer, inner
-    x, y = _value(base), _value(middle)
-    if float(p).is_integer() and q in (1 / 2, 1 / 3) and p * q >= 1:
-        whole, left = divmod(int(p), round(1 / q))
-        # Where the root is NaN, so is the derivative.
-        rest = e.select(e.eq(y, y), full_like(y, 1), full_like(y, math.nan))
-        return e.mul(e.integer_pow(x, whole), e.integer_pow(y, left) if left else rest)
-    if float(q).is_integer() and q > 0 and 0 < p < 1 and float(p * q).is_integer():
-        is_real_everywhere = q % 2 == 0 or node.primitive is e.cbrt_p
-        is_even = q % 2 == 0 and p * q % 2 == 1
-        if is_real_everywhere:
-            return e.integer_pow(e.abs_(x) if is_even else x, int(p * q))
+    x = _value(base)
+    is_power_of_root = float(p).is_integer() and q in (1 / 2, 1 / 3)
+    if is_power_of_root and p * q >= 1:
+        return _power_of_root(x, _value(middle), round(1 / q), int(p))
+    is_root_of_power = float(q).is_integer() and q > 0 and 0 < p < 1
+    is_real_everywhere = q % 2 == 0 or node.primitive is e.cbrt_p
+    if is_root_of_power and is_real_everywhere and float(p * q).is_integer():
+        loses_sign = q % 2 == 0 and p * q % 2 == 1
+        return e.integer_pow(e.abs_(x) if loses_sign else x, int(p * q))
     return None
 
 
