@@ -12,7 +12,7 @@ import numpy as np
 import tensmith as ts
 from benchmarks.harness import Case, jax_numpy, measure, plain_peer
 
-ROUNDS = 7
+ROUNDS, CALL_ROUNDS = 7, 25
 CALL_TARGET = 0.45
 
 
@@ -30,7 +30,7 @@ def _calls() -> Iterator[str]:
     yield "|---|---|---|"
     for name, (function, arguments) in tiny.items():
         case = Case(name, function, arguments, {"Numba": plain_peer(numba.njit(function))})
-        timings = measure(case, ROUNDS)
+        timings = measure(case, CALL_ROUNDS)
         ours, peer = timings["ours"].seconds, timings["Numba"].seconds
         yield f"| {name} | {1e6 * ours:.2f} | {peer / ours:.2f} |"
 

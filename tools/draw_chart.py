@@ -23,6 +23,7 @@ KINDS = {
     "Loops over arrays": ["loops"],
     "Loops over elements": ["element_loops"],
     "Fused passes, sums, small models": ["core"],
+    "Nearest centres, sliding windows": ["fusion"],
     "Functions and data movement": ["arrays"],
     "Special functions": ["special"],
     "Matrix products": ["matmul"],
@@ -36,7 +37,7 @@ KINDS = {
 PEER_NAMES = {
     "SciPy, one worker": "SciPy",
     **dict.fromkeys(["FFT", "overlap-add", "direct"], "SciPy"),
-    "its function, compiled": None,
+    **dict.fromkeys(["its function, compiled", "fixed sizes"]),
 }
 TICKS = [0.25, 0.5, 1, 2, 5, 10, 20, 50, 100]
 BLUE, ORANGE = "#1f6fb2", "#d9730d"

@@ -256,7 +256,8 @@ class Builder:
         def if_zero(test: Index, a: Index, b: Index) -> Any:
             return self.select(test == 0, a, b)
 
-        return fold(size_to_json(size), Arithmetic(int, lookup, apply, if_zero))
+        folded: Index = fold(size_to_json(size), Arithmetic(int, lookup, apply, if_zero))
+        return folded
 
     @contextlib.contextmanager
     def extent(self, name: str, length: Value) -> Iterator[None]:
