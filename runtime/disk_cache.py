@@ -20,6 +20,9 @@ from tensmith.runtime import files
 MAX_BYTES = 1 << 30
 # A process that holds a lock for longer is taken to be stopped, and we compile for ourselves.
 LOCK_SECONDS = 300
+# A temporary file that is older was left by a process that died while it wrote.
+_ABANDONED_SECONDS = 3600
+_SEAL_BYTES = hashlib.sha256().digest_size
 _ENTRY = r"[0-9a-f]{64}\.tensmith"
 _LOCK = r"[0-9a-f]{2}\.tensmith-lock"
 _TEMPORARY = re.escape(files.TEMPORARY_PREFIX) + r"[0-9a-f]{16}\.tmp"
@@ -42,7 +45,7 @@ def _seal(key: str, data: bytes) -> bytes:
 def _read(path: str, key: str) -> bytes | None:
     try:
         with open(path, "rb") as file:
-            seal, data = file.read(32), file.read()
+            seal, data = file.read(_SEAL_BYTES), file.read()
     except OSError:
         return None
     if seal != _seal(key, data):
@@ -125,7 +128,7 @@ def _trim() -> None:
     kept = 0
     for modified, size, path in reversed(_listing(f"{_ENTRY}|{_TEMPORARY}")):
         kept += size
-        abandoned = path.endswith(".tmp") and modified < time.time() - 3600
+        abandoned = path.endswith(".tmp") and modified < time.time() - _ABANDONED_SECONDS
         if kept > MAX_BYTES or abandoned:
             _remove(path)
 

@@ -28,6 +28,7 @@ class Writes(NamedTuple):
 
 
 def _check_target(target: Any, array: Array, name: str) -> None:
+    """Raise unless the caller's `target` can take the final value of `array`, made from it."""
     if not isinstance(target, np.ndarray) or not np.can_cast(target.dtype, array.dtype, "equiv"):
         found = target.dtype if isinstance(target, np.ndarray) else type(target).__name__
         raise InputError(
@@ -36,13 +37,10 @@ def _check_target(target: Any, array: Array, name: str) -> None:
         )
     if not target.flags.writeable:
         raise InputError(f"the function writes to {name!r}, which is read-only; pass a copy")
-    if any(
-        not stride and size > 1 for stride, size in zip(target.strides, target.shape, strict=True)
-    ):
-        if target.size:
-            raise InputError(
-                f"the function writes to {name!r}, whose elements overlap; pass a copy"
-            )
+    axes = zip(target.strides, target.shape, strict=True)
+    is_broadcast = any(stride == 0 and size > 1 for stride, size in axes)
+    if is_broadcast and target.size:
+        raise InputError(f"the function writes to {name!r}, whose elements overlap; pass a copy")
 
 
 def run_in_place(

@@ -30,6 +30,7 @@ def _numbers(*path: str) -> list[int]:
 
 
 def _unescaped(path: str) -> str:
+    """Undo the octal escapes with which `mountinfo` writes a space or the like."""
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
 
 
@@ -46,7 +47,8 @@ def _group_folders(controller: str) -> Iterator[str]:
     for line in _text(_PROC, "mountinfo").splitlines():
         mount, _, file_system = line.partition(" - ")
         kind, *_, options = file_system.split(" ")
-        if kind not in groups or kind == "cgroup" and controller not in options.split(","):
+        has_controller = kind == "cgroup2" or controller in options.split(",")
+        if kind not in groups or not has_controller:
             continue
         root, folder = map(_unescaped, mount.split(" ")[3:5])
         yield folder

@@ -105,7 +105,7 @@ def members(manifest: Manifest) -> dict[str, bytes]:
         return {"name": declared.name, "dtype": dtype, "shape": shape, "default": default}
 
     def function(stored: ExportedFunction) -> dict[str, Any]:
-        signature = stored.signature
+        signature, writes = stored.signature, stored.writes
         return {
             "inputs": list(map(input, signature.inputs, signature.shapes)),
             "parameters": {key: nesting.to_json(s) for key, s in signature.parameters.items()},
@@ -113,8 +113,7 @@ def members(manifest: Manifest) -> dict[str, bytes]:
             "results": nesting.to_json(stored.results),
             "graph": stored.graph,
             "specialisations": stored.specialisations,
-            "writes": stored.writes
-            and [[*stored.writes.outputs.items()], stored.writes.num_results],
+            "writes": None if writes is None else [[*writes.outputs.items()], writes.num_results],
         }
 
     functions = {name: function(stored) for name, stored in manifest.functions.items()}

@@ -79,13 +79,17 @@ def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
         if not _is_python_data(value) or rank > _KIND_RANKS[dtype.kind]:
             numeric = array.dtype.kind in _KIND_RANKS
             came = array.dtype.name if numeric or array is value else type(value).__name__
-            cure = f"; if that loss is meant, pass np.asarray(...).astype(np.{dtype})" * numeric
-            raise DTypeError(f"the input {name!r} must be {dtype} or cast safely; got {came}{cure}")
+            message = f"the input {name!r} must be {dtype} or cast safely; got {came}"
+            if numeric:
+                message += f"; if that loss is meant, pass np.asarray(...).astype(np.{dtype})"
+            raise DTypeError(message)
         try:
             array = np.array(value, dtype)
         except (OverflowError, TypeError) as error:
-            cure = "; for a larger integer, pass np.uint64(...) or float(...)" * (dtype == np.int64)
-            raise DTypeError(f"the input {name!r} does not fit {dtype}: {error}{cure}") from None
+            message = f"the input {name!r} does not fit {dtype}: {error}"
+            if dtype == np.int64:
+                message += "; for a larger integer, pass np.uint64(...) or float(...)"
+            raise DTypeError(message) from None
     array = np.asarray(array, dtype, order="C")
     return array if array.flags.aligned else array.copy()
 
@@ -163,7 +167,8 @@ class Signature:
                     if values.setdefault(size, length) != length:
                         origin = self.inputs[first]
                         source = f"the input {origin.name!r}"
-                        source += " (or its default)" * (origin.default is not None)
+                        if origin.default is not None:
+                            source += " (or its default)"
                         raise self._misfit(i, shape, f", but {source} sets {size}={values[size]}")
         return values
 

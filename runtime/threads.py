@@ -63,7 +63,8 @@ class Team:
     def __init__(self, wanted: int, loop: int, owner: object) -> None:
         self._owner, self._entry = owner, native.thread_entry(loop)
         room = np.zeros(abi.MEMBERS + (MAX_THREADS + 1) * abi.LINE, np.uint64)
-        self._words = words = room[-room.ctypes.data % (8 * abi.LINE) // 8 :]
+        bytes_to_line = -room.ctypes.data % (room.itemsize * abi.LINE)
+        self._words = words = room[bytes_to_line // room.itemsize :]
         self.address: int = words.ctypes.data
         words[abi.WAIT] = native.address_of(_PYTHON.PyThread_acquire_lock)
         words[abi.RELEASE] = native.address_of(_PYTHON.PyThread_release_lock)

@@ -207,6 +207,7 @@ class Parameters:
         # A decorator may take other arguments than the function whose signature it shows.
         own = _parameters_of(function, follow_wrapped=False)
         self._own = inspect.Signature(own)
+        # For each place, the keyword that may fill it instead, if there is one.
         self._either = [
             parameter.name if parameter.kind is _Parameter.POSITIONAL_OR_KEYWORD else None
             for parameter in own
@@ -218,9 +219,13 @@ class Parameters:
         self.rest = by_kind.get(_Parameter.VAR_POSITIONAL)
         self.static_names = {names} if isinstance(names, str) else set(names)
         self.static_numbers = set(numbers) if isinstance(numbers, Iterable) else {numbers}
+        self._settle_statics(takes_any_keyword=_Parameter.VAR_KEYWORD in by_kind)
+
+    def _settle_statics(self, *, takes_any_keyword: bool) -> None:
+        """Check the static parameters, and make each static both by its name and by its place."""
         count = len(self.positional)
         for name in self.static_names:
-            if name not in self.declared and _Parameter.VAR_KEYWORD not in by_kind:
+            if name not in self.declared and not takes_any_keyword:
                 raise ArgumentError(
                     f"static_argnames has {name!r}, but the parameters are {self.declared}"
                 )

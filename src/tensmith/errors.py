@@ -42,7 +42,7 @@ class ArgumentError(TensmithError, ValueError):
 
 
 class TraceError(TensmithError, TypeError):
-    """Something that needs a value where only a shape is known, as in `if x > 0` under `jit`."""
+    """Something that needs a value where only a shape is known, as in `unique(x)` under `jit`."""
 
 
 class CheckError(TensmithError, FloatingPointError):

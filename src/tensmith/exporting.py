@@ -42,6 +42,11 @@ class _Exported(NamedTuple):
     backend: str
 
 
+def _is_text(name: object) -> bool:
+    """Tell whether a name can be stored: a string with no NUL and no lone surrogate."""
+    return isinstance(name, str) and not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name)
+
+
 def _named(programs: Programs) -> dict[str, Program]:
     named = dict(programs) if isinstance(programs, Mapping) else {"main": programs}
     if not named:
@@ -52,10 +57,7 @@ def _named(programs: Programs) -> dict[str, Program]:
                 f"{name!r} is a {type(program).__name__}, not a Program; make one of a function "
                 "with ts.jit(f).trace(ts.Spec(shape), ...)"
             )
-        text = isinstance(name, str) and not any(
-            c == "\0" or "\ud800" <= c <= "\udfff" for c in name
-        )
-        if not text or not name or name.startswith("__"):
+        if not _is_text(name) or not name or name.startswith("__"):
             raise ArgumentError(
                 f"a function cannot be named {name!r}; use text that does not start with '__'"
             )

@@ -134,6 +134,7 @@ class Jitted(ArgumentBinder, Generic[P]):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__init__()
         self._function, self._parameters, self._check, *options = state
+        # The first release pickled no options.
         inplace, convert, backend = options or (None, True, "tuned")
         self._inplace: bool | None = inplace
         self._convert: bool = convert
@@ -142,6 +143,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         self.__name__ = self.__qualname__ = type(self._function).__name__
         functools.update_wrapper(self, self._function, updated=())
         self._traces: dict[tuple[Any, ...], _Compiled] = {}
+        # The arguments of the last compile, in words, by which the log explains the next one.
         self._last: dict[str, str] | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -187,6 +189,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         return _FlatCall(len(args), tuple(kwargs), *trees.flatten(values))
 
     def _names(self, call: _FlatCall) -> list[str]:
+        """Name each leaf of a call, as in `params.w`."""
         roots = self._parameters.names(call.positional, call.keywords)
         values = zip(call.nested([0] * len(call.leaves)), roots, strict=True)
         return [name for value, root in values for name in trees.leaf_names(value, root)]
@@ -222,6 +225,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         return found.nest(found.run(arrays, given))
 
     def _key(self, call: _FlatCall, leaves: Sequence[Any]) -> tuple[Any, ...]:
+        """Return the kind of a call, given its converted `leaves`."""
         kinds = [
             leaf if isinstance(leaf, Static) else (type_of(leaf), *self._manner(given))
             for leaf, given in zip(leaves, call.leaves, strict=True)
@@ -258,8 +262,10 @@ class Jitted(ArgumentBinder, Generic[P]):
                 outputs, writes = arguments.with_final_values(outputs)
             elif self._inplace is None and not self._has_warned:
                 self._has_warned = arguments.warn_of_lost_update(outputs)
-            for output in filter(lambda x: isinstance(x, Tracer), outputs):
-                output.read()
+            # A view that is read after a write may rely on C order, which is asked about next.
+            for output in outputs:
+                if isinstance(output, Tracer):
+                    output.read()
             found.append((treedef, writes, line_that_needs_c_order()))
             return outputs
 
@@ -268,6 +274,7 @@ class Jitted(ArgumentBinder, Generic[P]):
         return _Trace(graph, captured, *found[0], loops)
 
     def _inline(self, call: _FlatCall) -> Any:
+        """Make a call on traced values part of the open trace, or of a Program."""
         leaves = [
             as_value(leaf) if isinstance(leaf, (Tracer, Dim)) else self._converted(call, i)
             for i, leaf in enumerate(call.leaves)
@@ -405,6 +412,7 @@ class _Method(Generic[P]):
 
 
 def _not_static(items: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    """Return the items in the places of the `leaves` that are not static."""
     return [x for x, leaf in zip(items, leaves, strict=True) if not isinstance(leaf, Static)]
 
 

@@ -19,9 +19,10 @@ from tensmith.frontend.tracing import constant_p
 from tensmith.runtime.binding import Runner
 from tensmith.runtime.signature import Array
 
-# difference(result, *operands) says how Python's result is another, if it is.
+# difference(result, *operands) returns a warning if Python's result is not ours, and else None.
 Difference = Callable[..., str | None]
-_SMALL = 1 << 16
+# Arithmetic with a smaller constant, as in `2 * n` or `n // 2`, is common, and not worth a test.
+_SMALL_CONSTANT = 1 << 16
 
 
 class _OnNumbers:
@@ -137,11 +138,12 @@ def _difference(numbers: _OnNumbers, node: Node) -> Difference | None:
         return None
     if dtype.kind == "f":
         return test
-    # Arithmetic with a small constant, as in `2 * n` or `n // 2`, is common, and not worth a test.
+    # Either factor of a product counts, but of a shift or a division only the second operand.
     operands = numbers.operands(node)[0 if symbol == "*" else 1 :]
     makers = [var.node for var in operands if var.node]
     constants = [maker.params["value"] for maker in makers if maker.primitive is constant_p]
-    return test if dtype == np.int64 and not any(0 < abs(x) < _SMALL for x in constants) else None
+    has_small_constant = any(0 < abs(x) < _SMALL_CONSTANT for x in constants)
+    return test if dtype == np.int64 and not has_small_constant else None
 
 
 def _with_arithmetic_checks(run: Runner, numbers: _OnNumbers) -> Runner:
@@ -153,6 +155,7 @@ def _with_arithmetic_checks(run: Runner, numbers: _OnNumbers) -> Runner:
     nodes = numbers.needed_for(list(tests))
     read = {var for node in nodes for var in numbers.operands(node)}
     places = {var: place for var, place in numbers.places.items() if var in read}
+    # The last arguments that gave no warning. A call with the same ones is not tested again.
     harmless: list[Any] = []
 
     def checked(arrays: Sequence[Array]) -> list[Array]:
@@ -161,7 +164,8 @@ def _with_arithmetic_checks(run: Runner, numbers: _OnNumbers) -> Runner:
             values = {var: arrays[place] for var, place in places.items()}
             for node in nodes:
                 operands = [values[var] for var in numbers.operands(node)]
-                [result] = [values[node.results[0]]] = node.primitive.compute(operands, node.params)
+                [result] = node.primitive.compute(operands, node.params)
+                values[node.results[0]] = result
                 if node in tests and (message := tests[node](result, *operands)):
                     source.warn(message, node.source)
                     break

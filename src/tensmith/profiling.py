@@ -83,21 +83,22 @@ class Profile:
         return f"<table>{caption}<thead>{row('th', _HEADINGS)}</thead><tbody>{body}</tbody></table>"
 
 
-def _in_units(value: float, units: Sequence[str], factor: int) -> str:
+def _in_units(value: float, units: Sequence[str]) -> str:
+    """Show three digits, in the first of `units` that needs no more. Each is 1000 of the last."""
     *smaller, largest = units
     for unit in smaller:
         if value < 999.5:
             return f"{value:.3g} {unit}"
-        value /= factor
+        value /= 1000
     return f"{value:.3g} {largest}"
 
 
 def _duration(seconds: float) -> str:
-    return _in_units(round(seconds * 1e9), ["ns", "us", "ms", "s"], 1000)
+    return _in_units(round(seconds * 1e9), ["ns", "us", "ms", "s"])
 
 
 def _amount(count: int) -> str:
-    return _in_units(count, ["B", "kB", "MB", "GB", "TB"], 1000)
+    return _in_units(count, ["B", "kB", "MB", "GB", "TB"])
 
 
 class _Run(NamedTuple):

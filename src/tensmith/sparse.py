@@ -31,9 +31,9 @@ def _compiled(derivative: Function, f: Function, argnums: Any, name: str) -> Fun
     traced = functools.partial(derivative, f, argnums)
 
     def with_constants(structure: trees.TreeDef, keys: Sequence[Any], *rest: Any) -> Any:
-        leaves = [
-            leaf if key is None else np.ndarray(*key) for leaf, key in zip(rest, keys, strict=True)
-        ]
+        # A key is the shape, the dtype and the bytes of its array; see `_frozen`.
+        pairs = zip(rest, keys, strict=True)
+        leaves = [leaf if key is None else np.ndarray(*key) for leaf, key in pairs]
         args, kwargs = trees.unflatten(structure, leaves)
         return traced(*args, **kwargs)
 

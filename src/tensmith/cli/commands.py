@@ -16,6 +16,9 @@ from typing import Any, NoReturn
 from tensmith import __version__
 from tensmith.errors import ArtifactError, InputError, TensmithError
 
+# What a shell reports for a process that SIGINT or SIGPIPE has ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -192,12 +195,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
+        # Python flushes once more at exit, which must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _PIPE_CLOSED
     except (TensmithError, OSError, ImportError, MemoryError) as error:
         print(f"tensmith: error: {_one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("tensmith: interrupted", file=sys.stderr)
-        return 130
+        return _INTERRUPTED
     return 0

@@ -24,9 +24,9 @@ _MAX_DEPTH = 64
 
 def looks_like_numbers(text: str) -> bool:
     """Tell whether text that cannot be read was meant as numbers, and not as a file's name."""
-    return bool(re.match(r"\s*(?:[\[(]|[-+−]?\.?\d)", text)) and not re.search(
-        r"\.[a-z]{2,}$", text
-    )
+    starts_as_numbers = re.match(r"\s*(?:[\[(]|[-+−]?\.?\d)", text)
+    has_file_suffix = re.search(r"\.[a-z]{2,}$", text)
+    return bool(starts_as_numbers and not has_file_suffix)
 
 
 def _number(token: str) -> bool | int | float | complex:

@@ -127,11 +127,8 @@ def _traced(name: str, function: Any, inputs: Sequence[str]) -> Program:
         raise InputError(f"{name} has no parameter {unknown[0]!r}; it has {list(parameters)}")
     args = []
     for key, p in parameters.items():
-        if (
-            key not in specs
-            and p.default is p.empty
-            and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        ):
+        is_required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        if is_required and key not in specs:
             raise InputError(f"{name} needs the type of {key!r}, as in --input '{key}=f64[n,3]'")
         if p.kind is p.POSITIONAL_ONLY:
             args.append(specs.pop(key, p.default))
