@@ -16,6 +16,7 @@ import numpy as np
 from tensmith.lowering.codegen.builder import Builder, Number, Value
 from tensmith.lowering.codegen.values import BOOL, INDEX
 
+# So many terms are added plainly, as a rule, before their sum joins the compensated one.
 RUN = 16
 
 
@@ -47,9 +48,12 @@ def identity(op: str, dtype: np.dtype[Any]) -> Any:
     """Return the value that leaves a reduction unchanged."""
     if not op.endswith(("max", "min")):
         return int(op == "prod")
+    seeks_least = op.endswith("min")
+    if dtype == BOOL:
+        return seeks_least
     if dtype.kind in "iu":
-        return np.iinfo(dtype).min if op.endswith("max") else np.iinfo(dtype).max
-    return op.endswith("min") if dtype == BOOL else np.inf if op.endswith("min") else -np.inf
+        return np.iinfo(dtype).max if seeks_least else np.iinfo(dtype).min
+    return np.inf if seeks_least else -np.inf
 
 
 class Accumulator:
@@ -67,9 +71,11 @@ class Accumulator:
         width = k.target.lanes(dtype)
         self.width = width if folds and lanes % width == 0 else lanes
         compensated = long and op in ("sum", "dot") and dtype.kind == "f"
-        self.runs = [k.variable(0, dtype, self.width) for _ in range(2 * compensated)]
+        # The sum of the runs so far, and its rounding error.
+        self.runs = [k.variable(0, dtype, self.width) for _ in range(2)] if compensated else []
 
     def _widen(self, value: Value, present: int, mask: Value | None, filler: Value) -> Value:
+        """Put `filler` in the lanes that are masked out, and in those past the `present` ones."""
         value = value.splat(present)
         if mask is not None:
             value = self.k.select(mask, value, filler)
@@ -78,6 +84,7 @@ class Accumulator:
         return value.shuffle([min(i, present) for i in range(self.lanes)], filler.splat(present))
 
     def _wins(self, value: Value, best: Value) -> Number:
+        """As in NumPy, the first NaN wins, and the first of equal values."""
         low, high = (best, value) if self.op == "argmax" else (value, best)
         return (low < high) | (value != value) & (best == best)
 
@@ -110,6 +117,7 @@ class Accumulator:
             parts = [*parts[2:], parts[0] + parts[1]]
         old = total.value
         new = total.value = old + parts[0]
+        # Knuth's two-sum gives the error of that addition exactly.
         taken = new - old
         error.value += (old - (new - taken)) + (parts[0] - taken)
         self.best.value = self.start
@@ -120,7 +128,8 @@ class Accumulator:
             best, place = self.best.value, self.place.value
             if not self.folds:
                 return place.shuffle(range(self.wanted))
-            top = best.fold(combiner(k, self.op[3:]))
+            # Of the lanes that hold the best value, take the least place.
+            top = best.fold(combiner(k, self.op.removeprefix("arg")))
             return k.select((best == top) | (best != best), place, 1 << 62).fold(k.minimum)
         self.end_run()
         value = self.best.value

@@ -68,6 +68,7 @@ __all__ = [
 ]
 
 BYTE = np.dtype(np.uint8)
+# Scratch arrays start at a cache line, which is also the widest vector.
 ALIGNMENT = 64
 
 
@@ -79,7 +80,8 @@ def _literal(number: Any, dtype: np.dtype[Any]) -> str:
             bits = int(np.array(number, dtype).view(f"u{dtype.itemsize}"))
         return f"0x{bits:0{2 * dtype.itemsize}X}"
     assert number == int(number), f"{number} is no {dtype}"
-    half = 1 << 8 * dtype.itemsize - 1
+    # MLIR's integers have no sign, so any number is wrapped into the signed range.
+    half = 1 << (8 * dtype.itemsize - 1)
     return str((int(number) + half) % (2 * half) - half)
 
 
@@ -364,7 +366,7 @@ class Builder:
         That costs about a microsecond, and next to nothing if `count` turns out to be 1. A thread
         takes neighbouring tasks, then steals. Each task has its own `scratch`.
         """
-        if not self.threaded or isinstance(count, int) and count <= 1:
+        if not self.threaded or (isinstance(count, int) and count <= 1):
             with self.loop(count) as task, self.frame():
                 yield task
             return
@@ -404,6 +406,7 @@ class Builder:
     # Memory
 
     def _reserve(self, count: Size) -> Pointer:
+        """Take `count` bytes of scratch memory. After a run-time size, the code must align them."""
         function, count = self.function, ceiling(count)
         start = Pointer((function.stack,), BYTE) + self.size(function.top)
         if isinstance(function.top, Dim):

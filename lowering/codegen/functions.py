@@ -90,9 +90,12 @@ class Function:
         self.lines: list[str] = []
         self.count = 0
         self.uses: list[str] = []
+        # Values by their instruction: those of the prologue, and those of each open block.
         self.everywhere: dict[str, Value] = {}
         self.available: list[dict[str, Value]] = [{}]
+        # The label after each open loop.
         self.exits: list[str] = []
+        # By the id of a parent's value: that value, its offset among the slots, and the copy here.
         self.captured: dict[int, tuple[Value, int, Value]] = {}
         self.captured_bytes = 0
         # The extents that it defines at this point, and those that it takes as last parameters.
@@ -107,7 +110,7 @@ class Function:
     @property
     def in_loop(self) -> bool:
         """Whether the code being written is inside a loop, here or in the parent."""
-        return bool(self.exits) or self.parent is not None and self.parent.in_loop
+        return bool(self.exits) or (self.parent is not None and self.parent.in_loop)
 
     def fresh(self, sigil: str = "%") -> str:
         self.count += 1
@@ -188,7 +191,11 @@ def result_type(results: Sequence[Value]) -> str:
 
 
 class Callee(NamedTuple):
-    """A finished function. `results` only tell the types."""
+    """A finished function. `results` only tell the types.
+
+    It takes `need` bytes of scratch memory, `forks` if it has a parallel region, and `stops` if it
+    may return early. Its last parameters are the numbers of its `extents`.
+    """
 
     name: str
     results: Sequence[Value]

@@ -137,7 +137,8 @@ def poll(k: Builder) -> None:
 
 def steps_between_looks(cycles_per_step: float) -> int:
     """Return after how many steps, a power of two, a loop should see whether it is to stop."""
-    return 1 << max(int(CYCLES_BETWEEN_LOOKS / max(cycles_per_step, 1)), 1).bit_length() - 1
+    steps = max(int(CYCLES_BETWEEN_LOOKS / max(cycles_per_step, 1)), 1)
+    return 1 << (steps.bit_length() - 1)
 
 
 def look_up(k: Builder) -> None:

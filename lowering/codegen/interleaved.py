@@ -29,7 +29,8 @@ def store_bundle(starts: Sequence[Pointer], values: Sequence[Value]) -> None:
 
 def _columns(rows: Sequence[Value], height: int, width: int) -> list[Value]:
     """Return the columns of a matrix that is given as its rows, or as one vector."""
-    if len(rows) == height == width and width & width - 1 == 0:
+    is_square = len(rows) == height == width
+    if is_square and width.bit_count() == 1:
         return transposed(rows)
     whole = join(rows)
     return [whole.shuffle(range(column, height * width, width)) for column in range(width)]

@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from tensmith.frontend.sizes import Shape
     from tensmith.lowering.codegen.builder import Builder
 
+# An offset below this can be written into an address's instruction. A larger one is an operand.
+_LITERAL_OFFSETS = 1 << 28
+# MLIR's numbers for the orderings of atomic accesses.
+_ACQUIRE, _RELEASE = 4, 5
+
 
 def is_constant(index: Any, value: int) -> bool:
     """Tell whether `index` is known now to equal `value`."""
@@ -66,7 +71,7 @@ class Pointer:
             return self
         if isinstance(offset, Value):
             index, types = offset.astype(INDEX).name, "(!llvm.ptr, i64)"
-        elif abs(offset) < 1 << 28:
+        elif abs(offset) < _LITERAL_OFFSETS:
             index, types = str(offset), "(!llvm.ptr)"
         else:
             index, types = self.k.value(offset).name, "(!llvm.ptr, i64)"
@@ -127,14 +132,14 @@ class Pointer:
 
     def atomic_load(self) -> Value:
         """Read an int64 that other threads write, and then see what they wrote before it."""
-        order = "<{alignment = 8 : i64, ordering = 4 : i64}>"
+        order = f"<{{alignment = 8 : i64, ordering = {_ACQUIRE} : i64}}>"
         text = f'"llvm.load"({self.planes[0].name}) {order} : (!llvm.ptr) -> i64'
         return self.k.effect(text, INDEX)
 
     def atomic_store(self, value: Index) -> None:
         """Write an int64 for `atomic_load`."""
         operands = f"({self.k.value(value).name}, {self.planes[0].name})"
-        order = "<{alignment = 8 : i64, ordering = 5 : i64}>"
+        order = f"<{{alignment = 8 : i64, ordering = {_RELEASE} : i64}}>"
         self.k.emit(f'"llvm.store"{operands} {order} : (i64, !llvm.ptr) -> ()')
 
     def atomic_update(self, operation: str, value: Index) -> Value:
@@ -145,6 +150,7 @@ class Pointer:
 
     def prefetch(self, offset: Index = 0) -> None:
         """Ask for a cache line. The address need not be valid."""
+        # LLVM's hints: for reading, to be kept in every cache, and of data.
         hints = [self.k.constant(hint, np.int32) for hint in (0, 3, 1)]
         for plane in (self + offset).planes:
             self.k.call_intrinsic("prefetch", [plane, *hints], None)

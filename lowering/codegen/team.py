@@ -10,7 +10,7 @@ it touched last, which is still in its cache when the whole share would not fit.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensmith.lowering.codegen.functions import Function, kernel
 from tensmith.lowering.codegen.host import address, call_address, float_mode, poll, set_float_mode
@@ -27,9 +27,26 @@ OPEN, NEXT_JOB = 1 << 16, 1 << 17
 SPINS_BEFORE_SLEEP, SPINS_BEFORE_YIELD = 1 << 14, 1 << 9
 
 
+class _Job(NamedTuple):
+    """The words of the team from `abi.JOB` on. See `share_out`."""
+
+    function: Any
+    context: Any
+    slots: Any
+    stacks: Any
+    share: Any
+    tasks: Any
+    workers: Any
+    float_mode: Any
+
+
+# The same record, with the place of each word as its value.
+_JOB = _Job(*range(abi.JOB, abi.JOB + len(_Job._fields)))
+
+
 def _idle(k: Builder, team: Pointer, spins: Value) -> None:
     k.emit(f'llvm.inline_asm has_side_effects "{k.target.isa.pause}", "" : () -> ()')
-    with k.when(spins & SPINS_BEFORE_YIELD - 1 == SPINS_BEFORE_YIELD - 1):
+    with k.when(spins & (SPINS_BEFORE_YIELD - 1) == SPINS_BEFORE_YIELD - 1):
         call_address(k, team[abi.YIELD])
 
 
@@ -40,7 +57,9 @@ def _member(team: Pointer, number: Index) -> Pointer:
 @kernel()
 def _work(k: Builder, team: Pointer, me: Value) -> None:
     """Take the tasks of one's own share, then those of the others."""
-    function, context, slots, stacks, share, count, workers = (team[abi.JOB + i] for i in range(7))
+    function, context, slots = team[_JOB.function], team[_JOB.context], team[_JOB.slots]
+    stacks, share = team[_JOB.stacks], team[_JOB.share]
+    count, workers = team[_JOB.tasks], team[_JOB.workers]
     with k.loop(k.select(me < workers, workers, 0)) as step:
         victim = (me + step) % workers
         first, end = count * victim // workers, count * (victim + 1) // workers
@@ -98,9 +117,9 @@ def share_out(
             is_backwards = state.atomic_load() & NEXT_JOB != 0
             function = k.select(is_backwards, _mirror(k), function)
             slots = k.select(is_backwards, address(mirrored.planes[0]), slots)
-        job = function, context, slots, stacks, share, count, workers, float_mode(k)
-        for i, word in enumerate(job):
-            team[abi.JOB + i] = word
+        job = _Job(function, context, slots, stacks, share, count, workers, float_mode(k))
+        for place, word in zip(_JOB, job, strict=True):
+            team[place] = word
         with k.loop(workers) as number:
             _member(team, number)[abi.NEXT] = 0
         state.atomic_update("add", NEXT_JOB + OPEN)
@@ -111,7 +130,8 @@ def share_out(
         _work(k, team, k.value(0))
         state.atomic_update("sub", OPEN)
         with k.loop(1 << 62) as spins:
-            k.leave(state.atomic_load() & OPEN - 1 == 0)
+            helpers_at_work = state.atomic_load() & (OPEN - 1)
+            k.leave(helpers_at_work == 0)
             _idle(k, team, spins)
             if stops:
                 # Only the caller can see a signal.
@@ -131,7 +151,7 @@ def helper_loop(k: Builder) -> Value:
             with k.when(job != seen.value):
                 seen.value, spins.value = job, 0
                 with k.when(state.atomic_update("add", 1) & OPEN != 0):
-                    set_float_mode(k, team[abi.JOB + 7])
+                    set_float_mode(k, team[_JOB.float_mode])
                     _work(k, team, me)
                 state.atomic_update("sub", 1)
             _idle(k, team, spins.value)

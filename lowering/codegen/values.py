@@ -31,6 +31,12 @@ def mlir_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
     return name if lanes == 1 else f"vector<{lanes}x{name}>"
 
 
+def _for_dtype(names: str, dtype: np.dtype[Any]) -> str:
+    """Pick the float, the signed or the unsigned one of three names. Booleans are unsigned."""
+    floating, signed, unsigned = names.split()
+    return {"f": floating, "i": signed}.get(dtype.kind, unsigned)
+
+
 def _operator(
     names: str, *, reflected: bool = False, neutral: int | None = None
 ) -> Callable[[Value, Any], Any]:
@@ -39,11 +45,10 @@ def _operator(
     def method(self: Value, other: Any) -> Any:
         if not isinstance(other, (Value, int, float, np.integer, np.floating, np.bool_)):
             return NotImplemented
-        if self.dtype.kind in "iu" and isinstance(other, int):
-            if other == neutral:
-                return self
+        if self.dtype.kind in "iu" and isinstance(other, int) and other == neutral:
+            return self
         a, b = self.k.match(*((other, self) if reflected else (self, other)))
-        name = names.split()["fiu".find(a.dtype.kind)]
+        name = _for_dtype(names, a.dtype)
         assert name != "-", f"no such operation on {a.dtype}"
         return self.k.pure(f"llvm.{name} {a.name}, {b.name} : {a.type}", a.dtype, a.lanes)
 
@@ -55,9 +60,8 @@ def _comparison(names: str) -> Callable[[Value, Any], Any]:
         if isinstance(other, Complex):
             return NotImplemented
         a, b = self.k.match(self, other)
-        test = (
-            f'{"f" if a.dtype.kind == "f" else "i"}cmp "{names.split()["fiu".find(a.dtype.kind)]}"'
-        )
+        instruction = "fcmp" if a.dtype.kind == "f" else "icmp"
+        test = f'{instruction} "{_for_dtype(names, a.dtype)}"'
         return self.k.pure(f"llvm.{test} {a.name}, {b.name} : {a.type}", BOOL, a.lanes)
 
     return method

@@ -32,13 +32,11 @@ def quoted(text: str) -> str:
 
 
 def _tensor(type: Type, unsigned: str = "i") -> str:
+    """Spell a tensor type, in which the name of an unsigned type starts with `unsigned`."""
     kind, bits = type.dtype.kind, 8 * type.dtype.itemsize
-    element = {"b": "i1", "u": f"{unsigned}{bits}", "c": f"complex<f{bits // 2}>"}.get(
-        kind, f"{kind}{bits}"
-    )
-    return (
-        f"tensor<{''.join('?x' if isinstance(s, Dim) else f'{s}x' for s in type.shape)}{element}>"
-    )
+    special = {"b": "i1", "u": f"{unsigned}{bits}", "c": f"complex<f{bits // 2}>"}
+    axes = "".join("?x" if isinstance(size, Dim) else f"{size}x" for size in type.shape)
+    return f"tensor<{axes}{special.get(kind, f'{kind}{bits}')}>"
 
 
 def _declared(type: Type) -> str:

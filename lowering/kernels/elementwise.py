@@ -60,9 +60,11 @@ def _whole_power(k: Builder, base: Value, exponent: Value) -> Number:
 
 def _integer_pow(k: Builder, x: Value, *, exponent: int) -> Number:
     if exponent < 0 and x.dtype.kind != "f":
-        return _whole_power(k, *k.match(x, -2 + exponent % 2))
+        # Only the parity of a negative exponent matters.
+        return _whole_power(k, *k.match(x, -1 if exponent % 2 else -2))
     result = k.constant(1, x.dtype) if exponent == 0 else x
-    for bit in bin(abs(exponent))[3:]:
+    # Square for each bit after the leading one, and multiply by `x` where it is set.
+    for bit in f"{abs(exponent):b}"[1:]:
         result = result * result * x if bit == "1" else result * result
     if x.dtype.kind != "f":
         return result

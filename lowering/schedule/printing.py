@@ -226,9 +226,8 @@ class _Printer:
     def carries(self, carries: Sequence[Carry]) -> Iterator[str]:
         for carry in carries:
             yield from self.declarations([carry.current, carry.following])
-            result, current, following = map(
-                self.name, (carry.result, carry.current, carry.following)
-            )
+            result = self.name(carry.result)
+            current, following = self.name(carry.current), self.name(carry.following)
             if carry.current is carry.following:
                 yield f"carries {result} in {current}, in place"
             else:

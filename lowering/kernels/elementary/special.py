@@ -34,6 +34,8 @@ from tensmith.lowering.kernels.elementary.trigonometric import sin, tan
 
 # From here on the gamma functions follow their asymptotic forms.
 _ASYMPTOTIC = 8.0
+# Past these, erf rounds to 1 in float32 and in float64, and exp(-x^2 / 2) to 0.
+_ERF_IS_ONE_32, _ERF_IS_ONE_64, _GAUSSIAN_IS_ZERO = 3.85, 6.0, 40.0
 
 
 @elementary_rule("erf")
@@ -42,14 +44,14 @@ def erf(k: Builder, x: Number) -> Number:
     size = abs(x)
     if x.dtype == np.float32:
         ratio = at_most(size * fitted("erf_ratio", size * size), 1.0)
-        return with_sign(k.select(size > 3.85, 1.0, ratio), x)
-    size = at_most(size, 6.0)
+        return with_sign(k.select(size > _ERF_IS_ONE_32, 1.0, ratio), x)
+    size = at_most(size, _ERF_IS_ONE_64)
     return moderate_expm1(size * (-1 - fitted("erf_exponent", size))).copysign(x)
 
 
 def _gaussian(x: Number, rate: float) -> Number:
     """Return `exp(-rate * x^2)`, which the rounding of the square would spoil."""
-    size = at_most(abs(x), 40.0)
+    size = at_most(abs(x), _GAUSSIAN_IS_ZERO)
     square, error = exact_product(size, size)
     return exp(x.k, square * -rate) * x.k.fma(error, -rate, 1.0)
 

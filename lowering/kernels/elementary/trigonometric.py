@@ -26,7 +26,10 @@ from tensmith.lowering.kernels.elementary.floats import (
     with_sign,
 )
 
+# Long numbers are multiplied in limbs of 32 bits.
 _LIMB = 0xFFFFFFFF
+# An angle up to this, a little under pi/4, is its own `r`.
+_SMALL_ANGLE = 0.78
 # By width and FMA: the largest moderate angle, and the bits in each piece of pi/2.
 _PIECEWISE = {
     (32, True): (2.0**15, (24, 24, 24)),
@@ -90,7 +93,7 @@ def _reduce(x: Number) -> tuple[Number, Number]:
     limit, widths = _PIECEWISE[f.bits, k.target.fma]
     quadrant, rest = k.variable(0, f.unsigned, x.lanes), k.variable(x)
     # For a scalar only latency counts, so a small angle skips what would leave it as it is.
-    with k.when(x > 0.78) if x.lanes == 1 else contextlib.nullcontext():
+    with k.when(x > _SMALL_ANGLE) if x.lanes == 1 else contextlib.nullcontext():
         carrier, r = k.fma(x, 2 / math.pi, f.magic), x
         for piece in pieces(PI / 2, *widths):
             r = k.fma(carrier - f.magic, -piece, r)

@@ -76,7 +76,9 @@ def _radices(length: int, largest: int = MAX_RADIX) -> tuple[int, ...] | None:
 
 
 def _convolution_length(length: int) -> int:
-    return min(odd << (-(-(2 * length - 1) // odd) - 1).bit_length() for odd in _ODD_PARTS)
+    """Return the least smooth length in which two sequences of `length` do not wrap around."""
+    least = 2 * length - 1
+    return min(odd << ((least + odd - 1) // odd - 1).bit_length() for odd in _ODD_PARTS)
 
 
 def capacity(length: Size) -> Size:
@@ -110,9 +112,11 @@ def _stored_plan(k: Builder, length: int, dtype: Any) -> FourierPlan:
 def _root(numerator: Value, denominator: Value) -> Complex:
     """Do what `roots` does, for whole float64 numerators from 0 up to the denominator."""
     k, quarters = numerator.k, numerator * 4
+    # Adding 2**52 rounds to a whole number, on any CPU.
     turns = (quarters * (1 / denominator) + 2.0**52) - 2.0**52
     angle = (quarters - turns * denominator) / denominator * (math.pi / 2)
     square, series = angle * angle, []
+    # The Taylor series of the cosine and of the sine, from their terms of degree 2 and 3.
     for first in (2, 3):
         total: Any = 0.0
         for n in range(first + 14, first - 1, -2):
@@ -189,6 +193,7 @@ def _fill_chirp(k: Builder, out: Pointer, n: Value) -> None:
 
 
 def _computed_plan(k: Builder, length: Size, dtype: Any) -> FourierPlan:
+    """Emit code that does what `_stored_plan` does, with the tables in scratch memory."""
     room, n = capacity(length) + PADDING, k.value(length)
     radices, twiddles = k.scratch(np.int64, _MAX_PASSES).pointer, k.scratch(dtype, room).pointer
     convolves = capacity(length) != length and _factor(k, n, radices)[1] != 1

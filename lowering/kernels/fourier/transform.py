@@ -40,6 +40,7 @@ from tensmith.lowering.kernels.ranges import in_tasks
 
 # Rows of up to so many complex points do not fill the vectors of their own passes.
 _SHORT_ROW = 32
+# A task transforms about so many points.
 _POINTS_PER_TASK = 1 << 13
 # Threads share each pass of so few rows that are so long, and of any single row.
 _FEW_ROWS, _LONG_ROW = 7, 1 << 17
@@ -88,10 +89,12 @@ class Lines(NamedTuple):
         return transposed([start.load(j * self.across, self.width) for j in range(self.width)])
 
     def store_square(self, i: Index, values: list[Number]) -> None:
-        for j, value in enumerate(transposed(values) if self.are_rows else values):
-            if self.are_rows:
-                (self.pointer + i).store(value, j * self.across)
-            else:
+        """Write what `load_square` reads."""
+        if self.are_rows:
+            for j, row in enumerate(transposed(values)):
+                (self.pointer + i).store(row, j * self.across)
+        else:
+            for j, value in enumerate(values):
                 self.store(i + j, value)
 
 
@@ -244,6 +247,7 @@ def _transform(
     a: Lines,
     b: Lines,
 ) -> None:
+    """Transform `x` into `y`, working in `a` and `b`. With the roots `w`, it goes by halves."""
     n = plan.length
     if w is not None:
         _by_halves(k, kind, plan, w, x, y, a, b)
@@ -270,6 +274,20 @@ def _workspace(k: Builder, dtype: np.dtype[Any], points: Size, width: int) -> li
     return [Lines(Pointer(tuple(planes[i : i + 2]), dtype), width, 1, width) for i in (0, 2)]
 
 
+def _lines_together(k: Builder, dtype: Any, count: Size, points: Size, *, are_columns: bool) -> int:
+    """Return how many of `count` neighbouring sequences go at a time: one to a lane, or just 1."""
+    lanes = lanes_for(k, dtype)
+    suit_lanes = are_columns or sizes.known(points, _SHORT_ROW)
+    return lanes if suit_lanes and sizes.known(lanes, count) else 1
+
+
+def _threads_share_passes(rows: Size, points: Size) -> bool:
+    """Tell whether threads had better share each pass of a row than take rows of their own."""
+    if sizes.known(points, STORED_LENGTH):
+        return False
+    return rows == 1 or (sizes.known(rows, _FEW_ROWS) and sizes.known(_LONG_ROW, points))
+
+
 @kernel_rule("fft", strided=True)
 def _fft(
     k: Builder, operands: list[Buffer], results: list[Buffer], *, kind: str, axis: int, length: Size
@@ -280,20 +298,19 @@ def _fft(
     if kind in ("real", "hermitian") and isinstance(length, int) and length % 2 == 0:
         points, w = length // 2, root_table(k, length // 2 + 1, length, dtype)
     others = [i for i in range(y.ndim) if i != axis and y.sizes[i] != 1]
-    width = lanes_for(k, dtype)
-    if not (
-        others
-        and sizes.known(width, y.sizes[others[-1]])
-        and (others[-1] > axis or sizes.known(points, _SHORT_ROW))
-    ):
-        width = 1
+    # A group is `width` sequences that are neighbours on the axis `across`.
+    across, width = axis, 1
+    if others:
+        across = others[-1]
+        width = _lines_together(k, dtype, y.sizes[across], points, are_columns=across > axis)
     plan = make_plan(k, points, dtype)
 
-    counts = [(y.shape[i] + width - 1) // width if i == others[-1] else y.shape[i] for i in others]
+    def lines(z: Buffer, index: list[Index]) -> Lines:
+        return Lines(z.at(*index), z.strides[axis], z.strides[across] if width > 1 else 0, width)
+
+    counts = [(y.shape[i] + width - 1) // width if i == across else y.shape[i] for i in others]
     groups = math.prod(counts)
-    is_long = not sizes.known(points, STORED_LENGTH) and width == 1
-    rows = sizes.product(y.sizes[i] for i in others)
-    if is_long and (rows == 1 or sizes.known(rows, _FEW_ROWS) and sizes.known(_LONG_ROW, points)):
+    if width == 1 and _threads_share_passes(sizes.product(y.sizes[i] for i in others), points):
         tasks: Iterable[slice] = [slice(0, groups)]
     else:
         tasks = in_tasks(k, groups, _POINTS_PER_TASK // (plan.length * width) + 1)
@@ -305,13 +322,5 @@ def _fft(
                 group, index[i] = group // count, group % count
             if width > 1:
                 # The last group overlaps the one before, and writes the same values there.
-                index[others[-1]] = k.minimum(
-                    index[others[-1]] * width, y.shape[others[-1]] - width
-                )
-            source, destination = [
-                Lines(
-                    z.at(*index), z.strides[axis], z.strides[others[-1]] if width > 1 else 0, width
-                )
-                for z in (x, y)
-            ]
-            _transform(k, kind, plan, w, source, destination, a, b)
+                index[across] = k.minimum(index[across] * width, y.shape[across] - width)
+            _transform(k, kind, plan, w, lines(x, index), lines(y, index), a, b)

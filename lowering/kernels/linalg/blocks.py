@@ -19,9 +19,11 @@ from tensmith.lowering.kernels.linalg.stacks import TASK_WORK
 from tensmith.lowering.kernels.products.matmul import matmul
 from tensmith.lowering.kernels.ranges import in_tasks, in_vectors
 
+# The columns of a block, and the side from which a product pays for packing its operands.
 BLOCK, PACKED_SIDE = 8, 128
 # One task of a product: rows, columns, and how much of the inner axis it takes at a time.
 _TASK_ROWS, _TASK_COLUMNS, _DEPTH = 64, 128, 128
+# A product reaches the rows above `column + band`. This band leaves none out.
 _EVERY_ROW = 1 << 60
 
 
@@ -63,6 +65,7 @@ def merges(k: Builder, size: Index, block: int = BLOCK) -> Iterator[tuple[slice,
 
 
 def _part(k: Builder, x: Number, i: Value, j: Value, part: str, fill: Number) -> Number:
+    """Keep the lanes of `x`, from row `i` and column `j` on, that are in a `part` of its matrix."""
     if part in ("all", "hermitian"):
         return x
     # Lanes are compared as floats of their own width, which needs no conversion of the mask.
@@ -89,7 +92,9 @@ def _copy(
             x = x * 0.5 + source.T.load(i, j, lanes=lanes).conj() * 0.5
         target.store(_part(k, x.conj() if conjugate else x, i, j, part, add), i, j)
 
-    for rows in in_tasks(k, m, (TASK_WORK // (n + 1) | 2 * BLOCK - 1) + 1):
+    # The rows of a task are rounded up to whole pairs of blocks.
+    task_rows = (TASK_WORK // (n + 1) | (2 * BLOCK - 1)) + 1
+    for rows in in_tasks(k, m, task_rows):
         if isinstance(source.strides[1], int) and part != "hermitian":
             with k.loop(rows.start, rows.stop) as i:
                 for j, width in in_vectors(k, 0, n, lanes):

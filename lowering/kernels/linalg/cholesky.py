@@ -12,6 +12,7 @@ from tensmith.lowering.codegen.builder import Buffer, Builder, Number, Value, ke
 from tensmith.lowering.codegen.rules import kernel_rule
 from tensmith.lowering.kernels.linalg import blocks
 from tensmith.lowering.kernels.linalg.stacks import (
+    LARGE_TILE_AREA,
     Group,
     Tile,
     in_groups,
@@ -73,7 +74,7 @@ def _factor_blocked(k: Builder, work: Buffer) -> None:
 @kernel_rule("cholesky", strided=True)
 def _cholesky_rule(k: Builder, operands: list[Buffer], results: list[Buffer]) -> None:
     (a,), (result,) = operands, results
-    if is_small(a, area=1024):
+    if is_small(a, area=LARGE_TILE_AREA):
         in_groups(k, _factor_group, [a, result])
         return
     n = a.shape[-1]

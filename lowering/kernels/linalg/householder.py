@@ -53,6 +53,7 @@ def make_reflector(k: Builder, x: Tile) -> Reflection:
     for i in x.steps(1, n):
         tail.value += x[i].abs1()
     size, limit = tail.value + alpha.abs1(), safe_modulus(alpha.dtype)
+    # A vector outside the safe range is brought into it by an exact factor, `step` or its inverse.
     step, one = 2.0 ** (3 * np.finfo(alpha.dtype).maxexp // 5), k.constant(1, size.dtype)
     scale = k.select(size > limit, 1 / step, k.select(size < 1 / limit, step, one))
     squares = k.variable(0, size.dtype, x.lanes)
@@ -108,9 +109,9 @@ def _apply_panel(
         blocks.set_identity(k, w, zero)
         blocks.add_product(k, w, v.T, strip, 1, conjugate=True)
         with k.when(adjoint):
-            solve_blocked(k, gram.T, w, Triangle(True, "multiply", conjugate=True))
+            solve_blocked(k, gram.T, w, Triangle(lower=True, diagonal="multiply", conjugate=True))
         with k.otherwise():
-            solve_blocked(k, gram, w, Triangle(False, "multiply"))
+            solve_blocked(k, gram, w, Triangle(lower=False, diagonal="multiply"))
         blocks.subtract_product(k, strip, v, w)
 
 

@@ -9,6 +9,7 @@ from tensmith.lowering.kernels.linalg import blocks, householder
 from tensmith.lowering.kernels.linalg.blocks import BLOCK
 from tensmith.lowering.kernels.linalg.householder import PANEL, make_reflector, reflect
 from tensmith.lowering.kernels.linalg.stacks import (
+    LARGE_TILE_AREA,
     Group,
     Tile,
     in_groups,
@@ -98,7 +99,7 @@ def _factor_blocked(k: Builder, work: Buffer, tau: Buffer, space: Buffer) -> Non
 @kernel_rule("qr", strided=True)
 def _qr_rule(k: Builder, operands: list[Buffer], results: list[Buffer], *, mode: str) -> None:
     (a,), (*q, r) = operands, results
-    if is_small(a, *q, area=1024):
+    if is_small(a, *q, area=LARGE_TILE_AREA):
         in_groups(k, _factor_group, [a, r, *q])
         return
     m, n = a.sizes[-2:]

@@ -26,6 +26,12 @@ _FEW = 12
 TASK_WORK = 1 << 14
 # Above this side, one matrix can keep several threads busy.
 THREADED_SIDE = 128
+# Threads share each matrix's work, and not the stack, if there are so few of at least this side.
+_FEW_LARGE, _LARGE_SIDE = 3, 256
+# What starting on a matrix costs, in multiply-adds.
+_START_WORK = 32
+# In a long stack, Cholesky and QR are quicker in tiles up to so many entries.
+LARGE_TILE_AREA = 1024
 
 
 def _steps(k: Builder, start: Index, stop: Index, step: int, unrolled: bool) -> Iterator[Index]:
@@ -201,7 +207,8 @@ def _tasks(k: Builder, count: Size, work: Size) -> Iterator[Index]:
     if count == 1:
         yield 0
         return
-    for share in in_tasks(k, k.size(count), max(TASK_WORK // sizes.estimate(work + 32), 1)):
+    steps_per_task = max(TASK_WORK // sizes.estimate(work + _START_WORK), 1)
+    for share in in_tasks(k, k.size(count), steps_per_task):
         with k.loop(share.start, share.stop) as index:
             yield index
 
@@ -213,7 +220,7 @@ def is_small(*stacks: Buffer, area: int = 0) -> bool:
         return False
     many = not sizes.known(stack_count(stacks[0]), _FEW)
     compact = all(0 < sizes.product(stack.sizes[-2:]) <= area for stack in stacks)
-    return many and compact or max(sides) <= SMALL
+    return (many and compact) or max(sides) <= SMALL
 
 
 @kernel(inline=None, distinct=True)
@@ -253,7 +260,8 @@ def one_by_one(k: Builder, *stacks: Buffer) -> Iterator[Index]:
     count = stack_count(stacks[0])
     sides = [n for stack in stacks for n in stack.sizes[-2:]]
     work = sizes.product(stacks[0].sizes[-2:]) * sides[-1]
-    if count == 1 or sizes.known(count, 3) and sizes.known(256**3, work):
+    are_few_and_large = sizes.known(count, _FEW_LARGE) and sizes.known(_LARGE_SIDE**3, work)
+    if count == 1 or are_few_and_large:
         with one_thread(k, sizes.known(work, THREADED_SIDE**3)):
             yield from Tile(stacks[0]).steps(k.size(count))
     else:

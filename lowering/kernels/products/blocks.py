@@ -364,7 +364,8 @@ def _share(k: Builder, description: Pointer, parts: Pointer, task: Value, ranges
     """Fill in a task's `ranges`, and return which part of the summed group it has."""
     rest, part = k.variable(task), k.variable(0)
     with k.loop(4) as step:
-        group = k.select(step < 3, 2 - step, SUMMED)
+        # Neighbouring tasks differ in their columns, then in their rows, batch and sums.
+        group = k.select(step < SUMMED, COLUMNS - step, SUMMED)
         count, blocks = parts[group], description[2 * group + 1]
         part.value, rest.value = rest.value % count, rest.value // count
         for i in (0, 1):

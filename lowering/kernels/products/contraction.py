@@ -53,6 +53,15 @@ from tensmith.lowering.target import Target
 _GUESS = 480
 # A long sum with a small result is split into this many, whatever the number of threads.
 _MOST_COPIES = 16
+# A result of so many blocks gives the threads work enough as it is.
+_ENOUGH_BLOCKS = 32
+# What each element of a further copy of the result costs, in cycles.
+_COPY_CYCLES = 16
+# What the plan takes a run-time stride to be a multiple of: a large prime.
+_GUESSED_STRIDE = 1_000_003
+# For each kind of product that a module has, a new kind must save so many cycles, and this share
+# of its own. In a loop or a task, a few cycles add up.
+_LEAST_GAIN, _LEAST_REPEATED_GAIN, _LEAST_GAIN_SHARE = 1500, 20, 0.01
 # The kinds of product that each module has code for. An entry ends with its builder.
 _emitted: weakref.WeakKeyDictionary[Builder, set[tuple[Any, Kind]]] = weakref.WeakKeyDictionary()
 
@@ -81,7 +90,7 @@ def _merged(group: Sequence[Extent]) -> list[Extent]:
 def _for_planning(extent: Extent, label: int) -> Axis:
     """Guess at what is not known. A guessed stride is one that continues no run."""
     size, known = extent.size, isinstance(extent.size, int)
-    strides = (s if isinstance(s, int) else 1_000_003 * (label + 1) for s in extent.strides)
+    strides = (s if isinstance(s, int) else _GUESSED_STRIDE * (label + 1) for s in extent.strides)
     return Axis(size if isinstance(size, int) else _GUESS, tuple(strides), known, label)
 
 
@@ -123,12 +132,11 @@ def _choose(
     plans = search.candidates(groups, dtype, k.target, k.threaded)
     if crowd := max(len(emitted) - 1, 0):
         plans = [*plans, search.scalar_plan(groups, dtype, k.target)]
-    # In a loop or a task, a few cycles add up.
-    gain = 20 if k.function.exits or not k.threaded else 1500
+    gain = _LEAST_REPEATED_GAIN if k.function.exits or not k.threaded else _LEAST_GAIN
 
     def cost(plan: ProductPlan) -> float:
         new = (dtype, plan.kind.of_tiles()) not in emitted
-        return plan.cycles + new * crowd * (gain + 0.01 * plan.cycles)
+        return plan.cycles + new * crowd * (gain + _LEAST_GAIN_SHARE * plan.cycles)
 
     plan = min((_conjugated(plan, conjugate) for plan in plans), key=cost)
     emitted.add((dtype, plan.kind.of_tiles()))
@@ -151,10 +159,12 @@ def _add_copies(k: Builder, source: Pointer, copies: Value, count: Value, result
 
 def _copies(plan: ProductPlan, result_size: int) -> int:
     """Return into how many parts a sum is split, so that a small result gives work to threads."""
-    if result_size > SMALL_RESULT or math.prod(cut.blocks for cut in plan.cuts[:SUMMED]) >= 32:
+    result_blocks = math.prod(cut.blocks for cut in plan.cuts[:SUMMED])
+    if result_size > SMALL_RESULT or result_blocks >= _ENOUGH_BLOCKS:
         return 1
-    worth = int(plan.cycles / (TASK_CYCLES + 16 * result_size))
-    return 1 << max(min(worth, plan.cuts[SUMMED].blocks, _MOST_COPIES), 1).bit_length() - 1
+    worth = int(plan.cycles / (TASK_CYCLES + _COPY_CYCLES * result_size))
+    most = max(min(worth, plan.cuts[SUMMED].blocks, _MOST_COPIES), 1)
+    return 1 << (most.bit_length() - 1)
 
 
 def _run(
@@ -226,6 +236,7 @@ def contract(
     if not (unknown := [size > 0 for size in sizes if isinstance(size, Value)]):
         run(plan)
         return
+    # A block must hold a whole vector. If a run-time size is too short for that, scalars do.
     cut = plan.cuts[plan.kind.vector]
     with k.when(functools.reduce(operator.and_, unknown)):
         if cut.axes[cut.inner].known or cut.unit >= plan.kind.lanes:

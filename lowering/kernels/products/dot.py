@@ -16,6 +16,7 @@ from tensmith.lowering.kernels.ranges import in_tasks
 
 # Each strip packs its columns again, and each mirrored element costs as much as many terms.
 _STRIP_ROWS, _MOST_STRIPS, _FEWEST_TERMS = 96, 6, 128
+# A task mirrors so many rows, whose columns share cache lines.
 _MIRRORED_ROWS = 8
 
 
@@ -30,7 +31,8 @@ def _strips(k: Builder, a: Pointer, b: Pointer, groups: Sequence[Sequence[Extent
     if not (alike and isinstance(size, int) and isinstance(terms, int) and terms >= _FEWEST_TERMS):
         return []
     uncached = size * terms * a.dtype.itemsize > k.target.l3_bytes
-    count = min(size // (_STRIP_ROWS << uncached), _MOST_STRIPS)
+    count = min(size // (2 * _STRIP_ROWS if uncached else _STRIP_ROWS), _MOST_STRIPS)
+    # The edges are rounded down to whole vectors of any width.
     return [*(size * i // count & -16 for i in range(count)), size] if count > 1 else []
 
 

@@ -42,10 +42,9 @@ def _matmul(
     accumulate: bool,
     conjugate: tuple[bool, bool],
 ) -> None:
-    m, n, depth = (
-        first if isinstance(first, int) else second
-        for first, second in zip((*c.shape, a.shape[1]), (a.shape[0], *b.shape[::-1]), strict=True)
-    )
+    # Two of the matrices have each size, and one of them may know it now.
+    pairs = (c.shape[0], a.shape[0]), (c.shape[1], b.shape[1]), (a.shape[1], b.shape[0])
+    m, n, depth = (first if isinstance(first, int) else second for first, second in pairs)
     if not accumulate and (isinstance(depth, Value) or depth == 0):
         with k.when(depth == 0), k.loop(m) as i, k.loop(n) as j:
             c[i, j] = 0

@@ -1,6 +1,7 @@
 """The search for a product's plan, over a model of its cycles on a core with two FMA units.
 
-The model only ranks plans: each one that is offered is right for the sizes it was made for.
+The model only ranks plans: each one that is offered is right for the sizes it was made for. The
+plain numbers in its formulas are estimates in cycles, and none of them decides what is legal.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ from tensmith.lowering.target import Target
 
 # Addresses this far apart compete for the ways of one set in the first cache.
 _WAY_BYTES, _WAYS = 4096, 8
+# The CPU's prefetchers follow about so many rows at once.
 _STREAMS = 8
 # A block is made just long enough to hide its overhead, so that threads share blocks evenly.
 _BLOCK_CYCLES, _BLOCK_OVERHEAD = 4000, 60
@@ -60,6 +62,12 @@ _PACKED_STREAMS, _MOST_TRANSPOSED_LANES = 16, 16
 _READ_BYTES_PER_CYCLE = 30
 # A table is next to free if it is this short, or has so many products for each entry.
 _SHORT_TABLE, _PRODUCTS_PER_ENTRY = 64, 1000
+# Each row and each column of a tile has a pointer, and general registers are few.
+_MOST_POINTERS = 11
+# So many of the best tiles are planned in full, if they cost less than this much of the best.
+_TILES_TRIED, _NEAR_BEST = 3, 1.15
+# As the most axes that a block may span: no limit.
+_ALL_AXES = 64
 
 
 class _Vectors(NamedTuple):
@@ -95,11 +103,11 @@ def _cut(axes: Group, limit: int, side: int, most: int) -> Cut:
 def _tile_shapes(registers: int, planes: int) -> list[tuple[int, int]]:
     """List the tiles whose sums, shorter side and one more factor fit in the registers."""
     shapes = itertools.product((1, 2, 3, 4, 5, 6, 8), (1, 2, 3, 4, 5, 7, 8))
-    # Each row and each column has a pointer, and general registers are few.
     return [
         (height, width)
         for height, width in shapes
-        if height + width <= 11 and planes * (height * width + min(height, width)) < registers
+        if height + width <= _MOST_POINTERS
+        and planes * (height * width + min(height, width)) < registers
     ]
 
 
@@ -127,7 +135,7 @@ def _best_tiles(
 
     shapes = [shape for shape in _tile_shapes(registers, planes) if shape[1] <= widest]
     ranked = sorted((cycles(*shape), shape) for shape in shapes)
-    return [tile for tile in ranked[:3] if tile[0] < 1.15 * ranked[0][0]]
+    return [tile for tile in ranked[:_TILES_TRIED] if tile[0] < _NEAR_BEST * ranked[0][0]]
 
 
 def _run(spans: Sequence[tuple[int, int]]) -> int:
@@ -177,6 +185,10 @@ class _Search:
         return tuple(sorted(group, key=slowness)) or (Axis(1, (0, 0, 0)),)
 
     def vectorisations(self) -> Iterator[_Vectors]:
+        """Yield, for each group that may be in the lanes, ways to follow one operand's memory.
+
+        A block spans only the axes that make one run there, or all. Columns can do without a run.
+        """
         for group, operand in ((COLUMNS, C), (COLUMNS, B), (SUMMED, A), (BATCH, A)):
             first, rest, run = [], list(self.groups[group]), 1
             while run < 4 * self.line and (found := [x for x in rest if x.strides[operand] == run]):
@@ -184,10 +196,12 @@ class _Search:
                 rest.remove(found[0])
                 run *= found[0].size
             order = (*first, *rest)
-            options = (
-                [(len(first), run), (len(order), run), (len(order), run & -run)] if first else []
-            )
-            options += [(len(order), self.totals[group])] if group == COLUMNS else []
+            # Each is the axes that a block may span, and the length that its vectors may have.
+            options = []
+            if first:
+                options += [(len(first), run), (len(order), run), (len(order), run & -run)]
+            if group == COLUMNS:
+                options.append((len(order), self.totals[group]))
             for most, length in options:
                 lanes = min(self.lanes, 1 << length.bit_length() - 1)
                 if lanes > 1 or group == COLUMNS:
@@ -207,7 +221,8 @@ class _Search:
         """Yield the plans with one tile: each operand packed or not, where that may pay."""
         packable = vectors.group == COLUMNS
         for pack_b in (False, True) if packable and vectors.lanes > 1 else (False,):
-            kind = Kind(vectors.group, vectors.lanes, *shape, ("", "copy" * pack_b), False, ())
+            packing = "", "copy" if pack_b else ""
+            kind = Kind(vectors.group, vectors.lanes, *shape, packing, scattered=False, tabled=())
             cuts = self.blocks(kind, vectors)
             if not (plan := self.complete(kind, cuts)):
                 continue
@@ -259,7 +274,9 @@ class _Search:
         """Keep a strip of a in the first cache, while a block of b streams from the second."""
 
         def cut(group: int, limit: float, side: int) -> Cut:
-            axes, most = vectors[1:3] if group == kind.vector else (self.groups[group], 64)
+            axes, most = self.groups[group], _ALL_AXES
+            if group == kind.vector:
+                axes, most = vectors.order, vectors.most
             key = id(axes), min(int(limit), 1 << 20), side, most
             if key not in self.cuts:
                 self.cuts[key] = _cut(axes, *key[1:])
@@ -450,7 +467,7 @@ def candidates(
     groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target, threaded: bool
 ) -> Sequence[ProductPlan]:
     """Return the plans that are worth comparing."""
-    return _search(groups, dtype, target, threaded, 3)
+    return _search(groups, dtype, target, threaded, _TILES_TRIED)
 
 
 @functools.lru_cache(1024)
@@ -462,6 +479,6 @@ def least_cycles(groups: tuple[Group, ...], dtype: np.dtype[Any], target: Target
 def scalar_plan(groups: Sequence[Group], dtype: np.dtype[Any], target: Target) -> ProductPlan:
     """Return a plan that is right for all sizes, as it has no vectors. Its kind never varies."""
     search = _Search(groups, dtype, target, False, False)
-    cuts = tuple(_cut(group, 64, 4, 64) for group in search.groups)
+    cuts = tuple(_cut(group, limit=64, side=4, most=_ALL_AXES) for group in search.groups)
     kind = Kind(COLUMNS, 1, 4 // search.planes, 2, ("", ""), False, (True,) * 4)
     return ProductPlan(search.cycles(kind, cuts), False, kind, cuts, (0, 0), (0, 0), ((0, 1),) * 2)

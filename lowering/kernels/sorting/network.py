@@ -13,6 +13,7 @@ from tensmith.lowering.codegen.builder import Builder, Number, Pointer, kernel
 from tensmith.lowering.kernels.sorting.keys import extremes
 from tensmith.lowering.kernels.sorting.lanes import first_lanes, load_masked, store_masked
 
+# The largest network sorts so many vectors.
 MOST_VECTORS = 16
 
 

@@ -172,11 +172,8 @@ def sort_part(k: Builder, arrays: Arrays, count: Number, splits: Number) -> None
         with k.when(length <= leaf_size(k, out.dtype)):
             _sort_leaf(k, keys, out + start, length)
         with k.otherwise():
-            (pivot, is_frequent), front, back = (
-                _pivot(k, keys, length),
-                k.variable(0),
-                k.variable(0),
-            )
+            pivot, is_frequent = _pivot(k, keys, length)
+            front, back = k.variable(0), k.variable(0)
             with k.when(~is_frequent):
                 front.value = back.value = _split(k, keys, moved, length, pivot)
             with k.when(front.value == 0):

@@ -186,10 +186,8 @@ def _runs(k: Builder, x: Buffer, ranks: Buffer) -> Iterator[tuple[Number, Number
     for share in in_tasks(k, rows * each, _GRAIN // (x.shape[1] + 1) + 1):
         with denormals_kept(k, x.dtype), k.when(count > 0):
             with k.loop(share.start, share.stop) as number:
-                row, rank = (
-                    number // each,
-                    k.minimum(k.maximum(ranks.pointer[number], 0), count - 1),
-                )
+                row = number // each
+                rank = k.minimum(k.maximum(ranks.pointer[number], 0), count - 1)
                 yield number, row, rank, _run_of(k, x.at(row), count, x.sizes[1], rank)
 
 

@@ -34,6 +34,7 @@ from tensmith.lowering.kernels.sorting.quicksort import (
 )
 from tensmith.lowering.kernels.sorting.search import search
 
+# A row of up to this known length is ranked in registers, by comparing all pairs.
 _SHORT_ROW = 16
 # A task sorts about this many elements.
 _GRAIN = 4096
@@ -213,9 +214,8 @@ class _Ordering:
         k, start = self.k, self.k.variable(0)
 
         def agree(i: Number, j: Number, lanes: int = 1) -> Number:
-            return (
-                self.words.load(i, lanes) ^ self.words.load(j, lanes)
-            ) >> self.position_bits == 0
+            differences = self.words.load(i, lanes) ^ self.words.load(j, lanes)
+            return differences >> self.position_bits == 0
 
         def bits(i: Number) -> Number:
             items = self.row.x.cast(f"u{self.row.x.dtype.itemsize}")
@@ -299,7 +299,8 @@ def _sort_rows(k: Builder, x: Buffer, out: Buffer, descending: bool, positions: 
         with denormals_kept(k, out.dtype), k.loop(start, stop) as row:
             sort_row(k, _Row(x.at(row), k.value(count), x.sizes[1], descending), out.at(row))
 
-    if isinstance(rows, int) and rows == 1 or isinstance(count, int) and count >= _LONG_ROW:
+    is_one_row = isinstance(rows, int) and rows == 1
+    if is_one_row or (isinstance(count, int) and count >= _LONG_ROW):
         with one_thread(k, not is_worth_sharing(x.sizes[1])):
             sort_range(0, rows)
         return

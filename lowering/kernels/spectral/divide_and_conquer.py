@@ -15,7 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontend.sizes import Size
-from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Pointer, Value, kernel
+from tensmith.lowering.codegen.builder import (
+    Buffer,
+    Builder,
+    Index,
+    Pointer,
+    Value,
+    Variable,
+    kernel,
+)
 from tensmith.lowering.kernels.linalg.stacks import Tile
 from tensmith.lowering.kernels.products.matmul import matmul
 from tensmith.lowering.kernels.spectral import qr_iteration, secular
@@ -30,7 +38,12 @@ _LEAST_NORM = 1e-30
 
 
 class Space(NamedTuple):
-    """The memory for joining two halves."""
+    """The memory for joining two halves.
+
+    `values`, `z` and `kinds` have an entry for each vector of the block, and `order` sorts those.
+    Each vector goes to its row of `places` in `gathered`. `mixing` has the vectors of the
+    `equation`, whose entry `i` is in row `rows[i]`.
+    """
 
     gathered: Buffer
     mixing: Buffer
@@ -120,6 +133,27 @@ def _rotate(k: Builder, x: Pointer, y: Pointer, n: Index, c: Value, s: Value) ->
         x[i], y[i] = c * x[i] + s * y[i], c * y[i] - s * x[i]
 
 
+def _deflate_if_close(
+    k: Builder, space: Space, vectors: Buffer, j: Value, count: Variable, tolerance: Value
+) -> None:
+    """If pole `j` all but equals the last one kept, rotate that one's `z` into it, and drop it."""
+    values, z, kinds, singular = space.values, space.z, space.kinds, space.equation.squared
+    n, dtype = vectors.shape[1], vectors.dtype
+    i = space.order[count.value - 1]
+    squares, gap = z[i].abs2() + z[j].abs2(), values[j] - values[i]
+    with k.when(gap <= tolerance if singular else abs(gap * z[i] * z[j]) <= tolerance * squares):
+        length = squares.sqrt()
+        c, s = z[j] / length, z[i] / length
+        for side in range(1 + singular):
+            x, y = vectors.at(side, j), vectors.at(side, i)
+            _rotate(k, x, y, n, c.astype(dtype), s.astype(dtype))
+        if not singular:
+            values[i], values[j] = values[i] + gap * s * s, values[j] - gap * s * s
+        z[j], kinds[j] = length, k.select(kinds[i] == kinds[j], kinds[j], _BOTH)
+        kinds[i] = _DEFLATED
+        count.value -= 1
+
+
 def _deflate(
     k: Builder, space: Space, vectors: Buffer, half: Value, norm: Value, weight: Value
 ) -> Value:
@@ -144,22 +178,7 @@ def _deflate(
             if q.squared:
                 values[j] = k.maximum(values[j], tolerance)
             with k.when(count.value > int(q.squared)):
-                i = order[count.value - 1]
-                squares, gap = z[i].abs2() + z[j].abs2(), values[j] - values[i]
-                close = (
-                    gap <= tolerance if q.squared else abs(gap * z[i] * z[j]) <= tolerance * squares
-                )
-                with k.when(close):
-                    length = squares.sqrt()
-                    c, s = z[j] / length, z[i] / length
-                    for side in range(1 + q.squared):
-                        x, y = vectors.at(side, j), vectors.at(side, i)
-                        _rotate(k, x, y, n, c.astype(dtype), s.astype(dtype))
-                    if not q.squared:
-                        values[i], values[j] = values[i] + gap * s * s, values[j] - gap * s * s
-                    z[j], kinds[j] = length, k.select(kinds[i] == kinds[j], kinds[j], _BOTH)
-                    kinds[i] = _DEFLATED
-                    count.value -= 1
+                _deflate_if_close(k, space, vectors, j, count, tolerance)
             order[count.value] = j
             count.value += 1
     with k.loop(count.value) as i:
@@ -177,6 +196,56 @@ def _copy(k: Builder, target: Pointer, source: Pointer, n: Index) -> None:
         target[i] = source[i]
 
 
+def _join_null_vectors(k: Builder, space: Space, vectors: Buffer, half: Value) -> None:
+    """Rotate the null vectors of two bidiagonal halves, so that the second stays null."""
+    z, n = space.z, vectors.shape[1]
+    with k.when(z[n - 1] != 0):
+        unit = abs(z[half - 1]) + abs(z[n - 1])
+        c, s = z[half - 1] / unit, z[n - 1] / unit
+        length = (c * c + s * s).sqrt()
+        turn = ((x / length).astype(vectors.dtype) for x in (c, s))
+        _rotate(k, vectors.at(0, half - 1), vectors.at(0, n - 1), n, *turn)
+        z[half - 1], space.kinds[half - 1] = length * unit, _BOTH
+
+
+def _group_by_kind(k: Builder, space: Space, active: Index) -> Buffer:
+    """Set the `places` of the first `active` vectors, and return where each kind's places end.
+
+    So grouped, the vectors leave two blocks of zeros out of the product.
+    """
+    kinds, places = space.kinds, space.places
+    ends, position = k.local(np.int64, _DEFLATED + 1), k.variable(0)
+    with k.loop(_DEFLATED + 1) as kind:
+        with k.loop(active) as i:
+            places[i] = k.select(kinds[i] == kind, position.value, places[i])
+            position.value += (kinds[i] == kind).astype(np.int64)
+        ends[kind] = position.value
+    return ends
+
+
+def _mix_vectors(
+    k: Builder,
+    space: Space,
+    vectors: Buffer,
+    half: Value,
+    active: Index,
+    count: Value,
+    ends: Buffer,
+) -> None:
+    """Make the first `count` vectors by those of the secular equation. The deflated ones follow."""
+    n = vectors.shape[1]
+    with k.loop(1 + space.equation.squared) as side:
+        with k.loop(active) as i:
+            _copy(k, space.gathered.at(space.places[i]), vectors.at(side, i), n)
+        with k.loop(count, active) as i:
+            _copy(k, vectors.at(side, i), space.gathered.at(i), n)
+        with k.loop(2) as part:
+            top, bottom = k.select(part == 0, 0, ends[_UPPER]), ends[_BOTH + part]
+            columns = slice(k.select(part == 0, 0, half), k.select(part == 0, half, n))
+            mixing = space.mixing[side, top:bottom, :count].T
+            matmul(k, mixing, space.gathered[top:bottom, columns], vectors[side, :count, columns])
+
+
 def _join(k: Builder, d: Pointer, e: Pointer, vectors: Buffer, half: Value, space: Space) -> None:
     """Solve a block whose parts before and from index `half` are solved."""
     q, values, z, kinds, places = space.equation, space.values, space.z, space.kinds, space.places
@@ -192,25 +261,12 @@ def _join(k: Builder, d: Pointer, e: Pointer, vectors: Buffer, half: Value, spac
         kinds[i] = k.select(i < half, _UPPER, _LOWER)
         norm.value = k.select(i < active, k.maximum(abs(values[i]), norm.value), norm.value)
     if q.squared:
-        with k.when(z[n - 1] != 0):
-            # Of the two null vectors, one combination is still null.
-            unit = abs(z[half - 1]) + abs(z[n - 1])
-            c, s = z[half - 1] / unit, z[n - 1] / unit
-            length = (c * c + s * s).sqrt()
-            turn = ((x / length).astype(dtype) for x in (c, s))
-            _rotate(k, vectors.at(0, half - 1), vectors.at(0, n - 1), n, *turn)
-            z[half - 1], kinds[half - 1] = length * unit, _BOTH
+        _join_null_vectors(k, space, vectors, half)
+        # The pole at 0 must come first in the order.
         values[half - 1], bound = -1, abs(z[half - 1])
     rank(k, values, active, space.order)
     count = _deflate(k, space, vectors, half, norm.value, weight)
-
-    # Grouped by kind, the vectors leave two blocks of zeros out of the product.
-    ends, position = k.local(np.int64, 4), k.variable(0)
-    with k.loop(4) as kind:
-        with k.loop(active) as i:
-            places[i] = k.select(kinds[i] == kind, position.value, places[i])
-            position.value += (kinds[i] == kind).astype(np.int64)
-        ends[kind] = position.value
+    ends = _group_by_kind(k, space, active)
     with k.loop(active) as i:
         d[places[i]] = values[i].astype(dtype)
     with k.when(count > 0):
@@ -224,16 +280,7 @@ def _join(k: Builder, d: Pointer, e: Pointer, vectors: Buffer, half: Value, spac
             # The least value is at most `z` of the pole at 0, as it was before it was raised.
             bound = bound.astype(dtype)
             d[0] = k.select(count == 1, bound, k.minimum(bound, d[0]))
-    with k.loop(1 + q.squared) as side:
-        with k.loop(active) as i:
-            _copy(k, space.gathered.at(places[i]), vectors.at(side, i), n)
-        with k.loop(count, active) as i:
-            _copy(k, vectors.at(side, i), space.gathered.at(i), n)
-        with k.loop(2) as part:
-            top, bottom = k.select(part == 0, 0, ends[_UPPER]), ends[_BOTH + part]
-            columns = slice(k.select(part == 0, 0, half), k.select(part == 0, half, n))
-            mixing = space.mixing[side, top:bottom, :count].T
-            matmul(k, mixing, space.gathered[top:bottom, columns], vectors[side, :count, columns])
+    _mix_vectors(k, space, vectors, half, active, count, ends)
 
 
 def solve(k: Builder, d: Pointer, e: Pointer, order: Value, vectors: Buffer, space: Space) -> Value:

@@ -36,6 +36,9 @@ from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import (
     clear,
 )
 
+# Up to so many matrices fill too few lanes. Tiles then gain only up to this side.
+_FEW_MATRICES, _TINY_SIDE = 2, 4
+
 
 class _Work(NamedTuple):
     """The memory for one wide matrix. Only `svd` has `left` reflectors.
@@ -83,10 +86,8 @@ def _reserve(
         order = n if _is_small(n) else n + 1
         basis = k.scratch(real, 1 + singular, order, _whole(order, lanes))
         if not _is_small(n):
-            basis, space = (
-                basis.dynamic(),
-                divide_and_conquer.reserve(k, real, n, singular=singular),
-            )
+            basis = basis.dynamic()
+            space = divide_and_conquer.reserve(k, real, n, singular=singular)
     right, left = (wide, square) if singular else (square, None)
     partials, places = partial_sums(k, dtype, n, _whole(length, lanes)), k.scratch(np.int64, n)
     return _Work(work, right, left, matrix(0, length), partials, d, e, places.pointer, basis, space)
@@ -208,7 +209,8 @@ def _in_tiles(k: Builder, method: Callable[..., None], a: Buffer, results: list[
     """Write the code for tiles if they are the faster way, and tell whether they are."""
     if not stacks.is_small(a) or 0 in a.sizes[-2:]:
         return False
-    if sizes.known(stacks.stack_count(a), 2) and not all(sizes.known(n, 4) for n in a.sizes[-2:]):
+    is_tiny = all(sizes.known(n, _TINY_SIDE) for n in a.sizes[-2:])
+    if sizes.known(stacks.stack_count(a), _FEW_MATRICES) and not is_tiny:
         return False
     stacks.in_groups(k, method, [a, *results])
     return True
@@ -250,6 +252,7 @@ def _svd(
         tall = k.size(m) >= k.size(n)
         flag = tall if _is_small(length) else k.value(tall)
         good = _find_values(k, a.batched(2).at(i), results[0].batched(1).at(i), work, flag)
+        # The right singular vectors take the signs of the values.
         for result, flip in zip(results[1:], (False, True), strict=False):
             long = tall ^ flip
             reflectors, side = _choose(k, long, work.right, work.left), k.select(long, 1, 0)

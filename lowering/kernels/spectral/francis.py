@@ -29,6 +29,10 @@ from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import reflector_
 
 # The most steps for one eigenvalue.
 LIMIT = 500
+# After each so many steps without a deflation, an exceptional shift breaks a possible cycle.
+_EXCEPTIONAL_PERIOD = 10
+# After so many, an entry counts as negligible beside the whole matrix too.
+_PATIENCE = 30
 # What one reflector takes on one strip, and the grains of work that are worth sharing.
 _STRIP_CYCLES, _LEAST_GRAINS = 16, 8
 
@@ -58,8 +62,10 @@ def as_complex(x: Number) -> Complex:
 def block_eigenvalues(
     k: Builder, a: Number, b: Number, c: Number, d: Number
 ) -> tuple[Complex, Complex, Complex]:
-    """Return the eigenvalues of `[[a, b], [c, d]]`, and `z` such that `(z, c)` is a vector of the
-    first. The second is the nearer to `d`."""
+    """Return the eigenvalues of `[[a, b], [c, d]]`, and a number `z`.
+
+    The second eigenvalue is the nearer to `d`, and `(z, c)` is a vector of the first.
+    """
     scale = power_of_two(k, (a - d).abs1() + b.abs1() + c.abs1())
     p, product = (a - d) / scale * 0.5, (b / scale) * (c / scale)
     square = as_complex(p * p + product)
@@ -152,12 +158,14 @@ def _finish_step(k: Builder, m: Hessenberg, low: Value, high: Value, ready: Valu
 def _first_bulge(k: Builder, h: Buffer, low: Value, high: Value, stalls: Value) -> list[Number]:
     """Choose the shifts, and return the first column of the product of the shifted matrices."""
     corner = [h[high - i, high - j] for i in (1, 0) for j in (1, 0)]
-    # Every tenth step takes a shift that has nothing to do with the corner, to break a cycle.
-    end = k.select(stalls % 20 == 10, low, high)
-    near = k.select(stalls % 20 == 10, low + 1, high - 1)
+    # Exceptional shifts, as in LAPACK, come from the top and from the bottom of the block in turn.
+    from_top = stalls % (2 * _EXCEPTIONAL_PERIOD) == _EXCEPTIONAL_PERIOD
+    end = k.select(from_top, low, high)
+    near = k.select(from_top, low + 1, high - 1)
     size = h[near, near - 1].abs1() + h[near + 1, near].abs1()
     odd = as_complex(h[end, end]) + Complex(0.75 * size, 0.66 * size)
-    shift = k.select((stalls % 10 == 0) & (stalls > 0), odd, block_eigenvalues(k, *corner)[1])
+    is_exceptional = (stalls % _EXCEPTIONAL_PERIOD == 0) & (stalls > 0)
+    shift = k.select(is_exceptional, odd, block_eigenvalues(k, *corner)[1])
     top, gap = h[low, low], as_complex(h[low, low]) - shift
     scale = gap.abs1() + h[low + 1, low].abs1()
     below = h[low + 1, low] / scale
@@ -218,7 +226,7 @@ def iterate(k: Builder, m: Hessenberg) -> Value:
             k.leave(i == 0)
             near = h[i, i].abs1() + h[i - 1, i - 1].abs1()
             # Beside a zero diagonal, or after a long wait, the measure is the matrix's own size.
-            measure = k.select(stalls.value > 30, k.maximum(near, 1), near)
+            measure = k.select(stalls.value > _PATIENCE, k.maximum(near, 1), near)
             beside = h[k.minimum(i + 1, high), i].abs1() + h[i - 1, k.maximum(i - 2, 0)].abs1()
             measure = k.select(near <= eps * beside, k.maximum(beside, measure), measure)
             small = h[i, i - 1].abs1() <= eps * measure + floor

@@ -13,6 +13,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.sizes import Size
 from tensmith.lowering.codegen.builder import Buffer, Builder, Index, Pointer, Value
 
+# Rows are dealt so many at a time.
 _BLOCK = 16
 # There is a part for about so many rows of the whole matrix, and one for all of the last few.
 _ROWS_OF_A_PART, _MOST_PARTS, _LAST_ROWS = 64, 64, 160

@@ -38,6 +38,8 @@ from tensmith.lowering.kernels.spectral.tridiagonal_bidiagonal import clear, ref
 
 # Balancing is only a preconditioner, so it may stop early.
 BALANCING_PASSES = 64
+# As in LAPACK, a row is scaled only if that brings the two norms' sum below this share of it.
+_BALANCING_GAIN = 0.95
 # A task finds so many eigenvectors, whose columns share cache lines.
 _VECTORS_OF_A_TASK = 8
 
@@ -124,7 +126,7 @@ def _balance(k: Builder, h: Buffer, low: Value, high: Value, factors: Pointer) -
             f = power_of_two(k, r.sqrt() / c.sqrt() * 2**0.5)
             total = factors[i] * f
             sound = (r > 0) & (c > 0) & (r + c < np.inf) & (total > bound) & (total < 1 / bound)
-            with k.when(sound & (c * f + r / f < 0.95 * (c + r))):
+            with k.when(sound & (c * f + r / f < _BALANCING_GAIN * (c + r))):
                 changed.value, factors[i], kept = True, total, h[i, i]
                 with k.loop(h.shape[0]) as j:
                     h[i, j] = h[i, j] * (1 / f)

@@ -113,15 +113,14 @@ def find_roots(k: Builder, q: Equation, count: Value) -> None:
         with k.loop(share.start, share.stop, lanes) as first:
             poles, product = q.poles.load(first, lanes), k.variable(1, np.float64, lanes)
             with k.loop(count) as j:
-                distance, gap = (
-                    q.gap(poles, q.origins[j]).rounded() - q.offsets[j],
-                    q.gap(poles, q.poles[j]),
-                )
+                distance = q.gap(poles, q.origins[j]).rounded() - q.offsets[j]
+                gap = q.gap(poles, q.poles[j])
                 product.value *= distance / k.select(gap == 0, 1, gap)
             q.z.store(abs(product.value).sqrt().copysign(q.z.load(first, lanes)), first)
 
 
 def _share(k: Builder, count: Value) -> Any:
+    """Return the roots of a task. A few tasks' worth is not shared at all."""
     return k.select(count < 3 * _TASK, 3 * _TASK, _TASK)
 
 

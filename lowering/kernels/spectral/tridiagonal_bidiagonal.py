@@ -22,6 +22,8 @@ from tensmith.lowering.kernels.spectral.row_sums import summed_rows
 # The number of reflectors that are applied together.
 BLOCK = 4
 SPARE_ROWS = BLOCK
+# They are applied to strips of at most so many vectors, and leave so many registers for loads.
+_MOST_STRIP_VECTORS, _SPARE_REGISTERS = 4, 4
 
 
 class Reflectors(NamedTuple):
@@ -82,6 +84,7 @@ def clear(k: Builder, x: Pointer, count: Index) -> None:
 
 
 def _less(k: Builder, x: Number, a: Number, u: Number, b: Number, v: Number) -> Number:
+    """Return `x - a * u - b * v`."""
     return k.fma(-b, v, k.fma(-a, u, x))
 
 
@@ -120,11 +123,9 @@ def tridiagonalise(
             scalars = [[x[r + i].splat(lanes) for x in (u, v, w)] for i in range(group)]
 
             def visit(c: Value) -> list[Number]:
-                vc, wc, total = (
-                    v.load(c, lanes).conj(),
-                    w.load(c, lanes).conj(),
-                    sums.load(c, lanes),
-                )
+                """Update the group's rows at column `c`, add them to `sums`, and return them."""
+                vc, wc = v.load(c, lanes).conj(), w.load(c, lanes).conj()
+                total = sums.load(c, lanes)
                 updated = []
                 for i, (ur, vr, wr) in enumerate(scalars):
                     updated.append(_less(k, a.load(r + i, c, lanes=lanes), vr, wc, wr, vc))
@@ -226,9 +227,9 @@ def prepare_blocks(k: Builder, q: Reflectors, count: Index) -> None:
     with k.loop(0, count, BLOCK) as first:
         start = (first + q.shift) & -lanes
         with k.loop(first, first + BLOCK) as r:
-            with k.loop(
-                start, k.select(r < count, r + q.shift, (length + lanes - 1) & -lanes)
-            ) as c:
+            # A reflector is cleared before its pivot, and a row that only fills the block all over.
+            stop = k.select(r < count, r + q.shift, (length + lanes - 1) & -lanes)
+            with k.loop(start, stop) as c:
                 u[r, c] = 0
             q.taus[r] = k.select(r < count, q.taus[r], 0)
         pairs = list(itertools.combinations(range(BLOCK), 2))
@@ -244,11 +245,14 @@ def prepare_blocks(k: Builder, q: Reflectors, count: Index) -> None:
 def strip_width(k: Builder, dtype: Any, columns: Size) -> int:
     """Return how many columns `reflect_back` should take, so that its sums stay in registers."""
     lanes, planes = k.target.lanes(dtype), 1 + (dtype.kind == "c")
-    most = max((k.target.registers - 4) // (BLOCK * planes), 1)
+    fitting = max((k.target.registers - _SPARE_REGISTERS) // (BLOCK * planes), 1)
+    most = min(fitting, _MOST_STRIP_VECTORS)
     if not isinstance(columns, int):
-        return min(most, 4) * lanes
+        return most * lanes
+    # The strips are made as even as they can be.
     vectors = max(-(-columns // lanes), 1)
-    return -(-vectors // -(-vectors // min(most, 4))) * lanes
+    strips = -(-vectors // most)
+    return -(-vectors // strips) * lanes
 
 
 def reflect_back(k: Builder, q: Reflectors, count: Index, y: Buffer) -> None:
