@@ -139,7 +139,7 @@ LOOPS = [
     "for {i} in (0, 4):",
     "for {i}, row in enumerate({M}):\n    row[{I}] = {S}",
     "for {i}, t in zip(range(N), {V}):",
-    "{i} = 0\nwhile {i} < N - 1 and {C}:\n    {i} += 1",
+    "{i} = 0\nwhile {i} < N - 1 and ({C}):\n    {i} += 1",
     "{i} = 0\nwhile True:\n    {i} += 1\n    if {i} >= n:\n        break",
 ]
 
