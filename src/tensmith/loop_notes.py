@@ -21,7 +21,9 @@ def describe_loops(notes: LoopNotes) -> Iterator[str]:
 
 def log_unrolled_loops(name: str, graph: Graph, notes: LoopNotes) -> None:
     """Name the unrolled loops in the log, if the graph is large enough to be slow to compile."""
-    unrolled = {(where, stayed): reason for (where, stayed), reason in notes.items() if not stayed}
+    unrolled: LoopNotes = {
+        (where, stayed): reason for (where, stayed), reason in notes.items() if not stayed
+    }
     if unrolled and (count := sum(1 for _ in graph.walk())) >= _SLOW_NODES:
         import logging
 
