@@ -94,6 +94,9 @@ def is_from_a_package(kind: type) -> bool:
 
 def public_name(function: Any) -> tuple[str, str] | None:
     """Return the public module and the name of a function of NumPy's or SciPy's."""
+    # In SciPy 1.15, this one does not know its own name.
+    if function is vars(sys.modules.get("scipy.special", object)).get("sph_harm_y"):
+        return "scipy.special", "sph_harm_y"
     name, parts = (
         getattr(function, "__name__", ""),
         str(getattr(function, "__module__", "")).split("."),

@@ -7,6 +7,7 @@ import pytest
 
 import tensmith as ts
 from tests.support.processes import run_python
+from tests.support.versions import HAS_OLD_SCIPY
 
 
 def assert_as_in_numpy(function, *arrays):
@@ -52,6 +53,7 @@ def test_quimb_compresses_a_state():
     assert float(run_python(code, NUMBA_DISABLE_JIT=1)) < 1e-13
 
 
+@pytest.mark.skipif(HAS_OLD_SCIPY, reason="this SciPy looks at the values of its arguments")
 def test_scipys_array_api_functions():
     code = """
         from scipy import fft, integrate, special, stats

@@ -22,6 +22,7 @@ from tests.support.special_accuracy import (
     worst_error,
 )
 from tests.support.special_cases import SPECIAL
+from tests.support.versions import HAS_OLD_SCIPY
 
 POINTS = 48
 inf, nan = np.inf, np.nan
@@ -88,6 +89,8 @@ def test_complex_arguments_and_densities_against_mpmath(label):
 @pytest.mark.parametrize("label", [label for label in RANGES if "sph_harm_y" not in label])
 def test_special_values_are_scipys(label):
     name = label.partition(",")[0]
+    if HAS_OLD_SCIPY and name in ("gammainc", "gammaincc", "betainc"):
+        pytest.skip("this SciPy has other values at NaN, and lacks the limits")
     arguments = edges(name)
     with np.errstate(all="ignore"):
         expected = getattr(sp, name)(*arguments)
@@ -104,6 +107,7 @@ def test_factorials_are_exact():
     assert ts.special.gamma(np.arange(1, 24)).tolist() == [float(mp.fac(n)) for n in range(23)]
 
 
+@pytest.mark.skipif(HAS_OLD_SCIPY, reason="this SciPy's betainc has only five digits there")
 def test_huge_parameters():
     a, z = np.array([[1e6], [1e9], [3e11], [1e15]]), np.array([-4, -0.01, 0, 0.7, 4])
     x = a + z * np.sqrt(a)

@@ -72,6 +72,8 @@ def test_compiled_functions_are_accurate_and_have_c99s_special_values(dtype, tar
         if name in C99:
             # Where a tiny sine meets an overflowing exponential, only the modulus is promised.
             expected = apply(name, edges)
+            if name == "acosh":  # NumPy 2.1 has NaN for this angle, which C17 defines.
+                expected.imag[(edges.real == 0) & np.isnan(edges.imag)] = np.pi / 2
             kept = ~(
                 np.isinf(expected) & (np.minimum(abs(edges.real), abs(edges.imag)) == 1 / huge)
             )

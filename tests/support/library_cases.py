@@ -83,7 +83,7 @@ LINALG = [
     row(
         "sqrtm",
         lambda xp, a: xp.linalg.sqrtm(shifted(xp, a)),
-        lambda a: sl.sqrtm(shifted(np, a)),
+        lambda a: np.real_if_close(sl.sqrtm(shifted(np, a))),  # SciPy 1.15's is always complex.
         SQUARE,
         least=1,
     ),
