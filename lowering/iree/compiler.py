@@ -34,6 +34,7 @@ FLAGS = (
     "--mlir-print-op-on-diagnostic=false",
     "--verify=false",
 )
+_RELEASE = re.compile(r"= stream\.resource\.dealloca (?:.*?await\(([^)]*)\))?.*")
 _TO_HAL = "--compile-to=hal"
 _NATIVE = ("--compile-from=executable-targets", _TO_HAL)
 # Each shard is a process with a copy of the compiler.
@@ -159,8 +160,24 @@ def _public_module(folder: Path, source: ModuleSource) -> bytes:
     return (folder / "whole.out").read_bytes()
 
 
+def _without_early_releases(text: str) -> str:
+    """Leave every buffer to the runtime's reference counts.
+
+    IREE 3.14 releases a loop's carry after its last use. If the loop took no step, that is the
+    initial value, which something later may still read.
+    """
+
+    def wait_only(release: re.Match[str]) -> str:
+        timepoint = f"join max({release[1]})" if release[1] else "immediate"
+        return f"= stream.timepoint.{timepoint} => !stream.timepoint"
+
+    return _RELEASE.sub(wait_only, text)
+
+
 def _whole_module(folder: Path, source: ModuleSource) -> bytes:
-    _run_together([_compile(folder, "whole", source.text())], folder)
+    _run_together([_compile(folder, "stream", source.text(), "--compile-to=stream")], folder)
+    text = _without_early_releases((folder / "stream.out").read_text(encoding="utf-8"))
+    _run_together([_compile(folder, "whole", text, "--compile-from=stream")], folder)
     return (folder / "whole.out").read_bytes()
 
 

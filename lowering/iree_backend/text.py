@@ -70,6 +70,30 @@ class IreeWriter(ModuleWriter):
     def call(self, graph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
         return self.graph(graph, operands)
 
+    def ops(
+        self,
+        name: str,
+        operands: Sequence[Tensor],
+        types: Sequence[Type],
+        regions: Sequence[str] = (),
+        /,
+        **attributes: str,
+    ) -> list[Tensor]:
+        """IREE updates what leaves a loop or a branch in place, so that is copied first.
+
+        It may be a value from outside that is still needed, as after a loop of no steps.
+        """
+        results = super().ops(name, operands, types, regions, **attributes)
+        return list(map(self._copied, results)) if name in ("while", "case") else results
+
+    def _copied(self, x: Tensor) -> Tensor:
+        """IREE would drop a clone here. It cannot drop a choice whose condition it does not see."""
+        if 0 in x.shape:
+            return x
+        always = self.constant(True)
+        hidden = self.op("optimization_barrier", [always], always.type)
+        return hidden.broadcast(x.shape, ()).choose(x, self.full(x.type, 0))
+
     def barrier(self, x: Tensor) -> Tensor:
         """IREE does not see that a barrier's result is its operand, and updates either in place.
 

@@ -100,6 +100,17 @@ def test_loops_kernels_effects_and_writes(capsys):
     assert capsys.readouterr().out == "2.5\n"
 
 
+def test_the_start_of_a_loop_of_no_steps_is_kept():
+    """Both gradients start from one array of zeros, which the second reads after the loop."""
+
+    def gradients(x, w):
+        cases = control_cases.zero_trips, control_cases.switched
+        return [ts.grad(lambda w: control_cases.total(case(ts, x, w)))(w) for case in cases]
+
+    arguments = control_cases.XS[0], control_cases.WS[0]
+    assert_allclose(ts.jit(gradients, backend="iree")(*arguments), gradients(*arguments), 1e-13)
+
+
 def cubes(backend="iree"):
     return ts.Program(ts.sum(ts.placeholder("x", ("n",)) ** 3), backend=backend)
 
