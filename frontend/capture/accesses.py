@@ -146,23 +146,27 @@ def _is_traced_index(index: Any) -> bool:
     return not is_plain and is_symbolic(indexed.parts_of(index))
 
 
+def _numpy_item(array: np.ndarray[Any, Any], index: Any) -> Any:
+    if _is_traced_index(index):
+        # What a transform passes on untraced is a subclass, and is indexed as a traced array is.
+        with subscripts.raising() if type(array) is np.ndarray else _checks_range(None, index):
+            return shadows.traced(array)[index]
+    result = array[index]
+    if recording.journal is not None and type(result) is np.ndarray:
+        root = shadows.root_of(result)
+        is_copy = root is not shadows.root_of(array)
+        if is_copy:
+            regions.made(root)
+    return result
+
+
 def item(owner: Any, index: Any) -> Any:
     """Return `owner[index]`."""
     if type(index) is int and type(owner) in _INDEXED_PLAINLY:
         return load(owner[index])
     owner = load(owner)
     if isinstance(owner, np.ndarray):
-        if not _is_traced_index(index):
-            result = owner[index]
-            is_copy = type(result) is np.ndarray and shadows.root_of(result) is not shadows.root_of(
-                owner
-            )
-            if is_copy and recording.journal is not None:
-                regions.made(shadows.root_of(result))
-            return result
-        # What a transform passes on untraced is a subclass, and is indexed as a traced array is.
-        with subscripts.raising() if type(owner) is np.ndarray else _checks_range(None, index):
-            return shadows.traced(owner)[index]
+        return _numpy_item(owner, index)
     if isinstance(owner, Tracer):
         with _checks_range(owner, index):
             return owner[index]  # type: ignore[index]
@@ -171,9 +175,8 @@ def item(owner: Any, index: Any) -> Any:
     if type(owner) is Flat:
         return item(owner.copy(), index)
     index = facts.settled(index) if isinstance(owner, dict) else index
-    if isinstance(index, Tracer) and (
-        type(owner) is dict or isinstance(owner, (list, tuple, range))
-    ):
+    is_table = type(owner) is dict or isinstance(owner, (list, tuple, range))
+    if is_table and isinstance(index, Tracer):
         from tensmith.frontend.capture import tables
 
         return load(tables.read(owner, index))
@@ -302,11 +305,8 @@ def updated(old: Any, operator: str, value: Any) -> Any:
             return calls.callee(method)(target, value)
         if hasattr(target, f"__i{operator}__") and not isinstance(target, Tracer):
             regions.changing(target, "", "an augmented assignment")
-    if (
-        not hasattr(target, f"__i{operator}__")
-        or isinstance(target, Tracer)
-        and not joins.is_mutable(target)
-    ):
+    is_traced_number = isinstance(target, Tracer) and not joins.is_mutable(target)
+    if is_traced_number or not hasattr(target, f"__i{operator}__"):
         if purity.has_own_operators(target) or purity.has_own_operators(value):
             return special_methods.binary(operator, target, value)
     result = _IN_PLACE[operator](target, value)

@@ -355,13 +355,12 @@ class Array(Writable):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if is_asked_by_sparse_operator():
             return np.empty((), object)
-        as_size = self.weak and self.dtype.kind == "i"
+        hint = "; if it is a size, name the argument in static_argnums"
         raise TraceError(
             f"a traced {self.type} has no values to put in a NumPy array; write ts.array([x, y]) "
             "for np.array, ts.asarray(x) for np.asarray, ts.asarray(table)[i] to index a NumPy "
             "array, ts.zeros for an array that you assign to, and ts.stack for a list of arrays"
-            + "; if it is a size, name the argument in static_argnums"
-            * as_size
+            + (hint if _is_python_int(self) else "")
         )
 
     def __dlpack__(

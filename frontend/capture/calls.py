@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,7 +25,6 @@ from tensmith.frontend.tracing import Tracer, current_scope
 Function = Callable[..., Any]
 # A derivative or a loop plainly takes copies. For these a lost update might come as a surprise.
 _MAY_SURPRISE = ("vmap", "checkpoint", "cond", "switch", "custom_jvp", "custom_vjp")
-_GENERATOR = 0x20
 # These look at the frame that calls them.
 _FRAME_READERS = (dir, globals, super, vars)
 
@@ -128,7 +128,7 @@ def _python_function(function: types.FunctionType) -> Function:
     if is_installed and purity.package_of(function) not in state.session.packages:
         return functools.partial(_installed, function)
     own = _converted(function)
-    if own is not None and function.__code__.co_flags & _GENERATOR:
+    if own is not None and function.__code__.co_flags & inspect.CO_GENERATOR:
         return lambda *args, **kwargs: regions.made(own(*args, **kwargs))
     return own or functools.partial(_unconverted, function)
 
@@ -147,9 +147,10 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Make an instance of one of the user's classes."""
     is_plain = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
     init = kind.__init__
-    is_written = getattr(getattr(init, "__code__", None), "co_filename", "") == "<string>"
-    is_dataclass = is_plain and is_written and dataclasses.is_dataclass(kind)
-    is_error = issubclass(kind, BaseException) and not is_written
+    # The `__init__` that `dataclass` generates has no file.
+    is_generated = getattr(getattr(init, "__code__", None), "co_filename", "") == "<string>"
+    is_dataclass = is_plain and is_generated and dataclasses.is_dataclass(kind)
+    is_error = issubclass(kind, BaseException) and not is_generated
     if (is_plain and not is_dataclass or is_error) and isinstance(init, types.FunctionType):
         instance = regions.made(kind.__new__(kind, *args) if is_error else object.__new__(kind))
         callee(init)(instance, *args, **kwargs)

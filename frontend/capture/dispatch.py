@@ -240,6 +240,15 @@ def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
         return _parameters(lambda *args, **kwargs: None)
 
 
+def _asks_for_nothing(name: str, value: Any, default: Any) -> bool:
+    """Tell an option that can be dropped: it has its default, or concerns only memory layout."""
+    if value is default or isinstance(value, (str, int)) and value == default:
+        return True
+    if name == "order":
+        return value in ("C", "F", "A", "K")
+    return name in _LAYOUT_OPTIONS or name.startswith("overwrite_")
+
+
 def _translate(
     theirs: Function, ours: Function, args: Any, kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
@@ -248,22 +257,26 @@ def _translate(
     slots = [p for p in declared.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     by_position = sum(p.kind == p.POSITIONAL_ONLY for p in accepted.values())
     named = {**{p.name: x for p, x in zip(slots, args, strict=False)}, **kwargs}
+    # What goes to `*args` can only follow arguments that are passed by position.
+    surplus = args[len(slots) :]
     positional = []
     for i, slot in enumerate(slots):
-        leading = slot.default is slot.empty or slot.kind == slot.POSITIONAL_ONLY or i < by_position
-        if slot.name not in named or slot.name == "out" or not (leading or len(args) > len(slots)):
+        is_required = slot.default is slot.empty
+        has_no_keyword = slot.kind == slot.POSITIONAL_ONLY or i < by_position
+        is_given = slot.name in named and slot.name != "out"
+        if not is_given or not (is_required or has_no_keyword or surplus):
             break
         positional.append(named.pop(slot.name))
     options = {}
     for name, value in named.items():
+        if value is vars(np)["_NoValue"]:
+            continue
         default = declared[name].default if name in declared else None
-        usual = value is default or isinstance(value, (str, int)) and value == default
-        layout = name in _LAYOUT_OPTIONS or name.startswith("overwrite_")
-        layout = layout or name == "order" and value in ("C", "F", "A", "K")
-        name = name if name in accepted else _KEYWORDS.get(name, name)
-        if value is not vars(np)["_NoValue"] and (name in accepted or not (usual or layout)):
-            options[name] = value
-    return [*positional, *args[len(slots) :]], options
+        our_name = name if name in accepted else _KEYWORDS.get(name, name)
+        # An option that ours lacks is kept if it matters, so that `_call` refuses it.
+        if our_name in accepted or not _asks_for_nothing(name, value, default):
+            options[our_name] = value
+    return [*positional, *surplus], options
 
 
 def _call(spelling: str, ours: Function, args: Any, options: Mapping[str, Any]) -> Any:
@@ -370,7 +383,7 @@ def _ufunc_method(name: str, method: str, ours: Function) -> Function | None:
         return functools.partial(getattr(ts, _REDUCTIONS[name]), axis=0)
     if method == "reduce" and name == "logaddexp":
         return functools.partial(spellings.find("scipy.special", "logsumexp"), axis=0)
-    if method == "accumulate" and not _REDUCTIONS.get(name, "nan").startswith("nan"):
+    if method == "accumulate" and name in _REDUCTIONS and name not in ("fmax", "fmin"):
         return public(f"{name}.accumulate")(functools.partial(_accumulate, _REDUCTIONS[name]))
     if method == "at" and name in _UPDATES:
 

@@ -210,12 +210,8 @@ def _is_never_negative(var: Var, depth: int = 8) -> bool:
         name == "mul" or name == "dot" and operands[0].type.ndim == 1 and not var.type.shape
     )
     is_square = is_product and operands[0] is operands[1]
-    if (
-        is_square
-        or name in ("abs", "exp")
-        or name == "integer_pow"
-        and node.params["exponent"] == 2
-    ):
+    is_second_power = name == "integer_pow" and node.params["exponent"] == 2
+    if is_square or is_second_power or name in ("abs", "exp"):
         return True
     keeps_sign = name in ("add", "convert", "div", "mul", "reduce", "reshape", "sqrt")
     return keeps_sign and all(_is_never_negative(operand, depth - 1) for operand in operands)

@@ -224,10 +224,12 @@ def _product(a: Any, b: Any, *, a_axes: Any, b_axes: Any, out_axes: Any) -> Any:
         return _Planes(re, e.add(times(a.re, b.im), times(a.im, b.re)))
     extent: dict[int, Any] = dict(zip(a_axes, type_of(a).shape, strict=True))
     summed = roles(a_axes, b_axes, out_axes).summed
-    if type_of(a).dtype.kind != "f" or math.prod(extent[i] for i in summed) <= 2 * _PRODUCT_RUN:
+    count = math.prod(extent[i] for i in summed)
+    if type_of(a).dtype.kind != "f" or count <= 2 * _PRODUCT_RUN:
         return dot(a, b, a_axes, b_axes, out_axes)
     # With the summed axes last and merged, each run of them is a product of its own.
-    count, runs, terms = math.prod(extent[i] for i in summed), -1, -2
+    # The two new axes get labels that no other has.
+    runs, terms = -1, -2
 
     def operand(x: Value, axes: Sequence[int]) -> tuple[Value, list[int]]:
         kept = [label for label in axes if label not in summed]

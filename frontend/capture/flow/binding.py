@@ -57,9 +57,8 @@ def work(graph: Graph) -> float:
     total = 0.0
     for node in graph.nodes:
         length = node.params.get("length", _USUAL_STEPS if "cond" in node.params else 1)
-        total += 1 + (length if isinstance(length, int) else _USUAL_STEPS) * sum(
-            map(work, node.bodies())
-        )
+        steps = length if isinstance(length, int) else _USUAL_STEPS
+        total += 1 + steps * sum(map(work, node.bodies()))
     return total
 
 

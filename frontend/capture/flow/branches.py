@@ -209,11 +209,9 @@ class _Branch:
         if not values or unavailable:
             self._whole.append((place, unavailable[0] if unavailable else MISSING))
             return
-        if (
-            all(value is place.get() for value in values)
-            or len(values) == 2
-            and values[0] is values[1]
-        ):
+        is_unchanged = all(value is place.get() for value in values)
+        is_shared = len(values) == 2 and values[0] is values[1]
+        if is_unchanged or is_shared:
             self._whole.append((place, values[0]))
             return
         if all(needed):

@@ -274,6 +274,7 @@ class Carries:
         return first.like(end), end.like(first)
 
     def _leave_place(self, region: Region, place: Place, before: Any) -> None:
+        """Carry each leaf that a step changed, of a place that the next step may read."""
         slot = self.slots.get(place.identity)
         if slot is None and place.get() is before:
             return
@@ -306,6 +307,7 @@ class Carries:
             self.ends[label] = leaf
 
     def _leave_late(self, region: Region, place: Place, before: Any) -> None:
+        """Make results of the leaves of a variable that is read only after the loop."""
         if place.name == RESULT and place.get() is NOTHING:
             return
         is_lost = self.surely_runs or place.name == RESULT and not self._may_have_returned(region)
@@ -372,7 +374,7 @@ class Carries:
                 self._add(label, initial, kind, "")
 
     def _leave_memory(self, region: Region) -> None:
-        """Carry what was written to, and what is linked to that and cannot wait for the end."""
+        """Find what the step wrote to, and carry the older memory among that."""
         slots = dict(self.slot_memories())
         self.written = {
             label for label, memory in slots.items() if memory.value is not memory.origin
@@ -383,6 +385,13 @@ class Carries:
             if memory not in self.carried:
                 self._carry_memory(memory, before)
             self.ends[memory] = memory.read()
+        self._carry_linked(region, slots)
+
+    def _carry_linked(self, region: Region, slots: Mapping[Label, Memory]) -> None:
+        """Carry the older memory that a write may reach through a link, unless that can wait.
+
+        It cannot wait for the loop's end if a step reads it, or drops an array linked to it.
+        """
         ends = [x for x in self.ends.values() if isinstance(x, Writable) and x.has_memory]
         held = [array.memory for array in ends if not array.path]
         dropped = [memory for memory in slots.values() if memory not in held]
@@ -390,10 +399,12 @@ class Carries:
         written = [memory for label, memory in slots.items() if label in self.written]
         for memory in written + [x for x in region.overwritten if x in self.written]:
             for _, other in links.links_of(memory):
-                if other in needed and other not in self.carried and not region.is_around(other):
+                is_older = not region.is_around(other)
+                if is_older and other in needed and other not in self.carried:
                     self._carry_memory(other, other)
 
     def _leave_reach(self, carry: Carry, end: Any) -> None:
+        """Bound a carry after all the steps, and ask for another trace if it assumed too little."""
         reach = facts.of(end).reach
         if reach is None or carry.reach is None:
             carry.reach = None

@@ -77,11 +77,8 @@ def _is(a: Any, b: Any) -> Any:
 
 
 def _contains(item: Any, container: Any) -> Any:
-    if (
-        isinstance(container, Tracer)
-        or isinstance(item, Tracer)
-        and isinstance(container, np.ndarray)
-    ):
+    is_traced_in_numpy = isinstance(item, Tracer) and isinstance(container, np.ndarray)
+    if isinstance(container, Tracer) or is_traced_in_numpy:
         return truth((item == container).any())
     if method := special_methods.converted(container, "contains"):
         return truth(method(container, item))

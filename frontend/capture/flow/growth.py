@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontend import sizes, source
-from tensmith.frontend.aliasing import UnavailableError, Writable, fresh
+from tensmith.frontend.aliasing import Memory, UnavailableError, Writable, fresh
 from tensmith.frontend.capture import rows, shadows
 from tensmith.frontend.capture.flow import facts, joins, regions
 from tensmith.frontend.capture.flow.carries import Carries
@@ -71,6 +71,43 @@ class _Appended(NamedTuple):
     location: str
 
 
+def _labels_ending_in(memory: Memory, ends: Mapping[Hashable, Any]) -> list[Hashable]:
+    """List the carries that hold `memory`, or a part of it, at the end of a step."""
+    arrays = {label: x for label, x in ends.items() if isinstance(x, Writable) and x.has_memory}
+    return [label for label, end in arrays.items() if end.memory is memory]
+
+
+def _is_alone(label: Hashable, ends: Mapping[Hashable, Any], found: Carries) -> bool:
+    """Tell a carried array that is not written to, not linked, and not kept for a further step."""
+    ties = [x for x in ends if isinstance(x, LinkLabel) and label in (x.own, x.target)]
+    is_linked = any(found.ends[tie] is not tie.absent for tie in ties)
+    if label in found.written or is_linked:
+        return False
+    return label not in found.entered or not _labels_ending_in(found.entered[label].memory, ends)
+
+
+def _is_apart(column: _Column, array: Writable, region: Region, found: Carries) -> bool:
+    """Tell whether each step's `array` is one that nothing else can write to, or be.
+
+    A carry may hold it too. Then one item of the list is also a variable's array outside the loop,
+    which is noted in `column.first` or `column.last`.
+    """
+    memory = array.memory
+    ends = {label: shadows.traced(end) for label, end in found.ends.items()}
+    if not region.is_around(memory):
+        return False
+    is_whole = not column.layout.nesting and not array.path
+    if taken_in := [label for label, own in found.slot_memories() if own is memory]:
+        column.first = found.carried[taken_in[0]].initial
+        return is_whole and _is_alone(taken_in[0], ends, found)
+    if memory.links:
+        return False
+    if handed_on := _labels_ending_in(memory, ends):
+        column.last = label = handed_on[0]
+        return is_whole and not ends[label].path and _is_alone(label, ends, found)
+    return True
+
+
 class Growth:
     """What the steps of one attempt at a loop append."""
 
@@ -115,35 +152,6 @@ class Growth:
         self._appended[id(target)] = _Appended(target, columns, is_split, regions.here())
         return True
 
-    def _is_apart(self, column: _Column, array: Writable, region: Region, found: Carries) -> bool:
-        """Tell whether each step's `array` is one that nothing else can write to, or be."""
-        memory = array.memory
-        ends = {label: shadows.traced(end) for label, end in found.ends.items()}
-
-        def holders(memory: Any) -> list[Hashable]:
-            arrays = {k: x for k, x in ends.items() if isinstance(x, Writable) and x.has_memory}
-            return [label for label, end in arrays.items() if end.memory is memory]
-
-        def is_alone(label: Hashable) -> bool:
-            ties = [x for x in ends if isinstance(x, LinkLabel) and label in (x.own, x.target)]
-            if label in found.written or any(found.ends[tie] is not tie.absent for tie in ties):
-                return False
-            return label not in found.entered or not holders(found.entered[label].memory)
-
-        if not region.is_around(memory):
-            return False
-        is_whole = not column.layout.nesting and not array.path
-        starts = [label for label, own in found.slot_memories() if own is memory]
-        if starts:
-            column.first = found.carried[starts[0]].initial
-            return is_whole and is_alone(starts[0])
-        if memory.links:
-            return False
-        for label in holders(memory):
-            column.last = label
-            return is_whole and not ends[label].path and is_alone(label)
-        return True
-
     def _problem(self, appended: _Appended, region: Region, found: Carries) -> str | None:
         if state.session.list_uses[id(appended.target)] != self._uses[id(appended.target)]:
             return "also reads it"
@@ -155,7 +163,7 @@ class Growth:
                 return "changes the item afterwards"
             is_held = any(type(x) is list and x is y for x in nodes for y in variables)
             arrays = [array for array, _ in column.contents]
-            if is_held or not all(self._is_apart(column, x, region, found) for x in arrays):
+            if is_held or not all(_is_apart(column, x, region, found) for x in arrays):
                 return "keeps using the item (append a .copy() if that is not meant)"
         return None
 

@@ -106,11 +106,9 @@ class _Running:
 
     def _may_settle(self, error: BaseException) -> bool:
         """Tell whether a trial that failed so might succeed after a step in Python."""
-        return (
-            isinstance(error, UnavailableError)
-            or isinstance(error, Exception)
-            and self._has_unset()
-        )
+        if isinstance(error, UnavailableError):
+            return True
+        return isinstance(error, Exception) and self._has_unset()
 
     def starts_with_a_stand_in(self, error: Exception) -> bool:
         """Tell whether a loop failed because a variable is still None or 0 in its first step."""
@@ -124,7 +122,8 @@ class _Running:
             return True
         count, self.reason = failures[code]
         failures[code] = count + 1, self.reason
-        return count.bit_count() == 1
+        is_power_of_two = count.bit_count() == 1
+        return is_power_of_two
 
     def try_rolling(self, rolling: Callable[[], Rolling], *arguments: Any) -> bool | None:
         """Try to keep the rest a loop. None means that it is worth another try after a step."""

@@ -26,9 +26,11 @@ from tensmith.frontend.graph import Graph, Var
 from tensmith.frontend.ops.counting import declare_counter
 from tensmith.frontend.tracing import Closure, Tracer, Value, trace
 
+# A body whose carries have not settled after so many traces is refused.
 _MOST_TRACES = 16
 # No loop that Python could have run makes more steps.
 _MOST_STEPS = 2.0**32
+# For the cost of running a loop while tracing, if its number of steps is not known.
 _USUAL_STEPS = 10_000
 
 
@@ -266,7 +268,10 @@ class Rolling:
             else:
                 for container in containers:
                     regions.made(container)
-        place.set(value) if is_variable else regions.assign(place, value)
+        if is_variable:
+            place.set(value)
+        else:
+            regions.assign(place, value)
 
     def run(self, is_endless: Callable[[], bool] = lambda: False) -> None:
         """Trace the loop and make its changes. `is_endless()` says that only a jump ends it."""

@@ -279,7 +279,7 @@ class Expressions(ast.NodeTransformer):
                 return self.hook(node, "class_test", constant(node, operator), *parts)
             if getattr(right, "value", ...) is None and operator in ("is", "is not"):
                 return self.generic_visit(node)
-            if not operator.startswith(("i", "not")):
+            if operator not in ("is", "is not", "in", "not in"):
                 node.left, node.comparators = self._left_operand(left, right), [self.operand(right)]
                 return node
         if not _can_be_deferred(node.comparators):

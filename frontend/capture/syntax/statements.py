@@ -8,6 +8,7 @@ and whatever follows them runs only if that is clear.
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
 from collections.abc import Iterable, Sequence
 from types import CodeType
@@ -406,7 +407,7 @@ def _renamed(code: CodeType, original: CodeType, scope: str) -> CodeType:
     """Give blocks the name of their function, and inner functions their own qualified names."""
     is_own = code.co_name.startswith(PREFIX) or scope == ""
     qualified = original.co_qualname if is_own else f"{scope}.{code.co_name}"
-    is_class = not code.co_flags & 1
+    is_class = not code.co_flags & inspect.CO_OPTIMIZED
     inner = qualified if is_class else f"{qualified}.<locals>"
     constants = [_renamed(x, original, inner) if type(x) is CodeType else x for x in code.co_consts]
     constants = [original if type(x) is str and x == _ORIGINAL else x for x in constants]

@@ -39,13 +39,11 @@ class Declared(NamedTuple):
         """Tell whether a value of `type` can be of this type."""
         if type.dtype != self.dtype:
             return False
-        return (
-            type.shape == self.shape
-            or type.ndim == len(self.shape)
-            and all(
-                declared in (None, size) or not isinstance(size, int)
-                for declared, size in zip(self.shape, type.shape, strict=True)
-            )
+        if type.shape == self.shape:
+            return True
+        return type.ndim == len(self.shape) and all(
+            declared in (None, size) or not isinstance(size, int)
+            for declared, size in zip(self.shape, type.shape, strict=True)
         )
 
 

@@ -146,29 +146,37 @@ def _lines(body: _Part, counters: Sequence[_Line | None], steps: Size) -> dict[V
             return _Line(size, 0)
         return lines.get(var)
 
+    def unwrapped(select: Node) -> _Line | None:
+        """See through `select(i < 0, i + n, i)`, JAX's negative index, if `i` is never below 0."""
+        test = select.operands[0].node
+        if test is None or test.primitive.name != "lt":
+            return None
+        index, limit = map(line_of, test.operands)
+        if index is None or limit != _Line(0, 0):
+            return None
+        least, _ = index.ends(steps)
+        return line_of(select.operands[2]) if sizes.known(0, least) else None
+
     def follow(node: Node) -> _Line | None:
         name = node.primitive.name
         if name == "select":
-            # How JAX wraps a negative index, which a counter never is.
-            test = node.operands[0].node
-            if test is None or test.primitive.name != "lt":
-                return None
-            index, zero = map(line_of, test.operands)
-            never = index and zero == _Line(0, 0) and sizes.known(0, index.ends(steps)[0])
-            return line_of(node.operands[2]) if never else None
+            return unwrapped(node)
         if name in ("convert", "reshape", "broadcast"):
             return lines[node.operands[0]]
         if name not in ("add", "sub"):
             return None
-        (a, b), sign = map(line_of, node.operands), 1 if name == "add" else -1
-        return a and b and _Line(a.first + sign * b.first, a.slope + sign * b.slope)
+        a, b = map(line_of, node.operands)
+        if a is None or b is None:
+            return None
+        sign = 1 if name == "add" else -1
+        return _Line(a.first + sign * b.first, a.slope + sign * b.slope)
 
     for var, line in zip(body.carry, counters, strict=True):
         note(var, line)
     for node in body.graph.nodes:
-        if any(var in lines for var in node.operands) and node.results:
-            if node.results[0].type.size == 1:
-                note(node.results[0], follow(node))
+        gives_scalar = bool(node.results) and node.results[0].type.size == 1
+        if gives_scalar and any(var in lines for var in node.operands):
+            note(node.results[0], follow(node))
     return lines
 
 
