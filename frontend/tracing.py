@@ -278,8 +278,8 @@ class Scope:
     ) -> list[Value]:
         if len(self.nodes) >= MAX_NODES:
             raise LimitError(
-                f"the function has more than {MAX_NODES:,} operations; Python loops unroll, "
-                "so write long ones with ts.scan or ts.fori_loop"
+                f"the function has more than {MAX_NODES:,} operations; if a long Python loop has "
+                "unrolled, write it with ts.scan or ts.fori_loop"
             )
         node = _new_node(primitive, operands, params)
         self.nodes.append(node)

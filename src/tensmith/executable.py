@@ -49,6 +49,8 @@ def _toolchain() -> bytes:
         for folder in _package_folders("iree")
         for package in ("compiler", "_runtime_libs")
     ]
+    here = os.path.dirname(__file__)
+    paths += [os.path.join(here, name) for name in ("backends.py", "compiling.py")]
     for package in ("frontend", "lowering", "runtime"):
         for root in _package_folders(f"tensmith.{package}"):
             found = [os.path.join(at, name) for at, _, names in os.walk(root) for name in names]
