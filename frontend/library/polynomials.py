@@ -41,6 +41,7 @@ _UNROLLED_TAPS = 16
 
 
 def _convolve(a: ArrayLike, v: ArrayLike, mode: str, *, late: bool = False) -> Value:
+    """With `late`, "same" rounds its start up if `v` is the longer, as `np.correlate` does."""
     check_option("mode", mode, ("full", "same", "valid"))
     signal, taps = promote(atleast_1d(a), atleast_1d(v))
     for vector in (signal, taps):

@@ -44,9 +44,10 @@ _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 _BOUNDARIES |= {"pad": "constant", "circular": "wrap", "symmetric": "symmetric"}
 # Three transforms of `n` points take as long as so many times `n log2(n)` direct products.
 _FFT_PRICE = 24
-# With a symbolic size, transforms are not compiled for so few taps, and have no length above 2^30
-# rounded up.
-_FEW_TAPS, _MOST_DOUBLINGS = 512, 30
+# With a symbolic size, only the direct method is compiled for so few taps.
+_FEW_TAPS = 512
+# A symbolic length is rounded up to a power of 2 with at most this exponent.
+_MOST_DOUBLINGS = 30
 Margins = Sequence[tuple[Size, Size]]
 
 

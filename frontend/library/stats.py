@@ -55,6 +55,8 @@ __all__ = [
 Method = Callable[..., Value]
 # How far from 1 the sum of a point on the simplex may be, as in SciPy. Float32 needs more.
 _SIMPLEX_SLACK = 1e-9
+# Past this a square is close to overflowing, and 1 is nothing beside it.
+_HUGE = 1e150
 # As in SciPy, a variance counts as 0 up to this share of the largest, and a point as in the support
 # up to `_SUPPORT_SLACK` times that.
 _NEGLIGIBLE_VARIANCE, _SUPPORT_SLACK = 1e6 * 2.0**-52, 1e3
@@ -132,7 +134,7 @@ def _is_count(k: Value) -> Value:
 
 def _log1p_square(z: Value, divisor: ArrayLike) -> Value:
     """Return `log1p(z^2 / divisor)`, also where the square would overflow."""
-    huge = abs(z) > 1e150
+    huge = abs(z) > _HUGE
     return log1p(where(huge, abs(z) / divisor**0.5, z * z / divisor)) * where(huge, 2.0, 1.0)
 
 

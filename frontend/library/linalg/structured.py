@@ -58,7 +58,8 @@ def _solve_narrow_band(below: int, above: int, ab: Value, b: Value) -> Value:
         pivot, *rest = [*([*row[:-1], zero, row[-1]] for row in waiting), new]
         for i, row in enumerate(rest):
             swaps, pairs = abs(row[0]) > abs(pivot[0]), list(zip(pivot, row, strict=True))
-            pivot, rest[i] = ([where(swaps, p[k], p[1 - k]) for p in pairs] for k in (1, 0))
+            pivot = [where(swaps, other, own) for own, other in pairs]
+            rest[i] = [where(swaps, own, other) for own, other in pairs]
         left = [
             [row[j] - row[0] / pivot[0] * pivot[j] for j in range(1, width + 1)] for row in rest
         ]

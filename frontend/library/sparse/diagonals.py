@@ -29,25 +29,27 @@ def repeated_product(matrix: Sparse) -> Callable[[Value], Value]:
     """Return the fastest function that multiplies a square matrix by a vector, many times over."""
     places, n = matrix.tocoo(), matrix.shape[0]
     row, column = map(concrete, places.wide_indices())
-    if row is not None and column is not None and isinstance(n, int) and matrix.dtype.kind in "fc":
-        offsets, slots = np.unique(column - row, return_inverse=True)
-        if 0 < len(offsets) <= min(_MOST_DIAGONALS, _MOST_FILL * len(row) / max(n, 1)):
-            if isinstance(matrix.data, np.ndarray):
-                table = np.zeros((len(offsets), n), matrix.dtype)
-                np.add.at(table, (slots, row), concrete(places.data))
-                diagonals = _sparing(dict(zip(offsets.tolist(), table, strict=True)), n)
-            else:
-                empty = full((len(offsets), n), 0, matrix.dtype)
-                rows = unstack(scatter(empty, places.data, slots, row, mode="add"))
-                diagonals = dict(zip(offsets.tolist(), rows, strict=True))
-            return functools.partial(_by_diagonals, diagonals)
-    return matrix.for_products().__matmul__
+    if row is None or column is None or not isinstance(n, int) or matrix.dtype.kind not in "fc":
+        return matrix.for_products().__matmul__
+    offsets, slots = np.unique(column - row, return_inverse=True)
+    is_banded = 0 < len(offsets) <= min(_MOST_DIAGONALS, _MOST_FILL * len(row) / max(n, 1))
+    if not is_banded:
+        return matrix.for_products().__matmul__
+    if isinstance(matrix.data, np.ndarray):
+        table = np.zeros((len(offsets), n), matrix.dtype)
+        np.add.at(table, (slots, row), concrete(places.data))
+        diagonals = _sparing(dict(zip(offsets.tolist(), table, strict=True)), n)
+    else:
+        empty = full((len(offsets), n), 0, matrix.dtype)
+        rows = unstack(scatter(empty, places.data, slots, row, mode="add"))
+        diagonals = dict(zip(offsets.tolist(), rows, strict=True))
+    return functools.partial(_by_diagonals, diagonals)
 
 
 def _sparing(diagonals: Mapping[int, Any], n: int) -> dict[int, Value]:
     """Return known diagonals in forms that take less reading, which is what a product waits for.
 
-    An even one is a number, and two that mirror each other share their memory.
+    A constant one is a number, and two that mirror each other share their memory.
     """
     found: dict[int, Value] = {}
     for k, diagonal in diagonals.items():

@@ -161,8 +161,8 @@ class _Walk(NamedTuple):
         places = accesses.places_of(node, list(map(self.spread, indices)))
         if is_read:
             return Each(self.log.read(self.steps, array, places))
-        items, adds = self.as_sets(operands[1], node.operands[1]), node.params.get("mode", "set")
-        self.log.write(self.steps, array, places, items, adds != "set")
+        items, mode = self.as_sets(operands[1], node.operands[1]), node.params.get("mode", "set")
+        self.log.write(self.steps, array, places, items, adds=mode != "set")
         return array.renewed()
 
     def branches(self, node: Node, operands: list[Any]) -> list[Any]:
@@ -231,8 +231,9 @@ class _Walk(NamedTuple):
     ) -> tuple[list[Any], list[Any]]:
         """Return the carried integers at the start of each step, and after the last, where known.
 
-        A guess is right if each step gives what the next one starts with. The next guess is in turn
-        that each step adds what it just did, and that each gives what it just gave.
+        All steps are run on a guess, which is right if each gives what the next one starts with.
+        If not, the next guess alternates between two: that each step adds to its input as much as
+        it just did, which finds a counter; and that it starts with what the step before just gave.
         """
         walk, parents, numbers = self._replace(log=Log()).inner(counts)
         firsts = np.arange(len(parents)) - numbers
@@ -248,7 +249,9 @@ class _Walk(NamedTuple):
             is_right = True
             for i, result in zip(moving, walk.run(graph, [*fixed, *now, *rows]), strict=True):
                 if result is None or now[i] is None:
-                    is_right, now[i], after[i] = is_right and now[i] is None, None, None
+                    # What was computed from a value that has just become unknown must be redone.
+                    is_right = is_right and now[i] is None
+                    now[i] = after[i] = None
                     continue
                 afford(len(parents) * _size(variables[i]))
                 old, new, start = walk.spread(now[i]), walk.spread(result), self.spread(carry[i])

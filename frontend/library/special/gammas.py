@@ -36,6 +36,8 @@ from tensmith.frontend.tracing import Value
 _AT_INTEGERS = np.array([1.0, *(float(math.factorial(n)) for n in range(171))])
 # `curvature` holds while `(x - a) / (x + a)` is at most this in size.
 NEAR_PEAK = 0.55
+# The gamma function has overflowed well before this, where the factors of its formula have not.
+_PAST_OVERFLOW = 200.0
 
 
 def gamma_excess(t: Value) -> Value:
@@ -67,7 +69,7 @@ def _positive_gamma(x: Value) -> Value:
         near = near * where(whole > step, x - step, 1.0)
     near = near / where(x < 1, x, 1.0)
     # The power alone would overflow before the result does.
-    large = at_most(x, 200.0)
+    large = at_most(x, _PAST_OVERFLOW)
     root = large ** (0.5 * large - 0.25)
     far = root * (math.sqrt(2 * math.pi) * exp(stirling_rest(large))) * exp(-large) * root
     smooth = where(x < STIRLING_START, near, far)

@@ -41,6 +41,10 @@ _SMALL, _SERIES_TERMS = 1.5, 21
 _UNIFORM_START, _UNIFORM_RANGE, _UNIFORM_TERMS = 12.0, (0.3, 2.35), 32
 # Everywhere else the continued fractions have converged after so many terms.
 _FRACTION_TERMS = 70
+# A term below this share of a sum is lost in its rounding.
+_NEGLIGIBLE = 2.0**-55
+# The exponential of this is still finite.
+_LARGEST_EXPONENT = 700.0
 
 # Past this in both parameters, a beta distribution is normal but for its skew. Below it the
 # continued fraction takes at most a few times the cube root in steps.
@@ -182,7 +186,7 @@ def _beta_fraction(a: Value, b: Value, x: Value, lead: Value) -> Value:
         return _Steed(m + 1, state.total + term, reciprocal, weight, envelope, error)
 
     def unfinished(state: _Steed) -> Value:
-        return state.error > 2.0**-55 * state.total
+        return state.error > _NEGLIGIBLE * state.total
 
     start = _Steed(1.0, a / (a + 1) * (lead + 1), 0.0, 1.0, 1.0, math.inf)
     return while_loop(unfinished, step, start, _MOST_STEPS).total
@@ -227,7 +231,7 @@ def _betainc(a: Value, b: Value, x: Value) -> Value:
 
 def _beta_density(_: Value, a: Value, b: Value, x: Value) -> Value:
     # With the powers written out, every derivative is right at 0 and 1.
-    plain = x ** (a - 1) * (1 - x) ** (b - 1) * exp(at_most(-log_beta(a, b), 700.0))
+    plain = x ** (a - 1) * (1 - x) ** (b - 1) * exp(at_most(-log_beta(a, b), _LARGEST_EXPONENT))
     inner = exp(_log_beta_kernel(a, b, x) - log(x) - log1p(-x))
     return where((x == 0) | (x == 1), plain, inner)
 

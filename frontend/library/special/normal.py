@@ -24,6 +24,8 @@ from tensmith.frontend.tracing import Value
 _ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 # From this modulus on, `erfcx` and `wofz` are the first terms of their asymptotic series.
 _FAR = 1e8
+# From here on a Gaussian has underflowed, and its reciprocal overflowed.
+_GAUSSIAN_END = 40.0
 # `ndtri` has one fit for probabilities this close to a half, and one for the tails.
 _CENTRAL, _TAIL_START = 0.425, 1.6
 # The trapezoidal rule of `wofz` has the step 1/2, and this many nodes on each side.
@@ -32,14 +34,15 @@ _NODES = 14
 
 def _gaussian(x: Value, rate: float) -> Value:
     """Return `exp(rate * x^2)` for `x >= 0`, which the rounding of the square would spoil."""
-    x = at_most(x, 40.0)
+    x = at_most(x, _GAUSSIAN_END)
+    # The leading bits have an exact square, and the rest is small enough for a short series.
     head = floor(x * 2.0**20) * 2.0**-20
     rest = (x - head) * (x + head) * rate
     return exp(head * head * rate) * polynomial(rest, [1 / math.factorial(n) for n in range(5)])
 
 
 def _ndtr(x: Value) -> Value:
-    size = at_most(magnitude(x), 40.0)
+    size = at_most(magnitude(x), _GAUSSIAN_END)
     tail = 0.5 * fitted("erfcx", size * math.sqrt(0.5)) * _gaussian(size, -0.5)
     return where(x < 0, tail, 1 - tail)
 
