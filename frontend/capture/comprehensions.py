@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tensmith.frontend.capture import (
     accesses,
     calls,
+    exact_sums,
     purity,
     python_functions,
     rows,
@@ -154,8 +155,8 @@ class _Fold:
         return total
 
 
-def _sum(clause: Clause, start: Any = 0, exactly: Callable[..., Any] = builtins.sum) -> Any:
-    """Add up the terms. Python's own floats are left to `exactly`, which compensates."""
+def _sum(clause: Clause, start: Any = 0) -> Any:
+    """Add up the terms. Python's own floats are left to its `sum`, which compensates."""
     region, floats, last = regions.innermost(), [start], start
 
     def add(total: Any, term: Any) -> Any:
@@ -167,7 +168,24 @@ def _sum(clause: Clause, start: Any = 0, exactly: Callable[..., Any] = builtins.
         return result
 
     total = _Fold(add).over(clause, start)
-    return exactly(floats) if total is last and type(total) is float else total
+    return sum(floats) if total is last and type(total) is float else total
+
+
+def _fsum(clause: Clause) -> Any:
+    """Add up the terms without rounding. If all are known, Python's own function does."""
+    region, floats, last = regions.innermost(), [], exact_sums.EMPTY
+
+    def add(parts: exact_sums.Parts, term: Any) -> exact_sums.Parts:
+        nonlocal last
+        term = calls.callee(float)(term)
+        result = exact_sums.with_term(parts, term)
+        if parts is last and type(term) is float and regions.innermost() is region:
+            floats.append(term)
+            last = result
+        return result
+
+    parts = _Fold(add).over(clause, last)
+    return math.fsum(floats) if parts is last else exact_sums.rounded(parts)
 
 
 def _product(clause: Clause, *, start: Any = 1) -> Any:
@@ -208,7 +226,7 @@ _FOLDS: list[tuple[Any, Callable[..., Any]]] = [
     (builtins.any, _any),
     (builtins.all, _all),
     (builtins.len, lambda clause: _Fold(lambda count, _: count + 1).over(clause, 0)),
-    (math.fsum, lambda clause: _sum(clause, 0.0, math.fsum)),
+    (math.fsum, _fsum),
     (math.prod, _product),
 ]
 

@@ -16,13 +16,12 @@ import numpy as np
 
 from tensmith.errors import DTypeError, ShapeError
 from tensmith.frontend import source
-from tensmith.frontend.capture import shadows, special_methods, spellings, tables
+from tensmith.frontend.capture import exact_sums, shadows, special_methods, spellings, tables
 from tensmith.frontend.capture.flow import facts, failures, regions, steps
 from tensmith.frontend.capture.flow.branches import truth, weak
 from tensmith.frontend.capture.spellings import Function
 from tensmith.frontend.graph import Var
 from tensmith.frontend.ops import elementwise as e
-from tensmith.frontend.ops import reductions
 from tensmith.frontend.ops.promotion import as_value, is_symbolic
 from tensmith.frontend.primitives import shape as strict
 from tensmith.frontend.primitives.effects import fail_if
@@ -141,10 +140,6 @@ def _frexp(x: Any) -> tuple[Any, Any]:
     return weak(fraction), weak(as_value(exponent, np.int64))
 
 
-def _fsum(items: Any) -> Any:
-    return weak(_scalar(reductions.sum(as_value(items, np.float64))))
-
-
 _phase = _of_numbers("numpy", "angle", np.complex128)
 _cos, _sin = _of_numbers("numpy", "cos"), _of_numbers("numpy", "sin")
 _hypot = _folded(_of_numbers("numpy", "hypot"), 0.0)
@@ -173,7 +168,7 @@ ON_NUMBERS: dict[Any, Function] = {
     math.fabs: _of_numbers("numpy", "abs"),
     math.factorial: _factorial,
     math.frexp: _frexp,
-    math.fsum: _fsum,
+    math.fsum: exact_sums.fsum,
     math.gcd: _folded(_of_numbers("numpy", "gcd", np.int64), 0),
     math.hypot: _hypot,
     math.isclose: _isclose,

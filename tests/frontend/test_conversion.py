@@ -384,3 +384,16 @@ def test_explain_and_the_log_say_which_loops_were_unrolled(caplog):
     with caplog.at_level(logging.INFO, "tensmith"):
         ts.jit(function)(X[0])
     assert "slow to compile" in caplog.text and "changes a list" in caplog.text
+
+
+def test_fsum_keeps_what_cancellation_would_lose():
+    def sums(x):
+        known = math.fsum(v for v in [1e100, 1.0, -1e100] * 20)
+        assert type(known) is float
+        listed, masked = math.fsum([x[0], x[1], x[2]]), math.fsum(x[x != 1])
+        return math.fsum(x), listed, masked, math.fsum(v for v in x if v != 1), known
+
+    x, compiled = np.array([1e100, 1.0, -1e100, *[0.1] * 10, -1.0, 1e-30] * 3), ts.jit(sums)
+    assert compiled(x) == sums(x)
+    assert compiled(np.r_[x[1:], np.inf])[0] == np.inf
+    assert ts.jit(ts.grad(lambda x: math.fsum(x)))(x).tolist() == [1] * len(x)
