@@ -360,11 +360,12 @@ class Builder:
         return self.header(abi.WORKERS) if self.threaded else 1
 
     @contextlib.contextmanager
-    def parallel(self, count: Index) -> Iterator[Value]:
+    def parallel(self, count: Index, *, alternates: bool = False) -> Iterator[Value]:
         """Run the block for each task from 0 to `count`, on any threads, and wait for all.
 
         That costs about a microsecond, and next to nothing if `count` turns out to be 1. A thread
-        takes neighbouring tasks, then steals. Each task has its own `scratch`.
+        takes neighbouring tasks, then steals. Each task has its own `scratch`. `alternates` is for
+        a kernel that is often run on the same large matrix again; see `team.py`.
         """
         if not self.threaded or (isinstance(count, int) and count <= 1):
             with self.loop(count) as task, self.frame():
@@ -381,7 +382,14 @@ class Builder:
         with self.frame():
             stacks = self._reserve(share * sizes.symbol(abi.WORKERS_SYMBOL))
             job = self.address_of(callee.name), slots, stacks.planes[0]
-            team.share_out(self, *job, self.value(share), self.value(count), stops=callee.stops)
+            team.share_out(
+                self,
+                *job,
+                self.value(share),
+                self.value(count),
+                stops=callee.stops,
+                alternates=alternates,
+            )
         if callee.stops:
             self.return_if(host.is_stopped(self))
 

@@ -4,8 +4,9 @@ The caller leads: it posts a job, works on it, closes it, and waits for the help
 takes whatever tasks are left, so a helper that is late, asleep or absent costs only its share.
 A team runs one job at a time, and a caller that finds it busy works alone.
 
-Every other job goes through each share backwards. So a thread starts on the part of an array that
-it touched last, which is still in its cache when the whole share would not fit.
+A region that `alternates` goes through each share backwards in every other job. So a thread starts
+on the part of a matrix that it touched last, which is still in its cache when the whole share would
+not fit. Other regions lose by it, since the CPU's prefetching then starts afresh in each task.
 """
 
 from __future__ import annotations
@@ -94,6 +95,7 @@ def share_out(
     count: Value,
     *,
     stops: bool,
+    alternates: bool,
 ) -> None:
     """Call `function` for each task. A worker's scratch is `share` bytes of `stacks`.
 
@@ -109,8 +111,7 @@ def share_out(
         call_address(k, function, context, stacks, slots, task)
     with k.otherwise():
         state = team + abi.STATE
-        # A step that raises must not wait for a later one, which Python would never have reached.
-        if not stops:
+        if alternates:
             mirrored = k.local(INDEX, 4).pointer
             for i, word in enumerate((function, slots, count, workers)):
                 mirrored[i] = word

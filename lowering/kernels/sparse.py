@@ -112,5 +112,5 @@ def _sparse_product(
         _scatter_rows(k, a, x, out)
         return
     tasks = task_count(k, _CYCLES * (stored + count) * x.shape[1])
-    with k.parallel(tasks) as task:
+    with k.parallel(tasks, alternates=True) as task:
         _gather_rows(k, a, x, out, task * count // tasks, (task + 1) * count // tasks)

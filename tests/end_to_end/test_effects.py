@@ -51,7 +51,7 @@ def test_a_check_ends_loops_that_would_not_end_on_any_thread():
         return ts.while_loop(lambda c: c > 0, lambda c: c + ts.sin(c) ** 2, x)
 
     every = ts.jit(lambda xs: ts.scan(lambda _, x: (None, spin(x)), None, xs)[1])
-    for _ in range(2):  # The threads' jobs alternate in direction.
+    for _ in range(2):  # Some jobs run backwards every other time. This one must not.
         with pytest.raises(ValueError, match="seven"):
             every(np.r_[7.0, np.ones(4999)])
     assert not every(np.zeros(5000)).any()

@@ -381,7 +381,8 @@ def run_threaded(
     """Multiply on all threads, into `copies` of c, `spacing` bytes apart, that add up to it."""
     parts = k.local(INDEX, 4).pointer
     parts[SUMMED] = copies
-    with k.parallel(_divide(k, addresses.description, k.value(k.workers), parts)) as task:
+    tasks = _divide(k, addresses.description, k.value(k.workers), parts)
+    with k.parallel(tasks, alternates=True) as task:
         ranges, (a, b, c) = k.local(INDEX, 8).pointer, addresses.operands
         c += _share(k, addresses.description, parts, task, ranges) * spacing
         own = k.scratch(np.uint8, workspace).pointer

@@ -47,7 +47,7 @@ def dealt_rows(k: Builder, partials: Buffer | None, rows: slice) -> Iterator[Val
             yield row
         return
     parts = _part_count(k, partials, rows.stop - rows.start)
-    with k.parallel(parts) as part:
+    with k.parallel(parts, alternates=True) as part:
         yield from _rows_of(k, part, parts, rows, 1)
 
 
@@ -70,7 +70,7 @@ def summed_rows(
             yield row, total
         return
     parts = _part_count(k, partials, rows.stop - rows.start)
-    with k.parallel(parts) as part:
+    with k.parallel(parts, alternates=True) as part:
         clear(sums := k.select(part == 0, total, partials.at(part)))
         for row in _rows_of(k, part, parts, rows, group):
             yield row, sums
