@@ -15,6 +15,7 @@ import tensmith as ts
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\(([\w/.-]+\.\w+|(?=#))#?([\w-]*)\)")
 
 
 def modules():
@@ -48,11 +49,19 @@ def test_examples_in_the_docstrings(tmp_path, monkeypatch):
     assert sum(result.attempted for result in results) > 100
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, path, anchor):
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 def test_links_lead_somewhere():
-    links = [
-        (p, link) for p in PAGES for link in re.findall(r"\]\(([\w/.-]+\.\w+)[)#]", p.read_text())
-    ]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    links = [(page, *link) for page in PAGES for link in LINK.findall(page.read_text())]
+    assert [link for link in links if not leads_somewhere(*link)] == []
 
 
 def test_the_reference_is_current():
