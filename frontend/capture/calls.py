@@ -16,6 +16,7 @@ from tensmith.frontend.aliasing import Unavailable, UnavailableError
 from tensmith.frontend.capture import holders, hooks, purity, shadows, shortcuts, wrappers
 from tensmith.frontend.capture.array import Array
 from tensmith.frontend.capture.blind_tests import warn_of_blind_test
+from tensmith.frontend.capture.deep_calls import more_frames
 from tensmith.frontend.capture.flow import failures, joins, regions
 from tensmith.frontend.capture.flow.joins import Perhaps
 from tensmith.frontend.capture.flow.regions import Refusal, Session, state
@@ -237,7 +238,8 @@ def call_user(operation: str, function: Function, args: Any, kwargs: dict[str, A
         return function(*args, **kwargs)
     with _session(function), shadows.table_for_call():
         if source.current.converts:
-            result = callee(function)(*args, **kwargs)
+            with more_frames():
+                result = callee(function)(*args, **kwargs)
         else:
             regions.unroll_for("calls a function with convert=False")
             warn_of_blind_test(function, (args, kwargs))

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import logging
 import math
+import sys
 import traceback
 
 import numpy as np
@@ -397,3 +398,13 @@ def test_fsum_keeps_what_cancellation_would_lose():
     assert compiled(x) == sums(x)
     assert compiled(np.r_[x[1:], np.inf])[0] == np.inf
     assert ts.jit(ts.grad(lambda x: math.fsum(x)))(x).tolist() == [1] * len(x)
+
+
+def test_a_recursion_that_python_has_room_for_is_traced():
+    def horner(x, n):
+        return x if n == 0 else 1 + 0.999 * horner(x, n - 1)
+
+    limit = sys.getrecursionlimit()
+    depth = limit - 200
+    assert ts.jit(horner, static_argnums=1)(2.0, depth) == pytest.approx(horner(2.0, depth))
+    assert sys.getrecursionlimit() == limit
