@@ -41,6 +41,8 @@ GROUPS = {
     "startup": ["startup", "conversion", "c_library"],
     "lowering": ["lowering"],
 }
+# `jax_libraries` needs an extra of its own, so it runs only if it is named.
+DEFAULT_GROUPS = [group for group in GROUPS if group != "jax_libraries"]
 _PACKAGES = "iree-base-runtime jax numba numpy scipy torch".split()
 
 
@@ -170,7 +172,8 @@ def main() -> None:
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for one-thread tuning")
     parser.add_argument("--json", type=Path, help="also write the timings to this file")
     options = parser.parse_args()
-    names = [name for group in options.groups or GROUPS for name in GROUPS.get(group, [group])]
+    groups = options.groups or DEFAULT_GROUPS
+    names = [name for group in groups for name in GROUPS.get(group, [group])]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TENSMITH_CACHE_DIR"] = cache
         modules = _run(list(dict.fromkeys(names)), options)
