@@ -25,7 +25,7 @@ def _planes(types):
 
 
 def _dense(array):
-    return np.require(array, requirements="CAE")
+    return np.require(array, requirements=["C", "A", "E"])
 
 
 def _bound_sizes(symbols, types, arrays):
