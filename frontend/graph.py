@@ -304,6 +304,11 @@ def map_params(params: Mapping[str, Any], function: Callable[[Any], Any]) -> dic
     return {key: visit(value) for key, value in params.items()}
 
 
+def made_by(var: Var, name: str) -> Node | None:
+    """Return the node that made `var`, if its primitive is `name`."""
+    return var.node if var.node is not None and var.node.primitive.name == name else None
+
+
 def map_bodies(params: Mapping[str, Any], function: Callable[[Graph], Graph]) -> dict[str, Any]:
     """Apply `function` to each graph in a node's parameters."""
     return map_params(params, lambda item: function(item) if isinstance(item, Graph) else item)

@@ -15,17 +15,12 @@ from tensmith.frontend import source, trees
 from tensmith.frontend.api.functions import Flat, Tree, check_callable, owned
 from tensmith.frontend.graph import DTYPE_NAMES, Graph, Node, Type, map_bodies
 from tensmith.frontend.ops.promotion import as_value
-from tensmith.frontend.primitives.effects import callback_p, check_p, print_p
+from tensmith.frontend.primitives.effects import callback_p, check_p, literal_format, print_p
 from tensmith.frontend.sizes import Dim
 from tensmith.frontend.tracing import Tracer, Value, current_scope, interpret, trace_closed
 from tensmith.frontend.trees import TreeDef
 
 _ALWAYS = np.asarray(True)
-
-
-def _literal(text: str) -> str:
-    """Return the format that gives `text`."""
-    return text.replace("{", "{{").replace("}", "}}")
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -63,7 +58,7 @@ class _RunTimeFormatter(string.Formatter):
 
     def parse(self, format_string: Any) -> Any:
         for text, *field in super().parse(format_string):
-            yield _literal(text), *field
+            yield literal_format(text), *field
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         if any(map(_is_array, trees.tree_leaves(value))):
@@ -77,11 +72,11 @@ class _RunTimeFormatter(string.Formatter):
             format(np.zeros((1,) * operand.ndim, operand.dtype)[()], format_spec)
             return f"{{{self._number(operand)}:{format_spec}}}"
         if not any(map(_is_array, trees.tree_leaves(value))):
-            return _literal(format(value, format_spec))
+            return literal_format(format(value, format_spec))
         marked = trees.tree_map(lambda x: _Field(self._number(x)) if _is_array(x) else x, value)
         # The numbers of the fields lie between pairs of marks.
         pieces = format(marked, format_spec).split("\0")
-        return "".join(f"{{{p}}}" if i % 2 else _literal(p) for i, p in enumerate(pieces))
+        return "".join(f"{{{p}}}" if i % 2 else literal_format(p) for i, p in enumerate(pieces))
 
     def _number(self, value: Any) -> int:
         self.operands.append(as_value(value))

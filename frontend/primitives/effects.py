@@ -35,6 +35,11 @@ def _check_items(enabled: Type, values: Sequence[Type]) -> None:
         )
 
 
+def literal_format(text: str) -> str:
+    """Return the format that gives `text`."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 def check_format(format: Any, count: int) -> None:
     """Raise unless `str.format` can fill `format` from `count` values, and read nothing else."""
     if not isinstance(format, str):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Var
+from tensmith.frontend.graph import Graph, Node, Var, made_by
 from tensmith.frontend.sizes import Atom, Dim, Size
 from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.bodies import Layout, layout_of
@@ -28,17 +28,13 @@ STEPS = -1
 _LARGEST = 2**63 - 1
 
 
-def _made_by(var: Var, name: str) -> Node | None:
-    return var.node if var.node is not None and var.node.primitive.name == name else None
-
-
 def _increment(old: Var, new: Var) -> int | None:
     """Return the constant that is added to `old` to make `new`, if that is how it is made."""
-    addition = _made_by(new, "add")
+    addition = made_by(new, "add")
     if addition is None:
         return None
     added = [var for var in addition.operands if var is not old]
-    constant = _made_by(added[0], "constant") if len(added) == 1 else None
+    constant = made_by(added[0], "constant") if len(added) == 1 else None
     return None if constant is None else int(constant.params["value"])
 
 
@@ -147,7 +143,7 @@ def counting_of(node: Node) -> Counting | None:
     if node.primitive.name != "while" or node.params["cond"].has_effect:
         return None
     test, body, num_consts = (node.params[key] for key in ("cond", "body", "num_consts"))
-    less = _made_by(test.outputs[0], "lt")
+    less = made_by(test.outputs[0], "lt")
     if less is None or not all(var.node is None for var in less.operands):
         return None
     strides = counters(body, layout_of(node))
@@ -172,7 +168,7 @@ class Stepping(NamedTuple):
 
 def _count_limits(count: Var, outer: Facts) -> list[Sum]:
     """A step that runs tells that the count is positive, so `max(n, 0)` is `n` there."""
-    if node := _made_by(count, "max"):
+    if node := made_by(count, "max"):
         if len(varying := [var for var in node.operands if outer.sums[var].number != 0]) == 1:
             return [outer.sums[varying[0]]]
     return [outer.sums[count]]
@@ -213,6 +209,6 @@ def stepping(
         start = starts.get(i)
         inputs.append(None if start is None else start + step * strides[i])
     row = steps - Sum(1) - step if params["reverse"] else step
-    inputs += [row if _made_by(var, "iota") else None for var in xs]
+    inputs += [row if made_by(var, "iota") else None for var in xs]
     facts = Facts(params["body"], inputs, outer.lengths, may_wrap=outer.may_wrap)
     return Stepping(facts, step.terms[0][0], given)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Type, Var
+from tensmith.frontend.graph import Type, Var, made_by
 from tensmith.frontend.transforms.windows import is_update
 from tensmith.lowering.passes.rewrites import (
     FOLD_READ_LIMIT,
@@ -21,7 +21,6 @@ from tensmith.lowering.passes.rewrites import (
     Rule,
     constant_of,
     full,
-    made_by,
     rewrite_rule,
     splat,
 )

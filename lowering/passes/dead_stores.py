@@ -6,11 +6,11 @@ The transpose of `x[i:j] += y` reads a window, clears it, and adds what it read 
 
 from __future__ import annotations
 
-from tensmith.frontend.graph import Graph, Node, Var, map_bodies
+from tensmith.frontend.graph import Graph, Node, Var, made_by, map_bodies
 from tensmith.frontend.tracing import Value, interpret, trace_closed
 from tensmith.frontend.transforms.windows import is_update, place_of
 from tensmith.lowering.passes.loop_analysis import count_uses
-from tensmith.lowering.passes.rewrites import made_by, splat
+from tensmith.lowering.passes.rewrites import splat
 
 
 def _sets_window(node: Node) -> bool:

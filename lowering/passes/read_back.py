@@ -7,12 +7,11 @@ could otherwise overwrite.
 
 from __future__ import annotations
 
-from tensmith.frontend.graph import Graph, Node, Var
+from tensmith.frontend.graph import Graph, Node, Var, made_by
 from tensmith.frontend.primitives import shape as shapes
 from tensmith.frontend.tracing import Primitive, Value, interpret, replay, trace_closed
 from tensmith.frontend.transforms.costs import elements
 from tensmith.lowering.passes.loop_analysis import Params, Replacement, rewrite_control
-from tensmith.lowering.passes.rewrites import made_by
 
 # A smaller value is as quickly stored twice.
 _SMALL = 256

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Type, Var, map_params
+from tensmith.frontend.graph import Graph, Node, Type, Var, made_by, map_params
 from tensmith.frontend.primitives.shape import broadcast_p, iota_p
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Primitive, constant_p
@@ -86,11 +86,6 @@ def rewrite(
 
 
 # Looking at values.
-
-
-def made_by(var: Var, name: str) -> Node | None:
-    """Return the node that made `var`, if its primitive is `name`."""
-    return var.node if var.node is not None and var.node.primitive.name == name else None
 
 
 def constant_of(var: Var) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Type, Var
+from tensmith.frontend.graph import Type, Var, made_by
 from tensmith.frontend.sizes import Shape, Size
 from tensmith.frontend.transforms.windows import UPDATES
 from tensmith.lowering.passes.rewrites import (
@@ -17,7 +17,6 @@ from tensmith.lowering.passes.rewrites import (
     broadcast,
     full,
     is_concrete,
-    made_by,
     rewrite_rule,
     splat,
 )

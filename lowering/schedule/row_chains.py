@@ -20,7 +20,7 @@ from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.fusion import Fusion
 from tensmith.lowering.schedule.merging import merge_groups
 from tensmith.lowering.schedule.row_axes import RowAxis, row_axes
-from tensmith.lowering.schedule.storage import byte_size
+from tensmith.lowering.schedule.storage import estimated_bytes
 
 # Some rows of a value, along an axis, or with None all of it.
 Rows: TypeAlias = tuple[Var, int | None]
@@ -57,13 +57,9 @@ def operand_rows(node: Node, axis: RowAxis) -> list[Rows]:
     return [rows for place, rows in pairs if place != axis.counter]
 
 
-def _bytes(var: Var) -> int:
-    return estimated_size(byte_size(var.type))
-
-
 def is_uncached(var: Var) -> bool:
     """Tell whether an array is so large that each pass over it comes from memory."""
-    return _bytes(var) >= heuristics.UNCACHED_BYTES
+    return estimated_bytes(var) >= heuristics.UNCACHED_BYTES
 
 
 def _may_contract(node: Node) -> bool:
@@ -165,7 +161,7 @@ class ChainFinder:
         A small one counts as large if it reads an array past the caches, and another does too.
         """
         values = [var for node in self.graph.nodes for var in node.results if var in self.written]
-        weights, least = {var: _bytes(var) for var in values}, heuristics.LEAST_TILED_BYTES
+        weights, least = {var: estimated_bytes(var) for var in values}, heuristics.LEAST_TILED_BYTES
         for array in filter(is_uncached, self.stored):
             results = [node.results[0] for node in self.readers[array] if node and node.results]
             if len(results) > 1:
@@ -203,7 +199,9 @@ class ChainFinder:
             for var, along in self.footprint(node, axis).rows.items()
             if along == 0 and is_uncached(var) and var not in inside
         )
-        return sum(map(_bytes, inside)) + sum((n - 1) * _bytes(x) for x, n in reads.items())
+        return sum(map(estimated_bytes, inside)) + sum(
+            (n - 1) * estimated_bytes(x) for x, n in reads.items()
+        )
 
     def _grow(self, seed: Node, axis: RowAxis, taken: set[Node]) -> Members:
         members, waiting = {seed: axis}, [seed]

@@ -17,6 +17,7 @@ from tensmith.frontend.graph import Graph, Type, Var
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.transforms import extents
 from tensmith.frontend.transforms.bodies import layout_of
+from tensmith.frontend.transforms.costs import estimated_size
 from tensmith.lowering.codegen.builder import ALIGNMENT
 from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.fusion import Fusion
@@ -27,6 +28,10 @@ from tensmith.lowering.schedule.ir import Home, Memory, TakeOver
 
 def byte_size(type: Type) -> Size:
     return type.size * type.dtype.itemsize
+
+
+def estimated_bytes(*values: Var) -> int:
+    return sum(estimated_size(byte_size(var.type)) for var in values)
 
 
 def reserved_bytes(graph: Graph) -> Size:

@@ -15,7 +15,7 @@ from tensmith.lowering.schedule import heuristics
 from tensmith.lowering.schedule.build import build_schedule
 from tensmith.lowering.schedule.ir import Pass, nests_of
 from tensmith.lowering.schedule.row_chains import Chain, ChainFinder
-from tensmith.lowering.schedule.storage import byte_size
+from tensmith.lowering.schedule.storage import estimated_bytes
 from tensmith.lowering.schedule.tile_body import TileBody, adds_up_rows
 from tensmith.lowering.schedule.tiling import nest_cycles
 from tensmith.lowering.target import Target
@@ -70,10 +70,6 @@ def _pass_cycles(plan: TilePlan, target: Target) -> float:
     return total
 
 
-def _bytes(*values: Var) -> int:
-    return sum(estimated_size(byte_size(var.type)) for var in values)
-
-
 def _is_kernel(node: Node) -> bool:
     """A scatter has a kernel only for complex values, which no chain has."""
     return node.primitive.name in kernel_rules() and node.primitive.name != "scatter"
@@ -99,9 +95,11 @@ class _Model:
         self.one_row = 1 / estimated_size(chain.length)
         reads = collections.Counter(x for own in self.footprints.values() for x in own.rows)
         # What is inside is written and then read. The rest moves once whatever is done.
-        self.moved_per_row = self.one_row * sum((1 + reads[x]) * _bytes(x) for x in self.inside)
+        self.moved_per_row = self.one_row * sum(
+            (1 + reads[x]) * estimated_bytes(x) for x in self.inside
+        )
         rereads = {x: reads[x] - (x not in results) for x in reads.keys() - self.inside}
-        self.reread_per_row = self.one_row * sum(n * _bytes(x) for x, n in rereads.items())
+        self.reread_per_row = self.one_row * sum(n * estimated_bytes(x) for x, n in rereads.items())
         self.live_per_row = self.one_row * self._most_live_bytes()
 
     def _most_live_bytes(self) -> int:
@@ -110,10 +108,10 @@ class _Model:
         live = most = 0
         for node, footprint in self.footprints.items():
             own = [*footprint.rows, *(x for x in node.results if x not in self.partials)]
-            live += _bytes(*(var for var in own if var not in seen))
+            live += estimated_bytes(*(var for var in own if var not in seen))
             seen.update(own)
             most = max(most, live)
-            live -= _bytes(*(var for var in own if last_reader.get(var, node) is node))
+            live -= estimated_bytes(*(var for var in own if last_reader.get(var, node) is node))
         return most
 
     # What can be done
@@ -144,7 +142,7 @@ class _Model:
         return any(not any(axes <= other for other in outer) for axes in inner)
 
     def is_burden(self) -> bool:
-        largest = self.length * self.one_row * max(map(_bytes, self.inside), default=0)
+        largest = self.length * self.one_row * max(map(estimated_bytes, self.inside), default=0)
         return largest >= heuristics.BURDENSOME_BYTES or self._outgrows()
 
     def _across_rows(self) -> Iterator[tuple[Size, bool]]:
@@ -208,17 +206,19 @@ class _Model:
         # These are written by the loop only to be read after it: the tiles' parts of a total, and
         # results whose rows belong on another axis.
         misplaced = [x for x in self.chain.exported if self.chain.axis_of(x) not in (None, 0)]
-        again = tiles * _bytes(*self.partials) + self.length * self.one_row * _bytes(*misplaced)
+        again = tiles * estimated_bytes(
+            *self.partials
+        ) + self.length * self.one_row * estimated_bytes(*misplaced)
         return tiles * each + 2 * again * (heuristics.COPY_CYCLES_PER_BYTE + self._price(again))
 
     def _set_up_cycles(self, kernel: Node, rows: int) -> float:
         """Price what a kernel does again for each tile, as a product packs its whole operand."""
         by_rows, whole = self.footprints[kernel]
-        copied: float = _bytes(*whole)
+        copied: float = estimated_bytes(*whole)
         is_total = kernel.results[0] in self.partials
         is_blanked = is_total and not adds_up_rows(kernel, self.chain.members[kernel])
         if is_blanked and self.chain.length % rows != 0:
             # It takes copies of its operands, in which the overlap of two tiles is blank.
-            copied += rows * self.one_row * _bytes(*by_rows)
-        price = heuristics.COPY_CYCLES_PER_BYTE + self._price(_bytes(*whole))
+            copied += rows * self.one_row * estimated_bytes(*by_rows)
+        price = heuristics.COPY_CYCLES_PER_BYTE + self._price(estimated_bytes(*whole))
         return heuristics.TILE_KERNEL_CYCLES + copied * price

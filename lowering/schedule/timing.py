@@ -11,7 +11,7 @@ import collections
 from typing import NamedTuple, TypeAlias
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Source, Type
+from tensmith.frontend.graph import Source
 from tensmith.frontend.transforms.costs import estimated_size, node_cost
 from tensmith.lowering.schedule.ir import (
     Pass,
@@ -24,6 +24,7 @@ from tensmith.lowering.schedule.ir import (
     bodies_of,
     nests_of,
 )
+from tensmith.lowering.schedule.storage import estimated_bytes
 
 # The least cost of a step that is timed inside a loop. Its timer then adds a few percent.
 LEAST_TIMED_COST = 4000
@@ -111,15 +112,11 @@ def _bytes_moved(step: Step) -> int:
     """Count each array that a step reads or writes once, as far as the step gets in it."""
     if not isinstance(step, Pass):
         assert not isinstance(step, TakeOver)
-        return sum(_bytes(var.type) for var in (*step.node.operands, *step.node.results))
+        return estimated_bytes(*step.node.operands, *step.node.results)
     total = 0
     for nest in (nest for part in step.parts for nest in nests_of(part)):
         body = nest.tiling.body
         iterations = estimated_size(sizes.product(body.extents.values()))
         for array, count in collections.Counter(item.array for item in body.accesses()).items():
-            total += min(_bytes(array.type), count * iterations * array.type.dtype.itemsize)
+            total += min(estimated_bytes(array), count * iterations * array.type.dtype.itemsize)
     return total
-
-
-def _bytes(type: Type) -> int:
-    return estimated_size(type.size) * type.dtype.itemsize

@@ -15,7 +15,7 @@ from tensmith.frontend.capture import holders, shadows
 from tensmith.frontend.capture.flow import facts, regions
 from tensmith.frontend.capture.flow.regions import Refusal, state
 from tensmith.frontend.graph import Source
-from tensmith.frontend.primitives.effects import fail_if
+from tensmith.frontend.primitives.effects import fail_if, literal_format
 from tensmith.frontend.tracing import Tracer, Value
 
 # A constant, or a value with its format and its conversion.
@@ -45,10 +45,6 @@ class Text(str):
         return super().__hash__()
 
 
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
 def check_shown(value: Any) -> None:
     """Give up the loops on trial if they make a string of what Python would have the value of."""
     if regions.may_unroll():
@@ -72,7 +68,7 @@ def text(is_message: bool, *pieces: Piece) -> str:
             template.append(f"{{:{spec}}}")
             values.append(value)
         else:
-            template.append(_escaped(shown[-1]))
+            template.append(literal_format(shown[-1]))
     if not values:
         return "".join(shown)
     result = Text("".join(shown))
@@ -121,7 +117,11 @@ def _template(values: Iterable[Any], separator: str) -> tuple[str, list[Value]]:
         x for value in values for x in (separator, (shadows.present(value), "", None))
     ]
     joined = text(True, *pieces[1:])
-    return (joined.template, joined.values) if isinstance(joined, Text) else (_escaped(joined), [])
+    return (
+        (joined.template, joined.values)
+        if isinstance(joined, Text)
+        else (literal_format(joined), [])
+    )
 
 
 def print_(*values: Any, sep: str | None = " ", end: str | None = "\n", **options: Any) -> None:
@@ -132,7 +132,7 @@ def print_(*values: Any, sep: str | None = " ", end: str | None = "\n", **option
     from tensmith.frontend.api import effects
 
     template, traced = _template(values, " " if sep is None else sep)
-    return effects.print(template + _escaped((end or "").removesuffix("\n")), *traced)
+    return effects.print(template + literal_format((end or "").removesuffix("\n")), *traced)
 
 
 def raising(error: Any) -> Any:

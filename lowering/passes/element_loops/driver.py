@@ -17,7 +17,7 @@ from tensmith.frontend import sizes
 from tensmith.frontend.control.branch import cond_p, is_light, never_reversed
 from tensmith.frontend.control.scan import Loop, scan, scan_p
 from tensmith.frontend.control.sized import sized, sized_p, unused_extents
-from tensmith.frontend.graph import Graph, Node, Var, map_bodies
+from tensmith.frontend.graph import Graph, Node, Var, made_by, map_bodies
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.effects import check_p
 from tensmith.frontend.sizes import Size
@@ -46,7 +46,6 @@ from tensmith.lowering.passes.element_loops.independent import (
 from tensmith.lowering.passes.element_loops.totals import with_extremes
 from tensmith.lowering.passes.lift_extents import fixed_length, lifted
 from tensmith.lowering.passes.loop_analysis import Replacement, replaced
-from tensmith.lowering.passes.rewrites import made_by
 from tensmith.lowering.passes.simplify import simplify
 
 _VIEWS = frozenset("constant size iota broadcast reshape transpose slice dynamic_slice".split())

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensmith.frontend import sizes
-from tensmith.frontend.graph import Graph, Node, Var, map_bodies
+from tensmith.frontend.graph import Graph, Node, Var, made_by, map_bodies
 from tensmith.frontend.primitives.definition import INTEGER, define
 from tensmith.frontend.sizes import Size
 from tensmith.frontend.tracing import Value, interpret, size_value, trace_closed
 from tensmith.frontend.transforms.facts import Facts
 from tensmith.frontend.transforms.windows import indices_of, window_of
-from tensmith.lowering.passes.rewrites import made_by, splat
+from tensmith.lowering.passes.rewrites import splat
 
 # `within(index, highest)` is `index`, which is certain to be from 0 to `highest`.
 within_p = define("within", lambda index, highest: index, INTEGER, cost=0)

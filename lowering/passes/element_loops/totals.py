@@ -9,7 +9,7 @@ import numpy as np
 
 from tensmith.frontend import sizes
 from tensmith.frontend.control.scan import Loop
-from tensmith.frontend.graph import Graph, Node, Type, Var
+from tensmith.frontend.graph import Graph, Node, Type, Var, made_by
 from tensmith.frontend.primitives import elementwise as e
 from tensmith.frontend.primitives.contraction import dot
 from tensmith.frontend.primitives.reduction import reduce
@@ -19,7 +19,7 @@ from tensmith.frontend.transforms.facts import Facts
 from tensmith.frontend.transforms.flow import Entangled, follow_carry
 from tensmith.lowering.codegen.accumulators import identity
 from tensmith.lowering.passes.loop_analysis import replaced
-from tensmith.lowering.passes.rewrites import made_by, splat
+from tensmith.lowering.passes.rewrites import splat
 
 _REDUCTIONS = {"add": "sum", "sub": "sum", "max": "max", "min": "min"}
 _ON_BOOLEANS = {"or": "max", "and": "min", "max": "max", "min": "min"}
