@@ -22,6 +22,7 @@ from tensmith.frontend.ops.manipulation import *
 from tensmith.frontend.ops.padding import *
 from tensmith.frontend.ops.predicates import *
 from tensmith.frontend.ops.products import *
+from tensmith.frontend.ops.progressions import *
 from tensmith.frontend.ops.reductions import *
 from tensmith.frontend.ops.searching import *
 from tensmith.frontend.ops.statistics import *
@@ -29,7 +30,8 @@ from tensmith.frontend.ops.statistics import *
 _MODULES = {
     "ops": (
         "calculus creation dtypes einsum elementary elementwise float_parts histograms indexing "
-        "joining manipulation padding predicates products reductions searching statistics"
+        "joining manipulation padding predicates products progressions reductions searching "
+        "statistics"
     ),
     "library": "divisors flattening mapping polynomials",
 }

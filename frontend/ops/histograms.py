@@ -12,8 +12,8 @@ from tensmith.errors import ArgumentError
 from tensmith.frontend import sizes
 from tensmith.frontend.ops import elementwise as e
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.creation import linspace
 from tensmith.frontend.ops.manipulation import part, place_along, ravel
+from tensmith.frontend.ops.progressions import linspace
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_int,

@@ -13,6 +13,7 @@ _PACKAGE = __name__.partition(".")[0]
 # For each module of the first release's front end: where its names are found now.
 _MOVED = {
     "array": "frontend.capture.array",
+    "ops.creation": "frontend.library.namespace",
     "ops.extras": "frontend.library.namespace",
     "ops.fourier": "fft",
     "ops.linalg": "linalg",

@@ -14,10 +14,11 @@ import numpy as np
 from tensmith.frontend.api.loops import fori_loop, while_loop
 from tensmith.frontend.library.linalg.solves import solve_triangular
 from tensmith.frontend.ops import reductions
-from tensmith.frontend.ops.creation import arange, eye, zeros
+from tensmith.frontend.ops.creation import eye, zeros
 from tensmith.frontend.ops.elementary import hypot, sqrt
 from tensmith.frontend.ops.elementwise import conj, maximum, real, where
 from tensmith.frontend.ops.indexing import at
+from tensmith.frontend.ops.progressions import arange
 from tensmith.frontend.ops.promotion import dtype_of, shape_of
 from tensmith.frontend.primitives.elementwise import one_for_zero, squared_modulus
 from tensmith.frontend.sizes import Size

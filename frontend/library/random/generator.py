@@ -15,10 +15,10 @@ from tensmith.errors import ArgumentError, DTypeError
 from tensmith.frontend import sizes
 from tensmith.frontend.library.special import erfinv
 from tensmith.frontend.ops import elementwise as e
-from tensmith.frontend.ops.creation import arange
 from tensmith.frontend.ops.indexing import take
 from tensmith.frontend.ops.joining import stack, unstack
 from tensmith.frontend.ops.manipulation import with_axis
+from tensmith.frontend.ops.progressions import arange
 from tensmith.frontend.ops.promotion import (
     ArrayLike,
     as_dtype,
